@@ -1,0 +1,91 @@
+"""Small array helpers shared by every layer. Coefficients lie on the last axis."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+HIGHEST = lax.Precision.HIGHEST
+
+
+def window(x: Array, start: int, length: int) -> Array:
+    """Returns `x[..., start : start + length]`, reading zeros beyond either end of x."""
+    size = x.shape[-1]
+    first, last = (min(max(i, 0), size) for i in (start, start + length))
+    x = lax.slice_in_dim(x, first, last, axis=-1)
+    before = min(max(-start, 0), length)
+    after = length - before - (last - first)
+    if before == after == 0:
+        return x
+    return lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0)] * (x.ndim - 1) + [(before, after, 0)])
+
+
+def fit(x: Array, length: int) -> Array:
+    """Cuts or zero-pads x to `length` coefficients."""
+    return window(x, 0, length)
+
+
+def reverse(x: Array) -> Array:
+    """Reverses the coefficients."""
+    return lax.rev(x, (x.ndim - 1,))
+
+
+def select(condition: Array | np.ndarray, a: Array | complex, b: Array | complex) -> Array:
+    """`jnp.where` that gives Python numbers the other side's dtype, so no 64-bit type appears."""
+    dtype = jnp.result_type(a, b)
+    operands = jnp.broadcast_arrays(condition, *(jnp.asarray(v, dtype) for v in (a, b)))
+    return jnp.where(*operands)
+
+
+def degrees(x: Array, start: float = 0) -> Array:
+    """Returns start, start + 1, ... for the coefficients of x, in its dtype and rank."""
+    real = jnp.finfo(x.dtype).dtype
+    ramp = lax.broadcasted_iota(real, (1,) * (x.ndim - 1) + x.shape[-1:], x.ndim - 1)
+    return (ramp + real.type(start)).astype(x.dtype)
+
+
+def constant_term(x: Array) -> Array:
+    """Returns coefficient 0, without the coefficient axis."""
+    return lax.index_in_dim(x, 0, axis=-1, keepdims=False)
+
+
+def with_constant(x: Array, value: Array | complex) -> Array:
+    """Returns x with coefficient 0 replaced by `value`, which has x's batch shape."""
+    first = lax.broadcasted_iota(np.int32, x.shape, x.ndim - 1) == 0
+    return select(first, value[..., None] if isinstance(value, Array) else value, x)
+
+
+def finite_part(x: Array) -> Array:
+    """Returns x with zeros in place of inf and NaN."""
+    return select(jnp.isfinite(x), x, 0)
+
+
+def magnitude(x: Array) -> Array:
+    """Returns |x|, or for complex x the cheaper |re| + |im|, at most 1.42 times as large."""
+    return jnp.abs(x.real) + jnp.abs(x.imag) if jnp.iscomplexobj(x) else jnp.abs(x)
+
+
+def broadcast_batches(*xs: Array) -> tuple[Array, ...]:
+    """Gives all arrays one batch shape, with the same sharding and the same manual mesh axes.
+
+    A plain broadcast would leave a replicated operand replicated, and a derivative rule may
+    not return a cotangent of another type than its operand. XLA removes the selects.
+    """
+    if len(xs) == 1:
+        return xs
+    rank = max(x.ndim for x in xs)
+    xs = tuple(lax.expand_dims(x, range(rank - x.ndim)) for x in xs)
+    marks = (jnp.zeros_like(x, bool)[..., :1] for x in xs)
+    never = functools.reduce(jnp.logical_or, marks)
+    return tuple(jnp.where(never, np.zeros((), x.dtype), x) for x in xs)
+
+
+def ceil_div(a: int, b: int) -> int:
+    """Returns a / b, rounded up."""
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    """Returns the least multiple of b that is at least a."""
+    return ceil_div(a, b) * b

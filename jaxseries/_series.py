@@ -1,0 +1,179 @@
+"""The `Series` type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+import jaxseries as js  # The operators call the functions, which take Series: bind late.
+from jaxseries import _checks
+from jaxseries._arrays import fit
+
+_SHOWN_TERMS = 8
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Series:
+    """A truncated power series: an immutable pytree whose one leaf is `coeffs`.
+
+    In `+ - * / **` a number or an array is a constant that broadcasts against the batch.
+
+    A `scan` carry must keep its shape, and products lengthen `coeffs`. So start a carry from
+    `Series(s.to_array())`, which stores every known coefficient.
+
+    Args:
+      coeffs: the coefficients, in ascending order on the last axis. Leading axes are a batch.
+      known: how many coefficients are known, by default those stored. The ones in between are
+        exact zeros, which take no memory or work.
+
+    Examples:
+      >>> z = js.Series.variable(4)
+      >>> 1 / (1 - z / 2)
+      1 + 0.5 z + 0.25 z^2 + 0.125 z^3 + O(z^4)
+    """
+
+    __slots__ = ("_coeffs", "_known")
+    __array_ufunc__ = None  # Makes NumPy hand `array * series` to `__rmul__`.
+    _coeffs: Array
+    _known: int
+
+    def __init__(self, coeffs: _checks.Coefficients, known: int | None = None):
+        data = _checks.coefficients("Series", "coeffs", coeffs)
+        stored = data.shape[-1]
+        known = stored if known is None else _checks.length("Series", "known", known)
+        if known < stored:
+            raise ValueError(
+                f"Series: got known={known} with {stored} stored coefficients. "
+                f"Pass known >= {stored}, or cut the coefficients with js.low."
+            )
+        inexact = jnp.issubdtype(data.dtype, jnp.inexact)
+        self._coeffs = jnp.asarray(data, None if inexact else _checks.common_dtype([]))
+        self._known = known
+
+    @classmethod
+    def variable(cls, n: int, at: ArrayLike = 0) -> Series:
+        """Returns at + z, known to n coefficients. An array `at` gives a batch."""
+        n = _checks.length("Series.variable", "n", n)
+        point = _checks.numbers("Series.variable", "at", at)
+        point = jnp.asarray(point, _checks.common_dtype([point]))
+        return cls(jnp.stack([point, jnp.ones_like(point)], -1)[..., :n], n)
+
+    @property
+    def coeffs(self) -> Array:
+        """The stored coefficients."""
+        return self._coeffs
+
+    @property
+    def known(self) -> int:
+        """How many coefficients are known."""
+        return self._known
+
+    @property
+    def nonzero(self) -> int:
+        """How many coefficients are stored."""
+        return self._coeffs.shape[-1]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the leading axes."""
+        return self._coeffs.shape[:-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The coefficients' dtype."""
+        return self._coeffs.dtype
+
+    def to_array(self) -> Array:
+        """Returns all the known coefficients."""
+        return fit(self._coeffs, self._known)
+
+    def __call__(self, z: ArrayLike) -> Array:
+        """Evaluates the known terms at z."""
+        return js.evaluate(self, z)
+
+    def _operand(self, other: Series | ArrayLike) -> Series:
+        if isinstance(other, Series):
+            return other
+        constant = _checks.numbers("Series", "a constant operand", other)
+        # Not through __init__, so that weak and integer constants keep promoting as such.
+        coeffs = (
+            jnp.asarray(constant)[None]
+            if isinstance(constant, _checks.Weak)
+            else constant[..., None]
+        )
+        return Series.tree_unflatten(max(self._known, 1), [coeffs])
+
+    def __add__(self, other: Series | ArrayLike) -> Series:
+        return js.add(self, self._operand(other))
+
+    def __radd__(self, other: ArrayLike) -> Series:
+        return js.add(self._operand(other), self)
+
+    def __sub__(self, other: Series | ArrayLike) -> Series:
+        return js.sub(self, self._operand(other))
+
+    def __rsub__(self, other: ArrayLike) -> Series:
+        return js.sub(self._operand(other), self)
+
+    def __mul__(self, other: Series | ArrayLike) -> Series:
+        return js.mul(self, self._operand(other))
+
+    def __rmul__(self, other: ArrayLike) -> Series:
+        return js.mul(self._operand(other), self)
+
+    def __truediv__(self, other: Series | ArrayLike) -> Series:
+        return js.div(self, self._operand(other))
+
+    def __rtruediv__(self, other: ArrayLike) -> Series:
+        return js.div(self._operand(other), self)
+
+    def __pow__(self, p: Series | ArrayLike) -> Series:
+        return js.pow(self, p)
+
+    def __rpow__(self, base: ArrayLike) -> Series:
+        return js.pow(self._operand(base), self)
+
+    def __neg__(self) -> Series:
+        return js.neg(self)
+
+    def __pos__(self) -> Series:
+        return self
+
+    def __repr__(self) -> str:
+        data: Any = self._coeffs
+        concrete = isinstance(data, Array | np.ndarray) and not isinstance(data, jax.core.Tracer)
+        if not concrete or data.ndim != 1:
+            return f"Series({data!r}, known={self._known})"
+        values = np.asarray(data)
+        degrees = np.flatnonzero(values != 0)
+        terms = [_term(values[k].item(), int(k)) for k in degrees[:_SHOWN_TERMS]]
+        if len(degrees) > _SHOWN_TERMS:
+            terms.append("...")
+        return " + ".join([*terms, f"O({_monomial(self._known) or 1})"]).replace("+ -", "- ")
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], int]:
+        """Splits the series into its leaf and its static part."""
+        return [(jax.tree_util.GetAttrKey("coeffs"), self._coeffs)], self._known
+
+    @classmethod
+    def tree_unflatten(cls, known: int, leaves: Any) -> Series:
+        """Rebuilds a series with no checks, since JAX passes placeholders as leaves."""
+        series = object.__new__(cls)
+        (series._coeffs,), series._known = leaves, known
+        return series
+
+
+def _monomial(k: int) -> str:
+    return {0: "", 1: "z"}.get(k, f"z^{k}")
+
+
+def _term(value: complex, k: int) -> str:
+    number = f"({value:g})" if isinstance(value, complex) else f"{value:g}"
+    if k and number in ("1", "-1"):
+        return number[:-1] + _monomial(k)
+    return f"{number} {_monomial(k)}".strip()

@@ -1,5 +1,6 @@
 """Differentiable truncated power series for JAX."""
 
+from jaxseries import autograd, tensor
 from jaxseries._arithmetic import (
     div,
     div1p,
@@ -49,6 +50,7 @@ from jaxseries._linear import (
 )
 from jaxseries._powers import pow, rsqrt, sqrt
 from jaxseries._series import Series
+from jaxseries._taylor import register_taylor_rule, taylor, taylor_coefficients
 
 __all__ = [
     "Series",
@@ -61,6 +63,7 @@ __all__ = [
     "arcsinh",
     "arctan",
     "arctanh",
+    "autograd",
     "compose",
     "constant",
     "cos",
@@ -91,6 +94,7 @@ __all__ = [
     "pow",
     "prod",
     "recenter",
+    "register_taylor_rule",
     "rescale",
     "revert",
     "rsqrt",
@@ -101,5 +105,8 @@ __all__ = [
     "sub",
     "tan",
     "tanh",
+    "taylor",
+    "taylor_coefficients",
+    "tensor",
     "to_derivatives",
 ]

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -79,6 +80,15 @@ def broadcast_batches(*xs: Array) -> tuple[Array, ...]:
     marks = (jnp.zeros_like(x, bool)[..., :1] for x in xs)
     never = functools.reduce(jnp.logical_or, marks)
     return tuple(jnp.where(never, np.zeros((), x.dtype), x) for x in xs)
+
+
+def vary_alike(*xs: Array) -> tuple[Array, ...]:
+    """Inside `shard_map`, makes arrays of any shapes vary over the same mesh axes."""
+    axes = [jax.typeof(x).manual_axis_type.varying for x in xs]
+    missing = [tuple(frozenset().union(*axes) - own) for own in axes]
+    return tuple(
+        lax.pcast(x, m, to="varying") if m else x for x, m in zip(xs, missing, strict=True)
+    )
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -1,6 +1,5 @@
 """What every series function does before and after its rule: check, promote, work out lengths."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -55,11 +54,6 @@ def _execute(job: _Job, series: list[Array], scalars: list[Array], integers: lis
     if job.length is not None:
         out = fit(out, job.length)
     return out.astype(job.dtype)
-
-
-@functools.cache
-def _compiled(name: str) -> Callable[..., Array]:
-    return compiled(name, _execute)
 
 
 class Call:
@@ -176,4 +170,4 @@ class Call:
             [_checks.for_jit(v, self.dtype) for v in group]
             for group in (self._series, self._scalars)
         )
-        return _compiled(self.name)(job, series, scalars, self._integers)
+        return compiled(self.name, _execute)(job, series, scalars, self._integers)

@@ -14,6 +14,7 @@ Pullback = Callable[..., Sequence[Array | None]]
 OP_PREFIX = "jaxseries."
 
 
+@functools.cache
 def compiled(name: str, f: Callable[..., Any]) -> Callable[..., Any]:
     """Jits f under an op's name. Its first argument is static."""
 

@@ -1,0 +1,173 @@
+"""Rules for the elementwise primitives. Branches are decided by the constant term."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import JaxprEqn, Literal
+
+from jaxseries import _arithmetic, _composition, _elementary, _linear, _powers
+from jaxseries._arrays import with_constant
+from jaxseries._series import Series
+from jaxseries._taylor.interpreter import (
+    RULES,
+    Value,
+    at_zero,
+    coefficients,
+    first,
+    known,
+    lift,
+    rule,
+    series,
+    stored,
+)
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "add_any": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "square": _arithmetic.sqr,
+    "exp": _arithmetic.exp,
+    "expm1": _arithmetic.expm1,
+    "log": _arithmetic.log,
+    "log1p": _arithmetic.log1p,
+    "sqrt": _powers.sqrt,
+    "rsqrt": _powers.rsqrt,
+    "sin": _elementary.sin,
+    "cos": _elementary.cos,
+    "tan": _elementary.tan,
+    "sinh": _elementary.sinh,
+    "cosh": _elementary.cosh,
+    "tanh": _elementary.tanh,
+    "asin": _elementary.arcsin,
+    "acos": _elementary.arccos,
+    "atan": _elementary.arctan,
+    "asinh": _elementary.arcsinh,
+    "acosh": _elementary.arccosh,
+    "atanh": _elementary.arctanh,
+    "erf": _elementary.erf,
+}
+
+
+def _atan2(y: Value, x: Value) -> Series:
+    # Rotating the point at z = 0 onto the positive axis leaves an arctan near 0.
+    radius = jnp.hypot(first(x), first(y))
+    cos, sin = first(x) / radius, first(y) / radius
+    across = y * cos - x * sin
+    across = series(with_constant(across.coeffs, 0), across.known)
+    return _elementary.arctan(across / (x * cos + y * sin))
+
+
+# These are right past the constant term, which the primitive itself supplies.
+_UP_TO_A_CONSTANT: dict[str, Callable[..., Series]] = {
+    "logistic": lambda x: _elementary.tanh(x / 2) / 2,
+    "erfc": lambda x: -_elementary.erf(x),
+    "exp2": lambda x: _arithmetic.exp(x * math.log(2)),
+    "log2": lambda x: _arithmetic.log(x) / math.log(2),
+    "cbrt": lambda x: _powers.pow(x / first(x), 1 / 3) * jnp.cbrt(first(x)),
+    "atan2": _atan2,
+}
+
+
+def _apply(eqn: JaxprEqn, *xs: Value) -> Series:
+    name = eqn.primitive.name
+    if name in _FUNCTIONS:
+        return _FUNCTIONS[name](*xs)
+    y = _UP_TO_A_CONSTANT[name](*xs)
+    return series(with_constant(y.coeffs, at_zero(eqn, *xs)[0]), y.known)
+
+
+RULES.update(dict.fromkeys([*_FUNCTIONS, *_UP_TO_A_CONSTANT], _apply))
+
+
+def _whole_power(x: Series, p: int) -> Value:
+    """Squares and multiplies, so that a low degree stays short and x may start with zeros."""
+    if p < 0:
+        return _powers.pow(x, p)
+    if p < 2:
+        return x if p else jnp.ones_like(first(x))
+    square = _arithmetic.sqr(_whole_power(x, p // 2))
+    return square * x if p % 2 else square
+
+
+@rule("integer_pow")
+def _(eqn: JaxprEqn, x: Series) -> Value:
+    return _whole_power(x, eqn.params["y"])
+
+
+@rule("pow")
+def _(eqn: JaxprEqn, x: Value, p: Value) -> Value:
+    if isinstance(literal := eqn.invars[1], Literal) and not jnp.ndim(p):
+        number = complex(literal.val)
+        if number.imag == 0 and number.real.is_integer():
+            return _whole_power(x, int(number.real))
+        return _powers.pow(x, number if number.imag else number.real)
+    return _powers.pow(lift(x, known(x, p)), p)
+
+
+def _choose(condition: Array, a: Value, b: Value) -> Series:
+    length = stored(a, b)
+    return series(
+        jnp.where(condition[..., None], *(coefficients(v, length) for v in (a, b))), known(a, b)
+    )
+
+
+# At a tie max and min take their first operand, and abs(x) is x. Then a smooth function that is
+# written with them, as softplus is, gets its right series at the tie too.
+@rule("max", "min")
+def _extreme(eqn: JaxprEqn, a: Value, b: Value) -> Series:
+    return _choose((at_zero(eqn, a, b)[0] == first(a)) | jnp.isnan(first(a)), a, b)
+
+
+@rule("clamp")
+def _(eqn: JaxprEqn, low: Value, x: Value, high: Value) -> Series:
+    n = known(low, x, high)
+    x = _choose(first(x) < first(low), low, lift(x, n))
+    return _choose(first(x) > first(high), high, x)
+
+
+def _modulus(x: Series) -> Series:
+    """Returns |x| for real z."""
+    if not jnp.iscomplexobj(x.coeffs):
+        return _choose(first(x) < 0, -x, x)
+    size = lax.stop_gradient(jnp.abs(first(x)))
+    real, imag = (series(part, x.known) / size for part in (x.coeffs.real, x.coeffs.imag))
+    return _powers.sqrt(real * real + imag * imag) * size
+
+
+@rule("abs")
+def _(eqn: JaxprEqn, x: Series) -> Series:
+    return _modulus(x)
+
+
+@rule("sign")
+def _(eqn: JaxprEqn, x: Series) -> Value:
+    return x / _modulus(x) if jnp.iscomplexobj(x.coeffs) else at_zero(eqn, x)
+
+
+@rule("reduce_prod")
+def _(eqn: JaxprEqn, x: Series) -> Series:
+    axes = eqn.params["axes"]
+    data = jnp.moveaxis(x.coeffs, axes, range(len(axes)))
+    count = math.prod(data.shape[: len(axes)])
+    return _composition.prod(series(data.reshape(count, *data.shape[len(axes) :]), x.known))
+
+
+@rule("cumprod")
+def _(eqn: JaxprEqn, x: Series) -> Series:
+    axis = eqn.params["axis"]
+    factors = jnp.moveaxis(x.coeffs, axis, 0)
+    length = min(x.known, (x.nonzero - 1) * len(factors) + 1)
+
+    def step(total: Array, factor: Array) -> tuple[Array, Array]:
+        total = _arithmetic.mul(total, factor, n=length)
+        return total, total
+
+    one = _linear.constant(jnp.ones(factors.shape[1:-1], x.dtype), length)
+    products = lax.scan(step, one, factors, reverse=eqn.params["reverse"])[1]
+    return series(jnp.moveaxis(products, 0, axis), x.known)

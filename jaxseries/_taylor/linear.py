@@ -1,0 +1,233 @@
+"""Rules for the linear and bilinear primitives, and for solving with them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from jaxseries import _jaxprs, _kernels
+from jaxseries._arrays import degrees, fit, select, with_constant
+from jaxseries._series import Series
+from jaxseries._taylor.interpreter import (
+    Value,
+    at_zero,
+    coefficients,
+    first,
+    known,
+    rule,
+    run,
+    series,
+    stored,
+    varies,
+)
+
+# Linear in their one operand.
+_LINEAR = """
+    broadcast_in_dim conj convert_element_type copy cumsum device_put fft imag name neg real reduce_precision
+    reduce_sum reduce_window_sum reshape reshard rev sharding_constraint slice split squeeze tile transpose unstack
+""".split()  # noqa: SIM905
+# Affine once the constant terms have chosen the indices and the branches.
+_AFFINE = """
+    complex concatenate cummax cummin dynamic_slice dynamic_update_slice gather optimization_barrier pad
+    reduce_max reduce_min reduce_window_max reduce_window_min rem scatter scatter-add scatter-max
+    scatter-min scatter-sub select_and_gather_add select_and_scatter_add select_n series_guard sort stack tap top_k
+""".split()  # noqa: SIM905
+
+
+def _each(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Maps f over the coefficient axis."""
+    return jax.vmap(f, in_axes=-1, out_axes=-1)
+
+
+@rule(*_LINEAR, *_AFFINE)
+def _linear(eqn: JaxprEqn, *xs: Value) -> list[Value]:
+    """The one shared rule: the primitive's own derivative maps every coefficient but the first."""
+    n, length = known(*xs), stored(*xs)
+    moving = [i for i, x in enumerate(xs) if varies(x)]
+
+    def apply(*inputs: Array) -> list[Array]:
+        given = dict(zip(moving, inputs, strict=True))
+        return _jaxprs.bind(eqn, [given.get(i, x) for i, x in enumerate(xs)])
+
+    data = [coefficients(xs[i], length) for i in moving]
+    if len(xs) == 1 and eqn.primitive.name in _LINEAR:
+        return [series(y, n) for y in _each(apply)(*data)]
+    heads = at_zero(eqn, *xs)
+    floats = [j for j, y in enumerate(heads) if _jaxprs.is_inexact(y)]
+
+    def push(*tangents: Array) -> list[Array]:
+        out = jax.jvp(apply, [first(xs[i]) for i in moving], list(tangents))[1]
+        return [out[j] for j in floats]
+
+    tails = dict(zip(floats, _each(push)(*data), strict=True))
+    return [series(with_constant(tails[j], y), n) if j in tails else y for j, y in enumerate(heads)]
+
+
+def _convolve(times: Callable[[Array, Array], Array], a: Array, b: Array, length: int) -> Array:
+    """Returns the coefficients `sum_i times(a_i, b_(k-i))`, looping over the shorter operand."""
+    if a.shape[-1] > b.shape[-1]:
+        return _convolve(lambda y, x: times(x, y), b, a, length)
+
+    def terms(a_i: Array) -> Array:
+        return jax.vmap(functools.partial(times, a_i), in_axes=-1)(b)
+
+    def step(pending: Array, a_i: Array) -> tuple[Array, Array]:
+        total = pending + terms(a_i)
+        return jnp.concatenate([total[1:], jnp.zeros_like(total[:1])]), total[0]
+
+    like = jax.eval_shape(terms, a[..., 0])
+    pending, done = lax.scan(step, jnp.zeros(like.shape, like.dtype), jnp.moveaxis(a, -1, 0))
+    return jnp.moveaxis(jnp.concatenate([done, pending[:-1]])[:length], 0, -1)
+
+
+@rule("dot_general", "conv_general_dilated", "series_product")
+def _(eqn: JaxprEqn, a: Value, b: Value) -> Series:
+    def times(x: Array, y: Array) -> Array:
+        return _jaxprs.bind(eqn, [x, y])[0]
+
+    n = known(a, b)
+    if varies(a) and varies(b):
+        return series(_convolve(times, a.coeffs, b.coeffs, n), n)
+    if varies(a):
+        return series(_each(lambda x: times(x, b))(a.coeffs), n)
+    return series(_each(lambda y: times(a, y))(b.coeffs), n)
+
+
+def _recurrence(
+    start: Any, taps: Any, rhs: Any, n: int, times: Callable[..., Any], solve: Callable[..., Any]
+) -> Any:
+    """Returns y with y_0 = start and `y_k = solve(rhs_k - sum_(j>=1) times(taps_j, y_(k-j), j, k), k)`.
+
+    All four may be pytrees; taps and rhs have their coefficients on the last axis.
+    """
+    taps = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0)[1:], taps)
+    lags = jnp.arange(1, len(jax.tree.leaves(taps)[0]) + 1, dtype=jnp.int32)
+
+    def step(recent: Any, inputs: tuple[Any, Array]) -> tuple[Any, Any]:
+        rhs_k, k = inputs
+        terms = jax.vmap(times, (0, 0, 0, None))(taps, recent, lags, k)
+
+        def subtract(r: Array, t: Array) -> Array:
+            return r - select(lax.expand_dims(lags <= k, range(1, t.ndim)), t, 0).sum(0)
+
+        y = solve(jax.tree.map(subtract, rhs_k, terms), k)
+        return jax.tree.map(
+            lambda new, old: jnp.concatenate([new[None], old])[: len(lags)], y, recent
+        ), y
+
+    recent = jax.tree.map(lambda y: jnp.moveaxis(fit(y[..., None], len(lags)), -1, 0), start)
+    later = jax.tree.map(lambda r: jnp.moveaxis(fit(r, n), -1, 0)[1:], rhs)
+    rest = lax.scan(step, recent, (later, jnp.arange(1, n, dtype=jnp.int32)))[1]
+    return jax.tree.map(
+        lambda y, r: series(jnp.moveaxis(jnp.concatenate([y[None], r]), 0, -1), n), start, rest
+    )
+
+
+def _divide(
+    eqn: JaxprEqn, matrix: Value, rhs: Value, times: Callable[..., Array], order: int
+) -> Series:
+    """Solves `times(matrix, y) = rhs`, where the primitive does so for constants."""
+
+    def solve(r: Array, _: Any = None) -> Array:
+        return _jaxprs.bind(eqn, [first(matrix), r][::order])[0]
+
+    n = known(matrix, rhs)
+    if not varies(matrix):
+        return series(_each(solve)(rhs.coeffs), n)
+    return _recurrence(
+        solve(first(rhs)), matrix.coeffs, coefficients(rhs), n, lambda a, y, *_: times(a, y), solve
+    )
+
+
+@rule("triangular_solve")
+def _(eqn: JaxprEqn, a: Value, b: Value) -> Series:
+    p = eqn.params
+
+    def times(a: Array, y: Array) -> Array:
+        skip = int(p["unit_diagonal"])
+        a = jnp.tril(a, -skip) if p["lower"] else jnp.triu(a, skip)
+        a = a.conj() if p["conjugate_a"] else a
+        a = a.mT if p["transpose_a"] else a
+        return jnp.matmul(*((a, y) if p["left_side"] else (y, a)), precision=lax.Precision.HIGHEST)
+
+    return _divide(eqn, a, b, times, 1)
+
+
+@rule("custom_linear_solve")
+def _(eqn: JaxprEqn, *xs: Value) -> Sequence[Value]:
+    """Serves `jnp.linalg.solve` and `inv`, with one factorization for all coefficients."""
+    n, lengths, matvec = known(*xs), eqn.params["const_lengths"], eqn.params["jaxprs"].matvec
+    consts, rhs = xs[: sum(lengths)], xs[sum(lengths) :]
+    matrix, start = consts[: lengths.matvec], at_zero(eqn, *xs)
+    moving = [i for i, x in enumerate(matrix) if varies(x)]
+
+    def solve(r: list[Array], _: Any = None) -> list[Array]:
+        return _jaxprs.bind(eqn, [*map(first, consts), *r])[: len(rhs)]
+
+    def times(taps: list[Array], y: list[Array], *_: Any) -> list[Array]:
+        given = dict(zip(moving, taps, strict=True))
+        lines = [
+            series(jnp.stack([first(x), given[i]], -1), 3) if i in given else x
+            for i, x in enumerate(matrix)
+        ]
+        out = run(matvec, *lines, *y)
+        if stored(*out) > 2:
+            raise NotImplementedError(
+                "taylor: this custom_linear_solve has a matvec that is not linear in the arrays it "
+                "closes over. Compute the matrix outside matvec."
+            )
+        return [coefficients(v, 2)[..., 1] for v in out]
+
+    if moving:
+        taps = [coefficients(matrix[i], stored(*matrix)) for i in moving]
+        y = _recurrence(start[: len(rhs)], taps, [coefficients(b) for b in rhs], n, times, solve)
+    else:
+        y = [series(v, n) for v in _each(solve)([coefficients(b, stored(*rhs)) for b in rhs])]
+    return [*y, *start[len(rhs) :]]
+
+
+# The library's own kernels, which `taylor` meets when f uses jaxseries or calls `taylor` itself.
+
+
+def _times(eqn: JaxprEqn) -> Callable[[Array, Array], Array]:
+    return lambda a, b: _kernels.product(a, b, eqn.params["length"], eqn.params["method"])
+
+
+@rule("series_quotient")
+def _(eqn: JaxprEqn, a: Value, b: Value) -> Series:
+    padded = series(_each(lambda v: fit(v, eqn.params["length"]))(coefficients(a)), known(a, b))
+    return _divide(eqn, b, padded, _times(eqn), -1)
+
+
+@rule("series_exponential")
+def _(eqn: JaxprEqn, x: Series) -> Series:
+    (start,), times = at_zero(eqn, x), _times(eqn)
+    taps, rhs = -degrees(x.coeffs) * x.coeffs, jnp.zeros_like(start)[..., None]
+    return _recurrence(
+        start, taps, rhs, x.known, lambda a, y, *_: times(a, y), lambda r, k: r / k.astype(r.dtype)
+    )
+
+
+@rule("series_power")
+def _(eqn: JaxprEqn, x: Value, p: Value) -> Series:
+    """Solves x y' = p x' y, one coefficient at a time."""
+    length, method, times = eqn.params["length"], eqn.params["method"], _times(eqn)
+    if varies(p):
+
+        def through_log(x: Array, p: Array) -> Array:
+            return _kernels.exponential(p * _kernels.logarithm(x, length, method), length, method)
+
+        return run(jax.make_jaxpr(through_log)(first(x), first(p)), x, p)[0]
+
+    def term(a: Array, y: Array, j: Array, k: Array) -> Array:
+        return (k.astype(y.dtype) - (p + 1) * j.astype(y.dtype)) * times(a, y)
+
+    def solve(r: Array, k: Array) -> Array:
+        return _kernels.quotient(r, first(x), length, method) / k.astype(r.dtype)
+
+    (start,) = at_zero(eqn, x, p)
+    return _recurrence(start, x.coeffs, jnp.zeros_like(start)[..., None], x.known, term, solve)

@@ -1,0 +1,41 @@
+"""Pytree helpers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def is_number_list(x: Any) -> bool:
+    """Says whether x is a list of Python numbers, or of such lists, that can stand for an array."""
+
+    def numeric(v: Any) -> bool:
+        if isinstance(v, list):
+            return all(map(numeric, v))
+        return isinstance(v, int | float | complex | np.generic)
+
+    return isinstance(x, list) and numeric(x)
+
+
+def is_data(x: Any) -> bool:
+    """Says whether a leaf is an array, its description or a Python float. Others stay static."""
+    return (hasattr(x, "shape") and hasattr(x, "dtype") and not isinstance(x, type)) or isinstance(
+        x, float | complex
+    )
+
+
+def split(
+    tree: Any, chosen: Callable[[Any], bool], is_leaf: Callable[[Any], bool] | None = None
+) -> tuple[list[Any], list[Any], Callable[[Any], Any]]:
+    """Returns the paths of the chosen leaves, those leaves, and a function that replaces them."""
+    entries, structure = jax.tree_util.tree_flatten_with_path(tree, is_leaf)
+    places = [i for i, (_, leaf) in enumerate(entries) if chosen(leaf)]
+
+    def rebuild(values: Any) -> Any:
+        leaves = [leaf for _, leaf in entries]
+        for place, value in zip(places, values, strict=True):
+            leaves[place] = value
+        return structure.unflatten(leaves)
+
+    return [entries[i][0] for i in places], [entries[i][1] for i in places], rebuild

@@ -1,0 +1,193 @@
+"""Changing and reading the gradient at an intermediate value.
+
+`tap` is an identity primitive, so it lives in the jaxpr and a jit cache can neither lose it nor
+keep it active. `tapped_grad` re-runs the jaxpr with a zero added at each tap.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+
+from jaxseries import _jaxprs
+
+T = TypeVar("T")
+
+
+def hook(x: T, fn: Callable[[T], T | None]) -> T:
+    """Returns x, with `fn` applied to its cotangent in the backward pass.
+
+    `fn` need not be linear, so there is no forward mode through a hook.
+
+    Args:
+      x: an array or a pytree of float arrays.
+      fn: gets a cotangent shaped like x. It returns one, or None to leave it as it is.
+
+    Examples:
+      >>> print(jax.grad(lambda x: 10 * autograd.hook(x, lambda g: jnp.clip(g, -1, 1)))(0.0))
+      1.0
+    """
+
+    def apply(ct: Any) -> Any:
+        new = fn(ct)
+        if new is None:
+            return ct
+        shapes = [jax.tree.map(jnp.shape, tree) for tree in (new, ct)]
+        if str(shapes[0]) != str(shapes[1]):
+            raise ValueError(
+                f"hook: fn turned shapes {shapes[1]} into {shapes[0]}. It must keep them."
+            )
+        return jax.tree.map(
+            lambda a, b: jnp.asarray(a, b.dtype) if _jaxprs.is_inexact(b) else b, new, ct
+        )
+
+    consts: Sequence[Any] = ()
+    staged = None
+    if any(
+        isinstance(v, jax.core.Tracer) and v.to_concrete_value() is None for v in jax.tree.leaves(x)
+    ):
+        # fn may close over tracers that are gone by the backward pass: save them as residuals.
+        staged = jax.make_jaxpr(apply)(x)
+        consts = staged.consts
+
+    def pull(consts: Sequence[Any], ct: Any) -> tuple[Any, None]:
+        if staged is None:
+            return apply(ct), None
+        leaves, structure = jax.tree.flatten(ct)
+        return structure.unflatten(jax.core.eval_jaxpr(staged.jaxpr, consts, *leaves)), None
+
+    identity = jax.custom_vjp(lambda x, consts: x)
+    identity.defvjp(lambda x, consts: (x, consts), pull)
+    return identity(x, consts)
+
+
+tap_p = core.Primitive("tap")
+tap_p.multiple_results = True
+
+
+def _batch(axis: Any, xs: Sequence[Array], dims: Sequence[int | None], **params: Any) -> Any:
+    moved = [x if d is None else jnp.moveaxis(x, d, 0) for x, d in zip(xs, dims, strict=True)]
+    params["shared"] |= None in dims
+    return tap_p.bind(*moved, **params), [None if d is None else 0 for d in dims]
+
+
+tap_p.def_impl(lambda *xs, **_: xs)
+tap_p.def_abstract_eval(lambda *xs, **_: xs)
+mlir.register_lowering(tap_p, lambda ctx, *xs, **_: xs)
+batching.fancy_primitive_batchers[tap_p] = _batch
+ad.primitive_jvps[tap_p] = lambda xs, tangents, **params: (tap_p.bind(*xs, **params), tangents)
+ad.primitive_transposes[tap_p] = lambda cts, *xs, **_: cts
+
+
+def tap(name: str, x: T) -> T:
+    """Returns x, an array or a pytree, and names it for `tapped_grad`.
+
+    Examples:
+      >>> print(autograd.tap("h", jnp.ones(2)))
+      [1. 1.]
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"tap: got name={name!r}. Pass a string first, then the value.")
+    leaves, structure = jax.tree.flatten(x)
+    return structure.unflatten(tap_p.bind(*leaves, name=name, tree=structure, shared=False))
+
+
+class _Site(NamedTuple):
+    tree: Any
+    zeros: list[Array]
+
+
+def _taps_in(eqn: core.JaxprEqn) -> list[str]:
+    return [e.params["name"] for e in _jaxprs.with_nested(eqn) if e.primitive is tap_p]
+
+
+def _collect(jaxpr: Any, steps: tuple[int, ...], sites: dict[str, _Site]) -> None:
+    """Finds the taps. `steps` has the length of each scan around this jaxpr."""
+    for eqn in _jaxprs.parts(jaxpr)[0].eqns:
+        kind, names = eqn.primitive.name, _taps_in(eqn)
+        if eqn.primitive is tap_p:
+            avals = [v.aval for v in eqn.outvars]
+            problem = None
+            if names[0] in sites:
+                problem = "is used twice. Give each tap its own name"
+            elif eqn.params["shared"]:
+                problem = (
+                    "is inside a vmap, on a value that is not mapped, so its gradient would be a "
+                    "sum over the batch. Tap it outside the vmap"
+                )
+            elif not all(map(_jaxprs.is_inexact, avals)):
+                problem = "holds integers, which have no gradient. Tap a float value"
+            if problem:
+                raise ValueError(f"tapped_grad: the tap {names[0]!r} {problem}.")
+            sites[names[0]] = _Site(
+                eqn.params["tree"], [jnp.zeros(steps + a.shape, a.dtype) for a in avals]
+            )
+        elif names and kind in ("jit", "remat2", "closed_call", "scan", "cond"):
+            for inner in core.jaxprs_in_params(eqn.params):
+                _collect(inner, (*steps, eqn.params["length"]) if kind == "scan" else steps, sites)
+        elif names:
+            raise ValueError(
+                f"tapped_grad: the tap {names[0]!r} is inside {kind}, where no gradient can be "
+                "read. Move it out, or use lax.scan for a loop."
+            )
+
+
+def _perturbed(jaxpr: Any, nudges: dict[str, list[Array]], *operands: Any) -> list[Any]:
+    """Runs a jaxpr with the nudges added at its taps."""
+
+    def handle(eqn: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        own = {name: nudges[name] for name in _taps_in(eqn)}
+        kind = eqn.primitive.name
+        if not own:
+            return _jaxprs.bind(eqn, operands)
+        if eqn.primitive is tap_p:
+            return list(map(jnp.add, operands, own[eqn.params["name"]]))
+        if kind == "cond":
+            branches = [functools.partial(_perturbed, b, own) for b in eqn.params["branches"]]
+            return lax.switch(operands[0], branches, *operands[1:])
+        if kind == "scan":
+            scan = _jaxprs.Scan.of(eqn, operands)
+
+            def step(carry: list[Any], inputs: Any) -> tuple[list[Any], list[Any]]:
+                out = _perturbed(scan.body, inputs[0], *scan.consts, *carry, *inputs[1])
+                return out[: len(carry)], out[len(carry) :]
+
+            carry, ys = lax.scan(step, scan.carry, (own, scan.xs), **scan.options)
+            return [*carry, *ys]
+        call = functools.partial(_perturbed, _jaxprs.callee(eqn))
+        return (jax.checkpoint(call, policy=eqn.params["policy"]) if kind == "remat2" else call)(
+            own, *operands
+        )
+
+    return _jaxprs.interpret(jaxpr, operands, handle)
+
+
+def tapped_grad(f: Callable[..., Any]) -> Callable[..., tuple[Array, dict[str, Any]]]:
+    """Returns a function that gives f's scalar value, and its gradient at every `tap` by name.
+
+    f is traced, as under jit. A tap inside `scan` or `vmap` gets one gradient per step or per
+    element, on leading axes, outermost first. One in a `cond` branch not taken gets zeros.
+
+    Examples:
+      >>> value, taps = autograd.tapped_grad(lambda x: autograd.tap("h", 2 * x) ** 2)(3.0)
+      >>> print(value, taps["h"])
+      36.0 12.0
+    """
+
+    @functools.wraps(f)
+    def wrapped(*args: Any, **kwargs: Any) -> tuple[Array, dict[str, Any]]:
+        jaxpr, shape = jax.make_jaxpr(lambda: f(*args, **kwargs), return_shape=True)()
+        if getattr(shape, "shape", None) != ():
+            raise TypeError(f"tapped_grad: f returned {shape}. It must return one scalar.")
+        sites: dict[str, _Site] = {}
+        _collect(jaxpr, (), sites)
+        zeros = {name: site.zeros for name, site in sites.items()}
+        value, gradients = jax.value_and_grad(lambda nudges: _perturbed(jaxpr, nudges)[0])(zeros)
+        return value, {name: site.tree.unflatten(gradients[name]) for name, site in sites.items()}
+
+    return wrapped

@@ -1,0 +1,33 @@
+"""Tensor ops with hand-written derivatives. Shapes align at the end, as in NumPy."""
+
+from jaxseries._tensor import (
+    argmax_as,
+    as_scalar,
+    constant_as,
+    dot,
+    flat,
+    max_as,
+    moddims,
+    norm,
+    norm2,
+    scale,
+    softmax_as,
+    sum_as,
+    tile_as,
+)
+
+__all__ = [
+    "argmax_as",
+    "as_scalar",
+    "constant_as",
+    "dot",
+    "flat",
+    "max_as",
+    "moddims",
+    "norm",
+    "norm2",
+    "scale",
+    "softmax_as",
+    "sum_as",
+    "tile_as",
+]

@@ -1,0 +1,152 @@
+"""A strict comparison of pytrees."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxseries._arrays import fit
+from jaxseries._series import Series
+from jaxseries._trees import is_number_list
+
+_SHOWN = 5
+
+
+def default_rtol(dtype: Any) -> float:
+    """Returns a tolerance that leaves room for the rounding of a short computation."""
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return 0.0
+    info = jnp.finfo(dtype)
+    return {64: 1e-11, 32: 1e-5}.get(info.bits, 4 * float(info.eps))
+
+
+def widened(x: Any) -> np.ndarray:
+    """Returns x on the host, in float64 or complex128."""
+    return np.asarray(x).astype(np.complex128 if np.iscomplexobj(x) else np.float64)
+
+
+def _untyped(x: Any) -> bool:
+    return is_number_list(x) or (
+        isinstance(x, int | float | complex) and not isinstance(x, np.generic)
+    )
+
+
+def _adopt(x: Any, dtype: Any) -> np.ndarray:
+    """Gives Python numbers a dtype, unless that would drop a fraction or an imaginary part."""
+    data = np.asarray(x)
+    if np.iscomplexobj(data) and not jnp.issubdtype(dtype, jnp.complexfloating):
+        return data
+    with np.errstate(all="ignore"):
+        cast = data.astype(dtype)
+    return cast if jnp.issubdtype(dtype, jnp.inexact) or np.array_equal(cast, data) else data
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, jax.Array | np.ndarray | np.generic)
+
+
+def _host(x: Any) -> np.ndarray:
+    return np.asarray(jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x)
+
+
+def array_pairs(a: Any, e: Any, path: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yields the arrays to compare, after checking the structure around them."""
+    if isinstance(a, Series) and isinstance(e, Series):
+        if a.known != e.known:
+            raise AssertionError(f"{path}: the Series know {a.known} and {e.known} coefficients.")
+        length = max(a.nonzero, e.nonzero)
+        yield path, np.asarray(fit(a.coeffs, length)), np.asarray(fit(e.coeffs, length))
+    elif _is_array(a) and (_is_array(e) or _untyped(e)):
+        yield path, _host(a), _host(e) if _is_array(e) else _adopt(e, a.dtype)
+    elif _untyped(a) and _is_array(e):
+        yield path, _adopt(a, e.dtype), _host(e)
+    elif _untyped(a) and _untyped(e) and not isinstance(a, list) and not isinstance(e, list):
+        dtype = np.result_type(np.asarray(a), np.asarray(e))
+        yield path, np.asarray(a, dtype), np.asarray(e, dtype)
+    else:
+        (left, shape), (right, other) = (
+            jax.tree_util.tree_flatten_with_path(x, is_leaf=lambda v, x=x: v is not x)
+            for x in (a, e)
+        )
+        if shape != other:
+            raise AssertionError(f"{path}: the structures differ: {shape}, expected {other}.")
+        if jax.tree_util.treedef_is_leaf(shape) and left:
+            if type(a) is not type(e) or a != e:
+                raise AssertionError(f"{path}: got {a!r}, expected {e!r}.")
+            return
+        for (key, x), (_, y) in zip(left, right, strict=True):
+            yield from array_pairs(x, y, path + jax.tree_util.keystr(key))
+
+
+def compare(
+    path: str, a: np.ndarray, e: np.ndarray, rtol: float | None, atol: float | None, equal_nan: bool
+) -> None:
+    """Compares two arrays, as `assert_close` does."""
+    for what in ("shape", "dtype"):
+        if getattr(a, what) != getattr(e, what):
+            raise AssertionError(
+                f"{path}: got {what} {getattr(a, what)}, expected {getattr(e, what)}."
+            )
+    if e.dtype == jax.dtypes.float0:
+        return
+    inexact = jnp.issubdtype(e.dtype, jnp.inexact)
+    x, y = widened(a), widened(e)
+    finite = np.isfinite(x) & np.isfinite(y)
+    if atol is None:
+        rounding = inexact and rtol is None
+        atol = (
+            2 * float(jnp.finfo(e.dtype).eps) * np.abs(y[finite]).max(initial=0)
+            if rounding
+            else 0.0
+        )
+    rtol = default_rtol(e.dtype) if rtol is None else rtol
+    with np.errstate(all="ignore"):
+        allowed = atol + rtol * np.abs(y)
+        # Large integers can differ and still round to the same float.
+        gap = np.abs(x - y) if inexact else np.maximum(np.abs(x - y), a != e)
+        same = np.logical_and.reduce(
+            [
+                (p == q) | (equal_nan & np.isnan(p) & np.isnan(q))
+                for p, q in ((x.real, y.real), (x.imag, y.imag))
+            ]
+        )
+        wrong = ~np.where(finite, gap <= allowed, same)
+        excess = np.where(wrong, np.where(finite, gap / allowed, np.inf), -1)
+    if wrong.any():
+        worst = np.lexsort((-np.nan_to_num(gap, nan=np.inf).ravel(), -excess.ravel()))[
+            : min(_SHOWN, wrong.sum())
+        ]
+        indices = [tuple(map(int, np.unravel_index(i, a.shape))) for i in worst]
+        rows = "".join(f"\n  at {i}: got {a[i]!s}, expected {e[i]!s}" for i in indices)
+        raise AssertionError(
+            f"{path}: {wrong.sum()} of {wrong.size} entries differ (rtol={rtol:g}, atol={atol:g}). The worst:{rows}"
+        )
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = True,
+) -> None:
+    """Checks that two pytrees have the same structure, shapes and dtypes, and close values.
+
+    Python numbers and lists of them take the other side's dtype. Infinities must agree in sign.
+    Two `Series` must know equally many coefficients, but may store different numbers of them.
+
+    Args:
+      actual: a pytree.
+      expected: a pytree. Entries may differ by `atol + rtol * abs(expected)`.
+      rtol: by default 1e-11 for 64-bit floats, 1e-5 for 32-bit, 4 eps for narrower, 0 for integers.
+      atol: by default 0 if rtol is given, and otherwise 2 eps times the array's largest entry.
+      equal_nan: whether NaN equals a NaN in the same place.
+
+    Examples:
+      >>> testing.assert_close({"y": js.inv([3, 1])}, {"y": [1 / 3, -1 / 9]})
+    """
+    for path, a, e in array_pairs(actual, expected, "value"):
+        compare(path, a, e, rtol, atol, equal_nan)

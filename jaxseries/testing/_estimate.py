@@ -1,0 +1,171 @@
+"""The finite-difference VJP."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries import _jaxprs
+from jaxseries.testing import _ladder
+from jaxseries.testing._close import widened
+from jaxseries.testing._subject import Subject, concrete, flatten, float_leaves
+
+# The most bytes that one batch of perturbed evaluations may hold in one intermediate array.
+_BATCH_BYTES = 2**24
+
+
+def _entry_sampler(subject: Subject, place: int, cts: list[Array]) -> Callable[[np.ndarray], Any]:
+    """Returns a function that steps each entry of one leaf on its own, by the given amounts."""
+    x = subject.xs[place]
+
+    def one(item: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, step = item
+        xs = list(subject.xs)
+        xs[place] = x.ravel().at[index].add(step).reshape(x.shape)
+        change = size = jnp.zeros((), float)
+        for y, base, ct in zip(subject.f(*xs), values, cts, strict=True):
+            change += (ct * (y - base)).real.sum(dtype=float)
+            size += jnp.where(y != base, jnp.abs(ct * base), 0).sum(dtype=float)
+        return change, size
+
+    values = subject.fast(*subject.xs)
+    indices = jnp.arange(x.size)
+    batched = None
+    if subject.jaxpr is not None:
+        avals = [v.aval for eqn in _jaxprs.equations(subject.jaxpr) for v in eqn.outvars]
+        largest = max([x.nbytes, *(_jaxprs.nbytes(a) for a in avals if _jaxprs.is_inexact(a))])
+        batch = min(max(_BATCH_BYTES // largest, 1), x.size)
+        batched = jax.jit(lambda steps: lax.map(one, (indices, steps), batch_size=batch))
+        try:
+            batched.trace(x.ravel())
+        except NotImplementedError:  # f has no vmap rule.
+            batched = jax.jit(lambda steps: lax.map(one, (indices, steps)))
+
+    def evaluate(steps: np.ndarray) -> np.ndarray:
+        moves = jnp.asarray(steps.astype(x.dtype))
+        if batched is None:
+            return np.array([one(item) for item in zip(indices, moves, strict=True)], np.float64).T
+        return np.array(batched(moves), np.float64)
+
+    # A batched program may round f(x) differently, which must not count as a change.
+    offset = evaluate(np.zeros(x.size))[0]
+
+    def sample(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        change, size = evaluate(steps)
+        return change - offset, size
+
+    return sample
+
+
+def _leaf_gradient(
+    subject: Subject, place: int, cts: list[Array], scheme: str, points: int, step: float | None
+) -> np.ndarray:
+    x = widened(subject.xs[place])
+    if x.size == 0:
+        return x
+    sample = _entry_sampler(subject, place, cts)
+
+    def along(unit: complex) -> np.ndarray:
+        if step is not None:
+            weights = _ladder.stencil(scheme, points)
+            return np.sum(
+                [
+                    w / step * sample(np.full(x.size, t * step * unit))[0]
+                    for t, w in weights.items()
+                ],
+                0,
+            )
+        best, error = np.full(x.size, np.nan), np.full(x.size, np.inf)
+        # Steps in proportion to each entry suit log x; steps near 1 suit exp x at a tiny x.
+        for scale in (
+            np.where(x == 0, 1, 2.0 ** np.frexp(np.abs(x))[1] / 2).ravel(),
+            np.ones(x.size),
+        ):
+            found = _ladder.climb(
+                lambda t, scale=scale: sample(t * unit * scale), scheme, points, subject.eps
+            )
+            # Steps that all vanished in the rounding say nothing against steps that did not.
+            bar = np.where(found.variation == 0, np.finfo(float).max, found.error / scale)
+            best, error = np.where(bar < error, found.value / scale, best), np.fmin(bar, error)
+            if np.all(error < 1e3 * subject.eps**0.8 * np.abs(best)):
+                break
+        return best
+
+    return (along(1) - 1j * along(1j) if np.iscomplexobj(x) else along(1)).reshape(x.shape)
+
+
+def estimate_gradient(
+    f: Callable[[Any], Any],
+    x: Any,
+    cotangent: Any = None,
+    *,
+    scheme: str = "central",
+    points: int = 5,
+    step: float | None = None,
+) -> Any:
+    """Returns the VJP of f at x by finite differences, in the convention of `jax.vjp`.
+
+    f is evaluated in double precision if it allows that. Each entry of x takes its own
+    evaluations, batched through `vmap` within bounded memory.
+
+    Args:
+      f: a function of one pytree.
+      x: the point. Its integer leaves get `float0` zeros.
+      cotangent: shaped like f's result; all ones by default.
+      scheme: "central"; or "forward" or "backward", which never evaluate on the other side.
+      points: the size of the stencil.
+      step: the distance between its points. By default it adapts to each entry, and an entry
+        that no step resolves is NaN.
+
+    Examples:
+      >>> print(testing.estimate_gradient(lambda x: x**3, jnp.array([1.0, 2.0])))
+      [ 3. 12.]
+    """
+    _ladder.check_scheme("estimate_gradient", scheme, points)
+    if step is not None and not (step > 0 and math.isfinite(step)):
+        raise ValueError(f"estimate_gradient: got step={step}. Pass a positive number, or None.")
+    x = concrete(x, np.random.default_rng(0))
+    flat, _, leaves = flatten(f, [x])
+    gradients = []
+    if leaves:
+        native = Subject(flat, leaves)
+        subject = native.widest()
+        given = (
+            [np.ones(y.shape) for y in native.ys]
+            if cotangent is None
+            else _cotangents(cotangent, f(x))
+        )
+        with subject.scope():
+            cts = [jnp.asarray(ct, y.dtype) for ct, y in zip(given, subject.ys, strict=True)]
+            gradients = [
+                _leaf_gradient(subject, i, cts, scheme, points, step) for i in range(len(leaves))
+            ]
+    found = iter(gradients)
+
+    def result(leaf: Any) -> Any:
+        if _jaxprs.is_inexact(leaf):
+            return jnp.asarray(next(found).astype(leaf.dtype))
+        return np.zeros(np.shape(leaf), jax.dtypes.float0)
+
+    return jax.tree.map(result, x)
+
+
+def _cotangents(cotangent: Any, out: Any) -> list[np.ndarray]:
+    """Returns the cotangents of the float leaves of `out`."""
+    leaves, structure = jax.tree.flatten(out)
+    pairs = [
+        (np.asarray(c), y)
+        for c, y in zip(structure.flatten_up_to(cotangent), leaves, strict=True)
+        if float_leaves(y)
+    ]
+    for ct, y in pairs:
+        if ct.shape != np.shape(y):
+            raise ValueError(
+                f"estimate_gradient: got a cotangent of shape {ct.shape} for a result of shape "
+                f"{np.shape(y)}. Pass one shaped like the result."
+            )
+    return [ct for ct, _ in pairs]

@@ -1,0 +1,11 @@
+"""The test suite. Importing it configures JAX, under pytest and absltest alike."""
+
+import os
+
+import jax
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 4)
+
+# The sweeps over every length and every op, which take several times as long.
+EXHAUSTIVE = os.environ.get("JAXSERIES_EXHAUSTIVE") == "1"

@@ -1,0 +1,152 @@
+"""Every op under every transformation."""
+
+import functools
+import re
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+from jax import lax
+
+import jaxseries as js
+from jaxseries import testing
+from tests import EXHAUSTIVE, plans
+from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, rows
+
+# One op for each kernel and each kind of rule gets the costliest checks in a quick run too.
+TYPICAL = ("mul", "div", "log", "exp", "pow", "tanh", "compose", "rescale", "norm", "softmax_as")
+every_op = parameterized.named_parameters(*rows())
+typical_ops = parameterized.named_parameters(*rows(keep=lambda name, _: EXHAUSTIVE or name in TYPICAL))
+
+
+def loss(f):
+    """Returns a real scalar that depends on every entry of f's result, and not linearly."""
+
+    def scalar(*args):
+        y = jnp.concatenate([v.ravel() for v in jax.tree.leaves(f(*args))])
+        return jnp.sin(y * (1 / np.arange(1, y.size + 1)).astype(y.dtype)).real.sum()
+
+    return scalar
+
+
+def with_gradient(f):
+    return lambda *args: (f(*args), jax.grad(loss(f), tuple(range(len(args))))(*args))
+
+
+class TableTest(absltest.TestCase):
+    def test_lists_every_public_op(self):
+        others = {"Series", "autograd", "tensor", "register_taylor_rule"}
+        self.assertSameElements({name.split("/")[0] for name in SERIES_OPS}, set(js.__all__) - others)
+        self.assertSameElements(TENSOR_OPS, js.tensor.__all__)
+
+
+class OpsTest(testing.TestCase):
+    def setUp(self):
+        super().setUp()
+        self.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", testing.UndecidedWarning)
+
+    def near(self, actual, expected, tolerance=1e-11):
+        self.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+
+    @every_op
+    def test_value_and_gradient_match_the_naive_form(self, op):
+        for dtype in (np.float64, np.complex128) if op.complex_ok else (np.float64,):
+            args = op.arguments(dtype=dtype)
+            with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+                actual = jax.jit(with_gradient(op.call))(*args)
+            if op is OPS["erf"] and dtype == np.complex128:  # JAX has no complex erf to compare.
+                self.assert_gradients(op.call, *args)
+            else:
+                self.near(actual, jax.jit(with_gradient(op.naive))(*args))
+
+    @every_op
+    def test_has_a_custom_vjp_and_small_residuals(self, op):
+        args = op.arguments(n=1000)
+        self.assertEqual("custom_vjp_call" in str(jax.make_jaxpr(op.call)(*args)), op.differentiable)
+        # Composition keeps its sqrt(n) baby steps; every other op keeps a few series.
+        steps = 80 if any(op is OPS[name] for name in ("compose", "revert", "recenter")) else 0
+        self.assertLessEqual(self.residual_bytes(op.call, *args), (10 + steps) * 8000)
+
+    @every_op
+    def test_eager_vmap_leaks_and_recompiles(self, op):
+        batch = op.arguments(batch=(2,))
+        rows_ = [[a[i] for a in batch] for i in range(2)]
+        with self.assert_no_leaks():
+            expected = jax.tree.map(lambda *v: np.stack(v), *(op.call(*row) for row in rows_))
+        with self.assert_no_recompiles() if op is not OPS["taylor"] and op is not OPS["taylor_coefficients"] else self.subTest():
+            op.call(*rows_[0])
+        self.near(jax.vmap(op.call, in_axes=-1)(*(jnp.moveaxis(a, 0, -1) for a in batch)), expected)
+
+    @typical_ops
+    def test_gradients_to_second_order(self, op):
+        self.assert_gradients(op.call, *op.arguments(), order=2)
+
+    @every_op
+    def test_devices_agree_in_single_precision(self, op):
+        accelerators = [d for d in jax.devices() if d.platform != "cpu"]
+        dtypes = (np.float32, np.complex64) if op.complex_ok and EXHAUSTIVE else (np.float32,)
+        for dtype in dtypes:
+            args = op.arguments(dtype=dtype)
+            self.assert_devices_agree(op.call, *args, devices=accelerators or jax.devices()[1:2], check_grad=EXHAUSTIVE)
+            wide = op.call(*(a.astype(np.result_type(dtype, np.float64)) for a in args))
+            narrow = jax.tree.map(lambda y: y.astype(np.complex64 if jnp.iscomplexobj(y) else np.float32), wide)
+            self.near(op.call(*args), narrow, 2e-4)
+
+    @typical_ops
+    def test_higher_modes_match_the_naive_form(self, op):
+        x, *rest = op.arguments()
+
+        def modes(call):
+            f = loss(lambda x: call(x, *rest))
+
+            def looped(x):
+                return lax.scan(lambda c, _: (c + 0.01 * f(c), f(c)), x, length=2)[1].sum()
+
+            def along(g):
+                return lambda x: jax.grad(g)(x).sum()
+
+            return (
+                jax.jacfwd(lambda x: call(x, *rest))(x),
+                jax.hessian(f)(x),
+                jax.grad(along(along(f)))(x),
+                jax.grad(jax.checkpoint(f))(x),
+                jax.hessian(looped)(x),
+                jax.grad(along(looped))(x),
+            )
+
+        self.near(jax.jit(lambda: modes(op.call))(), jax.jit(lambda: modes(op.naive))(), 1e-7)
+
+    @typical_ops
+    def test_without_jit_and_with_unmapped_operands(self, op):
+        first, *rest = op.arguments()
+        with jax.disable_jit():
+            plain = with_gradient(op.call)(first, *rest)
+        mapped = jax.vmap(with_gradient(op.call), (0, *[None] * len(rest)))(first[None], *rest)
+        self.near(jax.tree.map(lambda y: y[0], mapped), plain)
+
+    @parameterized.named_parameters(*rows(keep=lambda _, op: op.solves))
+    def test_accelerator_plan(self, op):
+        args = op.arguments(n=40, batch=(2,))
+        wrap = with_gradient if EXHAUSTIVE else lambda f: f
+        on_plan = functools.partial(op.call, method=plans.accelerator())
+        self.assert_close(jax.jit(wrap(on_plan))(*args), jax.jit(wrap(op.call))(*args), rtol=1e-8, atol=1e-8)
+
+    @every_op
+    def test_exports_for_accelerators_without_64_bits_or_callbacks(self, op):
+        n = 5000 if EXHAUSTIVE or op is OPS["div"] or op is OPS["exp"] else 40
+        args = op.arguments(n=n, dtype=np.float32)
+        for platform in ("cuda", "tpu"):
+            with jax.enable_x64(False):
+                exported = jax.export.export(jax.jit(with_gradient(op.call)), platforms=[platform])(*args)
+            self.assertNotEmpty(exported.serialize())
+            text = exported.mlir_module()
+            self.assertNotRegex(text, r"tensor<[^>]*f64|callback|lapack")
+            for line in re.findall(r"stablehlo.(?:dot_general|convolution).*", text):
+                self.assertIn("HIGHEST", line)
+
+
+if __name__ == "__main__":
+    absltest.main()

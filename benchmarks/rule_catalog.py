@@ -110,7 +110,9 @@ WRONG = {
         with_vjp(lambda x: 1e-12 * jnp.sin(x), lambda g, x: 2e-12 * g * jnp.cos(x)), (X,)
     ),
     "beside a much larger argument": Case(
-        with_vjp(lambda a, b: 1e6 * a + jnp.sin(b), lambda g, a, b: (1e6 * g, g * jnp.cos(b) * 1.1)),
+        with_vjp(
+            lambda a, b: 1e6 * a + jnp.sin(b), lambda g, a, b: (1e6 * g, g * jnp.cos(b) * 1.1)
+        ),
         (X, X),
     ),
     "only in small coefficients": Case(
@@ -196,7 +198,9 @@ RIGHT = {
     "complex": Case(lambda z: jnp.abs(z) * jnp.exp(z.conj()), (Z,), 2),
     "real to complex": Case(lambda x: jnp.fft.rfft(x**2), (X32,)),
     "callback": Case(
-        with_vjp(lambda x: on_host(np.sin, x), lambda g, x: on_host(np.copy, g) * on_host(np.cos, x)),
+        with_vjp(
+            lambda x: on_host(np.sin, x), lambda g, x: on_host(np.copy, g) * on_host(np.cos, x)
+        ),
         (X,),
     ),
     "integers in and out": Case(lambda x, i: (x[i] ** 2, jnp.argmax(x)), (X, np.array([1, 1, 4]))),

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 HIGHEST = lax.Precision.HIGHEST
 
@@ -32,11 +33,11 @@ def reverse(x: Array) -> Array:
     return lax.rev(x, (x.ndim - 1,))
 
 
-def select(condition: Array | np.ndarray, a: Array | complex, b: Array | complex) -> Array:
+def select(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Array:
     """`jnp.where` that gives Python numbers the other side's dtype, so no 64-bit type appears."""
     dtype = jnp.result_type(a, b)
-    operands = jnp.broadcast_arrays(condition, *(jnp.asarray(v, dtype) for v in (a, b)))
-    return jnp.where(*operands)
+    condition, a, b = jnp.broadcast_arrays(condition, jnp.asarray(a, dtype), jnp.asarray(b, dtype))
+    return jnp.where(condition, a, b)
 
 
 def degrees(x: Array, start: float = 0) -> Array:

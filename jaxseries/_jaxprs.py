@@ -44,7 +44,7 @@ def interpret(
     handle: Handler,
     constant: Callable[[Any], Any] = lambda c: c,
 ) -> list[Any]:
-    """Runs a jaxpr with `handle` in place of each primitive, and `constant` applied to constants."""
+    """Runs a jaxpr with `handle` in place of each primitive, and `constant` on its constants."""
     jaxpr, consts = parts(jaxpr)
     values = dict(zip(jaxpr.constvars, map(constant, consts), strict=True))
     values.update(zip(jaxpr.invars, operands, strict=True))
@@ -90,6 +90,11 @@ class Scan(NamedTuple):
         groups = operands[:consts], operands[consts : consts + carry], operands[consts + carry :]
         options = {key: params[key] for key in ("length", "reverse", "unroll")}
         return cls(params["jaxpr"], list(groups[0]), list(groups[1]), list(groups[2]), options)
+
+
+def types(variables: Sequence[Any]) -> list[Any]:
+    """Returns the array types of an equation's operands or results."""
+    return [v.aval for v in variables]
 
 
 def is_inexact(x: Any) -> bool:

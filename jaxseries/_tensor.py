@@ -42,11 +42,10 @@ def _array(name: str, x: ArrayLike) -> Any:
     return np.asarray(x) if isinstance(x, int) else _checks.numbers(name, "x", x)
 
 
-def _shape(name: str, shape: ShapeLike, least: int = 0) -> tuple[int, ...]:
+def _shape(name: str, shape: Any, least: int = 0) -> tuple[int, ...]:
     try:
-        sizes = tuple(
-            map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape])
-        )  # type: ignore[arg-type]
+        entries = shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]
+        sizes = tuple(map(operator.index, entries))
     except TypeError:
         raise TypeError(f"{name}: got shape={shape!r}. Pass a tuple of Python ints.") from None
     if any(size < least for size in sizes):

@@ -36,6 +36,6 @@ def split(
         leaves = [leaf for _, leaf in entries]
         for place, value in zip(places, values, strict=True):
             leaves[place] = value
-        return structure.unflatten(leaves)
+        return jax.tree.unflatten(structure, leaves)
 
     return [entries[i][0] for i in places], [entries[i][1] for i in places], rebuild

@@ -55,6 +55,10 @@ def on_lists(f):
     return naive
 
 
+def derivative(f):
+    return lambda v: jax.jvp(f, (v,), (jnp.ones_like(v),))[1]
+
+
 def by_derivatives(f):
     """Returns the series of f(x) from nested `jax.jvp`."""
 
@@ -62,7 +66,7 @@ def by_derivatives(f):
         terms, g = [], f
         for k in range(n):
             terms.append(g(x[0]) / math.factorial(k))
-            g = (lambda g: lambda v: jax.jvp(g, (v,), (jnp.ones_like(v),))[1])(g)
+            g = derivative(g)
         return ref.compose(terms, [0, *x[1:]], n)
 
     return on_lists(naive)
@@ -112,7 +116,9 @@ SERIES_OPS = {
     "add_scalar": Op(js.add_scalar, "sc", lambda x, a: x.at[0].add(a)),
     "ldexp": Op(lambda x: js.ldexp(x, -3), "s", lambda x: x / 8),
     "add_shifted": Op(
-        lambda y, x: js.add_shifted(y, x, 2, sign=-1, exponent=1), "ss", lambda y, x: y.at[2:].add(-2 * x[:-2])
+        lambda y, x: js.add_shifted(y, x, 2, sign=-1, exponent=1),
+        "ss",
+        lambda y, x: y.at[2:].add(-2 * x[:-2]),
     ),
     "low": Op(lambda x: js.low(x, 3), "s", lambda x: x[:3]),
     "high": Op(lambda x: js.high(x, 2), "s", lambda x: x[2:]),
@@ -131,23 +137,35 @@ SERIES_OPS = {
     "sqrt": _solver(js.sqrt, "s", lambda x, n: ref.power(x, 0.5, n, jnp.sqrt(x[0]))),
     "rsqrt": _solver(js.rsqrt, "s", lambda x, n: ref.power(x, -0.5, n, x[0] ** -0.5)),
     "pow": _solver(js.pow, "sc", lambda x, p, n: ref.power(x, p, n, x[0] ** p)),
-    "pow/whole": _solver(lambda x, **k: js.pow(x, 7, **k), "s", lambda x, n: ref.power(x, 7, n, x[0] ** 7)),
+    "pow/whole": _solver(
+        lambda x, **k: js.pow(x, 7, **k), "s", lambda x, n: ref.power(x, 7, n, x[0] ** 7)
+    ),
     "pow/series": _solver(
         lambda x, p, **k: js.pow(x, js.Series(p), **k).coeffs,
         "ss",
         lambda x, p, n: _exp(ref.mul(p, ref.log(x, n, jnp.log(x[0])), n), n),
     ),
     "mul1p": _solver(
-        lambda x, y, **k: js.mul1p(x, y, 2, **k), "ss", lambda x, y, n: ref.mul(x, ref.one_plus(y, 2, n), n)
+        lambda x, y, **k: js.mul1p(x, y, 2, **k),
+        "ss",
+        lambda x, y, n: ref.mul(x, ref.one_plus(y, 2, n), n),
     ),
     "div1p": _solver(
-        lambda a, b, **k: js.div1p(a, b, 1, **k), "ss", lambda a, b, n: ref.div(a, ref.one_plus(b, 1, n), n)
+        lambda a, b, **k: js.div1p(a, b, 1, **k),
+        "ss",
+        lambda a, b, n: ref.div(a, ref.one_plus(b, 1, n), n),
     ),
-    "inv1p": _solver(js.inv1p, "s", lambda x, n: ref.div([-c for c in x], ref.one_plus(x, 0, n), n)),
+    "inv1p": _solver(
+        js.inv1p, "s", lambda x, n: ref.div([-c for c in x], ref.one_plus(x, 0, n), n)
+    ),
     "inv1p/shifted": _solver(
-        lambda x, **k: js.inv1p(x, 2, **k), "s", lambda x, n: ref.div([1], ref.one_plus(x, 2, n + 2), n + 2)[2:]
+        lambda x, **k: js.inv1p(x, 2, **k),
+        "s",
+        lambda x, n: ref.div([1], ref.one_plus(x, 2, n + 2), n + 2)[2:],
     ),
-    "log1p": _solver(js.log1p, "s", lambda x, n: ref.log(ref.one_plus(x, 0, n), n, jnp.log1p(x[0]))),
+    "log1p": _solver(
+        js.log1p, "s", lambda x, n: ref.log(ref.one_plus(x, 0, n), n, jnp.log1p(x[0]))
+    ),
     "log1p/shifted": _solver(lambda x, **k: js.log1p(x, 2, **k), "s", lambda x, n: _log1p(x, 2, n)),
     "expm1": _solver(js.expm1, "s", lambda x, n: [jnp.expm1(x[0]), *_exp(x, n)[1:]]),
     "expm1/shifted": _solver(
@@ -155,11 +173,27 @@ SERIES_OPS = {
         "s",
         lambda x, n: ref.exp(ref.shifted([-c for c in x], 2), n + 2, 1.0)[2:],
     ),
-    "log1p_exp": Op(js.log1p_exp, "s", by_derivatives(lambda x: jnp.log1p(jnp.exp(x))), solves=True),
-    "log1p_exp/shifted": _solver(lambda x, **k: js.log1p_exp(x, 1, **k), "s", lambda x, n: _log1p(_exp(x, n), 1, n)),
+    "log1p_exp": Op(
+        js.log1p_exp, "s", by_derivatives(lambda x: jnp.log1p(jnp.exp(x))), solves=True
+    ),
+    "log1p_exp/shifted": _solver(
+        lambda x, **k: js.log1p_exp(x, 1, **k), "s", lambda x, n: _log1p(_exp(x, n), 1, n)
+    ),
     **{
         name: _elementary(name)
-        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arcsinh", "arctanh")
+        for name in (
+            "sin",
+            "cos",
+            "tan",
+            "sinh",
+            "cosh",
+            "tanh",
+            "arcsin",
+            "arccos",
+            "arctan",
+            "arcsinh",
+            "arctanh",
+        )
     },
     "tanh/far": _elementary("tanh", "S"),
     "arccosh": _elementary("arccosh", "S"),
@@ -168,16 +202,22 @@ SERIES_OPS = {
     "revert": _solver(lambda f, **k: js.revert(_pinned(f), **k), "z", ref.revert),
     "recenter": _solver(js.recenter, "sc", lambda x, a, n: ref.compose(x, [a, 1], n)),
     "prod": _solver(
-        lambda x, y, **k: js.prod(jnp.stack([x, y, x]), **k), "ss", lambda x, y, n: ref.mul(ref.mul(x, y, n), x, n)
+        lambda x, y, **k: js.prod(jnp.stack([x, y, x]), **k),
+        "ss",
+        lambda x, y, n: ref.mul(ref.mul(x, y, n), x, n),
     ),
     "evaluate": Op(js.evaluate, "sc", lambda x, z: jnp.polyval(x[::-1], z)),
     "rescale": Op(js.rescale, "sc", on_lists(lambda x, r, n: [c * r**k for k, c in enumerate(x)])),
     "pade": Op(lambda x: js.pade(x, 2, 2), "s", _pade),
     "taylor": Op(
-        lambda x: js.taylor(lambda v: v * jnp.exp(v), x), "s", by_derivatives(lambda v: v * jnp.exp(v))
+        lambda x: js.taylor(lambda v: v * jnp.exp(v), x),
+        "s",
+        by_derivatives(lambda v: v * jnp.exp(v)),
     ),
     "taylor_coefficients": Op(
-        lambda c: js.taylor_coefficients(jnp.exp, c, 3), "c", lambda c: jnp.exp(c) / jnp.array([1, 1, 2], c.dtype)
+        lambda c: js.taylor_coefficients(jnp.exp, c, 3),
+        "c",
+        lambda c: jnp.exp(c) / jnp.array([1, 1, 2], c.dtype),
     ),
 }
 
@@ -192,17 +232,25 @@ def _softmax(x):
 
 TENSOR_OPS = {
     "flat": Op(lambda x: tensor.flat(x, order="F"), "m", lambda x: x.T.ravel()),
-    "moddims": Op(lambda x: tensor.moddims(x, (2, 6), order="F"), "m", lambda x: x.T.reshape(6, 2).T),
+    "moddims": Op(
+        lambda x: tensor.moddims(x, (2, 6), order="F"), "m", lambda x: x.T.reshape(6, 2).T
+    ),
     "tile_as": Op(lambda x: tensor.tile_as(x, (2, 8, 9)), "m", lambda x: jnp.tile(x, (2, 2, 3))),
-    "sum_as": Op(lambda x: tensor.sum_as(x, (2, 1)), "m", lambda x: (x[:2] + x[2:]).sum(1, keepdims=True)),
+    "sum_as": Op(
+        lambda x: tensor.sum_as(x, (2, 1)), "m", lambda x: (x[:2] + x[2:]).sum(1, keepdims=True)
+    ),
     "constant_as": Op(lambda c: tensor.constant_as(c, (4, 3)), "c", lambda c: jnp.full((4, 3), c)),
     "as_scalar": Op(lambda x: tensor.as_scalar(x[1:2, 2:]), "m", lambda x: x[1, 2]),
     "scale": Op(tensor.scale, "cm", jnp.multiply),
     "dot": Op(tensor.dot, "mm", lambda x, y: (x * y).sum()),
     "norm2": Op(tensor.norm2, "m", lambda x: (jnp.abs(x) ** 2).sum()),
     "norm": Op(tensor.norm, "m", jnp.linalg.norm),
-    "max_as": Op(lambda x: tensor.max_as(x, (1, 3)), "m", lambda x: x.max(0, keepdims=True), complex_ok=False),
-    "argmax_as": Op(lambda x: tensor.argmax_as(x, (3,)), "m", _argmax, complex_ok=False, differentiable=False),
+    "max_as": Op(
+        lambda x: tensor.max_as(x, (1, 3)), "m", lambda x: x.max(0, keepdims=True), complex_ok=False
+    ),
+    "argmax_as": Op(
+        lambda x: tensor.argmax_as(x, (3,)), "m", _argmax, complex_ok=False, differentiable=False
+    ),
     "softmax_as": Op(lambda x: tensor.softmax_as(x, (4, 1)), "m", _softmax),
 }
 

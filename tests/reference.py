@@ -20,7 +20,10 @@ def one_plus(x, shift, n):
 
 
 def mul(x, y, n):
-    return [sum(x[i] * y[k - i] for i in range(max(k - len(y) + 1, 0), min(k + 1, len(x)))) for k in range(n)]
+    return [
+        sum(x[i] * y[k - i] for i in range(max(k - len(y) + 1, 0), min(k + 1, len(x))))
+        for k in range(n)
+    ]
 
 
 def div(a, b, n):

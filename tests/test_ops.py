@@ -18,7 +18,9 @@ from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, rows
 # One op for each kernel and each kind of rule gets the costliest checks in a quick run too.
 TYPICAL = ("mul", "div", "log", "exp", "pow", "tanh", "compose", "rescale", "norm", "softmax_as")
 every_op = parameterized.named_parameters(*rows())
-typical_ops = parameterized.named_parameters(*rows(keep=lambda name, _: EXHAUSTIVE or name in TYPICAL))
+typical_ops = parameterized.named_parameters(
+    *rows(keep=lambda name, _: EXHAUSTIVE or name in TYPICAL)
+)
 
 
 def loss(f):
@@ -38,7 +40,9 @@ def with_gradient(f):
 class TableTest(absltest.TestCase):
     def test_lists_every_public_op(self):
         others = {"Series", "autograd", "tensor", "register_taylor_rule"}
-        self.assertSameElements({name.split("/")[0] for name in SERIES_OPS}, set(js.__all__) - others)
+        self.assertSameElements(
+            {name.split("/")[0] for name in SERIES_OPS}, set(js.__all__) - others
+        )
         self.assertSameElements(TENSOR_OPS, js.tensor.__all__)
 
 
@@ -65,7 +69,9 @@ class OpsTest(testing.TestCase):
     @every_op
     def test_has_a_custom_vjp_and_small_residuals(self, op):
         args = op.arguments(n=1000)
-        self.assertEqual("custom_vjp_call" in str(jax.make_jaxpr(op.call)(*args)), op.differentiable)
+        self.assertEqual(
+            "custom_vjp_call" in str(jax.make_jaxpr(op.call)(*args)), op.differentiable
+        )
         # Composition keeps its sqrt(n) baby steps; every other op keeps a few series.
         steps = 80 if any(op is OPS[name] for name in ("compose", "revert", "recenter")) else 0
         self.assertLessEqual(self.residual_bytes(op.call, *args), (10 + steps) * 8000)
@@ -76,7 +82,11 @@ class OpsTest(testing.TestCase):
         rows_ = [[a[i] for a in batch] for i in range(2)]
         with self.assert_no_leaks():
             expected = jax.tree.map(lambda *v: np.stack(v), *(op.call(*row) for row in rows_))
-        with self.assert_no_recompiles() if op is not OPS["taylor"] and op is not OPS["taylor_coefficients"] else self.subTest():
+        with (
+            self.assert_no_recompiles()
+            if op is not OPS["taylor"] and op is not OPS["taylor_coefficients"]
+            else self.subTest()
+        ):
             op.call(*rows_[0])
         self.near(jax.vmap(op.call, in_axes=-1)(*(jnp.moveaxis(a, 0, -1) for a in batch)), expected)
 
@@ -90,9 +100,13 @@ class OpsTest(testing.TestCase):
         dtypes = (np.float32, np.complex64) if op.complex_ok and EXHAUSTIVE else (np.float32,)
         for dtype in dtypes:
             args = op.arguments(dtype=dtype)
-            self.assert_devices_agree(op.call, *args, devices=accelerators or jax.devices()[1:2], check_grad=EXHAUSTIVE)
+            self.assert_devices_agree(
+                op.call, *args, devices=accelerators or jax.devices()[1:2], check_grad=EXHAUSTIVE
+            )
             wide = op.call(*(a.astype(np.result_type(dtype, np.float64)) for a in args))
-            narrow = jax.tree.map(lambda y: y.astype(np.complex64 if jnp.iscomplexobj(y) else np.float32), wide)
+            narrow = jax.tree.map(
+                lambda y: y.astype(np.complex64 if jnp.iscomplexobj(y) else np.float32), wide
+            )
             self.near(op.call(*args), narrow, 2e-4)
 
     @typical_ops
@@ -132,7 +146,9 @@ class OpsTest(testing.TestCase):
         args = op.arguments(n=40, batch=(2,))
         wrap = with_gradient if EXHAUSTIVE else lambda f: f
         on_plan = functools.partial(op.call, method=plans.accelerator())
-        self.assert_close(jax.jit(wrap(on_plan))(*args), jax.jit(wrap(op.call))(*args), rtol=1e-8, atol=1e-8)
+        self.assert_close(
+            jax.jit(wrap(on_plan))(*args), jax.jit(wrap(op.call))(*args), rtol=1e-8, atol=1e-8
+        )
 
     @every_op
     def test_exports_for_accelerators_without_64_bits_or_callbacks(self, op):
@@ -140,10 +156,14 @@ class OpsTest(testing.TestCase):
         args = op.arguments(n=n, dtype=np.float32)
         for platform in ("cuda", "tpu"):
             with jax.enable_x64(False):
-                exported = jax.export.export(jax.jit(with_gradient(op.call)), platforms=[platform])(*args)
+                exported = jax.export.export(jax.jit(with_gradient(op.call)), platforms=[platform])(
+                    *args
+                )
             self.assertNotEmpty(exported.serialize())
             text = exported.mlir_module()
-            self.assertNotRegex(text, r"tensor<[^>]*f64|callback|lapack")
+            self.assertEmpty(
+                re.findall(r"tensor<[^>]*f64|custom_call @\w*(?:callback|lapack)", text)
+            )
             for line in re.findall(r"stablehlo.(?:dot_general|convolution).*", text):
                 self.assertIn("HIGHEST", line)
 

@@ -45,7 +45,11 @@ class AssertCloseTest(testing.TestCase):
         (np.float64(1), 1 + 1e-9, "differ"),
         (np.array([1e-30]), [2e-30], "differ"),
         (np.array([2**60]), [2**60 + 1], "differ"),
-        ({"w": np.array([1, 2.1, 9])}, {"w": [1, 2, 3]}, r"\['w'\].*\n  at \(2,\): got 9.0, expected 3.0"),
+        (
+            {"w": np.array([1, 2.1, 9])},
+            {"w": [1, 2, 3]},
+            r"\['w'\].*\n  at \(2,\): got 9.0, expected 3.0",
+        ),
     )
     def test_fails(self, actual, expected, pattern):
         with self.assertRaisesRegex(AssertionError, pattern):
@@ -71,20 +75,28 @@ class EstimateGradientTest(testing.TestCase):
         def f(p):
             return {"y": jnp.abs(p["z"]) * jnp.exp(p["z"] * p["x"][p["i"]]), "k": p["i"] + 1}
 
-        x = {"x": self.random_series(3), "z": self.random_series(2, dtype=complex) + 2, "i": jnp.array(1)}
+        x = {
+            "x": self.random_series(3),
+            "z": self.random_series(2, dtype=complex) + 2,
+            "i": jnp.array(1),
+        }
         ct = {"y": self.random_series(2, dtype=complex), "k": np.zeros((), jax.dtypes.float0)}
         estimate = self.estimate_gradient(f, x, ct, scheme=scheme, step=step)
         self.assert_close(estimate, jax.vjp(f, x)[1](ct)[0], rtol=1e-8, atol=1e-10)
 
     @parameterized.parameters(("central", 3, 3.01), ("forward", 2, 3.31), ("backward", 2, 2.71))
     def test_uses_the_given_stencil(self, scheme, points, expected):
-        estimate = self.estimate_gradient(lambda x: x**3, 1.0, scheme=scheme, points=points, step=0.1)
+        estimate = self.estimate_gradient(
+            lambda x: x**3, 1.0, scheme=scheme, points=points, step=0.1
+        )
         self.assert_close(estimate, expected)
 
     def test_adapts_to_each_entry(self):
         x = jnp.array([1e-20, 1e-5, 1.0, 1e9])
         self.assert_close(self.estimate_gradient(jnp.log, x), 1 / x, rtol=1e-8)
-        self.assert_close(self.estimate_gradient(jnp.cosh, x[:3] + 1), jnp.sinh(x[:3] + 1), rtol=1e-8)
+        self.assert_close(
+            self.estimate_gradient(jnp.cosh, x[:3] + 1), jnp.sinh(x[:3] + 1), rtol=1e-8
+        )
         self.assert_close(self.estimate_gradient(jnp.exp, x[:3]), jnp.exp(x[:3]), rtol=1e-8)
 
     def test_ignores_the_rule_and_so_exposes_it(self):
@@ -100,9 +112,13 @@ class EstimateGradientTest(testing.TestCase):
         self.assert_close(self.estimate_gradient(jnp.sin, x, step=1e-3), jnp.cos(x), rtol=1e-9)
 
     def test_plain_numpy_function(self):
-        self.assert_close(self.estimate_gradient(lambda x: np.sin(np.asarray(x)), 1.0), np.cos(1.0), rtol=1e-9)
+        self.assert_close(
+            self.estimate_gradient(lambda x: np.sin(np.asarray(x)), 1.0), np.cos(1.0), rtol=1e-9
+        )
 
-    @parameterized.parameters({"step": 0}, {"points": 1}, {"scheme": "x"}, {"cotangent": np.ones(3)})
+    @parameterized.parameters(
+        {"step": 0}, {"points": 1}, {"scheme": "x"}, {"cotangent": np.ones(3)}
+    )
     def test_bad_options(self, **options):
         with self.assertRaisesRegex(ValueError, "estimate_gradient"):
             self.estimate_gradient(jnp.sin, np.ones(2), **options)
@@ -114,7 +130,9 @@ def device_id():
 
 class DevicesTest(testing.TestCase):
     def agree(self, f, **options):
-        self.assert_devices_agree(f, np.arange(3.0), np.arange(3), devices=jax.devices("cpu")[:2], **options)
+        self.assert_devices_agree(
+            f, np.arange(3.0), np.arange(3), devices=jax.devices("cpu")[:2], **options
+        )
 
     def test_passes(self):
         self.agree(lambda x, i: {"y": js.exp(x)[i], "i": i, "none": None})

@@ -103,9 +103,8 @@ def _spoil(out: Array, x: Array, y: Array, start: int, cotangent: bool) -> Array
 
     def extent(mask: Array) -> tuple[Array, Array, Array]:
         count = jnp.arange(len(mask)) + 1
-        from_end, stop = reduce_pair(
-            *(jnp.where(mask, c, 0) for c in (count[::-1], count)), larger, larger
-        )
+        backwards, forwards = jnp.where(mask, count[::-1], 0), jnp.where(mask, count, 0)
+        from_end, stop = reduce_pair(backwards, forwards, larger, larger)
         return stop > 0, len(mask) - from_end, stop - 1
 
     def reached(v: Array, present: Array | bool, first: Array | int, last: Array | int) -> Array:

@@ -107,7 +107,7 @@ def _newton(f: Array, g: Array, valid: int, n: int, method: Method) -> Array:
         residual = select(k < length, select(k == 1, residual - 1, residual), 0)
         return select(k < length, g - product(residual, differentiate(g), n, method), 0), None
 
-    return lax.scan(step, fit(g, n), np.asarray(lengths, np.int32))[0]
+    return lax.scan(step, fit(g, n), jnp.asarray(lengths, np.int32))[0]
 
 
 @Rule

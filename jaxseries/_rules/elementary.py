@@ -3,9 +3,9 @@
 Each function is a value and a slope; the pullback is the transposed product with the slope.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -123,7 +123,8 @@ def _square(x: Array, n: int, method: Method) -> Array:
     return product(x, x, min(n, 2 * x.shape[-1] - 1), method)
 
 
-class _Quadratic(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Quadratic:
     """The slope `sign (a + b x^2)^p` of an inverse function, where a and b are 1 or -1."""
 
     a: int

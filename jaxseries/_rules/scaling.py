@@ -10,6 +10,7 @@ from jaxseries._arrays import magnitude, select
 
 # Far beyond any float's range, and small enough that sums of exponents fit in 32 bits.
 _EXPONENT_LIMIT = 2**20
+_Float = tuple[Array, Array]  # A mantissa and an exponent.
 
 
 def times_power_of_two(x: Array, exponent: Array) -> Array:
@@ -32,7 +33,7 @@ def times_power_of_two(x: Array, exponent: Array) -> Array:
     return lax.complex(scale(x.real), scale(x.imag)) if jnp.iscomplexobj(x) else scale(x)
 
 
-def _normalized(mantissa: Array, exponent: Array) -> tuple[Array, Array]:
+def _normalized(mantissa: Array, exponent: Array) -> _Float:
     """Moves powers of two from the mantissa to the exponent, until it lies in [1, 2)."""
     size = lax.stop_gradient(magnitude(mantissa))
     info = jnp.finfo(size.dtype)
@@ -49,7 +50,7 @@ def times_powers(x: Array, r: Array, stride: int = 1) -> Array:
     if bits == 0:
         return x
 
-    def square(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], ...]:
+    def square(state: _Float, _: None) -> tuple[_Float, _Float]:
         return _normalized(state[0] * state[0], 2 * state[1]), state
 
     r = r[..., None]

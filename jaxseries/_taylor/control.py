@@ -25,7 +25,7 @@ from jaxseries._taylor.interpreter import (
 @rule(*_jaxprs.CALLS)
 def _(eqn: JaxprEqn, *xs: Value) -> list[Value]:
     """Runs the function itself: a custom derivative rule says nothing about higher orders."""
-    call = functools.partial(run, _jaxprs.callee(eqn))
+    call: Callable[..., list[Value]] = functools.partial(run, _jaxprs.callee(eqn))
     if eqn.primitive.name == "remat2":
         call = jax.checkpoint(call, policy=eqn.params["policy"])
     return call(*xs)

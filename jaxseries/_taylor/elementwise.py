@@ -11,6 +11,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from jaxseries import _arithmetic, _composition, _elementary, _linear, _powers
 from jaxseries._arrays import with_constant
+from jaxseries._rules import elementary
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import (
     RULES,
@@ -38,19 +39,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log1p": _arithmetic.log1p,
     "sqrt": _powers.sqrt,
     "rsqrt": _powers.rsqrt,
-    "sin": _elementary.sin,
-    "cos": _elementary.cos,
-    "tan": _elementary.tan,
-    "sinh": _elementary.sinh,
-    "cosh": _elementary.cosh,
-    "tanh": _elementary.tanh,
-    "asin": _elementary.arcsin,
-    "acos": _elementary.arccos,
-    "atan": _elementary.arctan,
-    "asinh": _elementary.arcsinh,
-    "acosh": _elementary.arccosh,
-    "atanh": _elementary.arctanh,
-    "erf": _elementary.erf,
+    **{name.replace("arc", "a"): getattr(_elementary, name) for name in elementary.RULES},
 }
 
 
@@ -65,8 +54,8 @@ def _atan2(y: Value, x: Value) -> Series:
 
 # These are right past the constant term, which the primitive itself supplies.
 _UP_TO_A_CONSTANT: dict[str, Callable[..., Series]] = {
-    "logistic": lambda x: _elementary.tanh(x / 2) / 2,
-    "erfc": lambda x: -_elementary.erf(x),
+    "logistic": lambda x: _FUNCTIONS["tanh"](x / 2) / 2,
+    "erfc": lambda x: -_FUNCTIONS["erf"](x),
     "exp2": lambda x: _arithmetic.exp(x * math.log(2)),
     "log2": lambda x: _arithmetic.log(x) / math.log(2),
     "cbrt": lambda x: _powers.pow(x / first(x), 1 / 3) * jnp.cbrt(first(x)),
@@ -112,9 +101,8 @@ def _(eqn: JaxprEqn, x: Value, p: Value) -> Value:
 
 def _choose(condition: Array, a: Value, b: Value) -> Series:
     length = stored(a, b)
-    return series(
-        jnp.where(condition[..., None], *(coefficients(v, length) for v in (a, b))), known(a, b)
-    )
+    data = jnp.where(condition[..., None], coefficients(a, length), coefficients(b, length))
+    return series(data, known(a, b))
 
 
 # At a tie max and min take their first operand, and abs(x) is x. Then a smooth function that is

@@ -20,8 +20,8 @@ def _expand(
     f: Callable[..., Any], structure: Any, xs: list[Series], n: int, as_series: bool
 ) -> Any:
     """Returns the series of f, for the flattened arguments xs."""
-    inputs = [series(coefficients(x, max(min(x.nonzero, n), 1)), n) for x in xs]
-    inputs = [x if x.nonzero > 1 else first(x) for x in inputs]
+    cut = [series(coefficients(x, max(min(x.nonzero, n), 1)), n) for x in xs]
+    inputs = [x if x.nonzero > 1 else first(x) for x in cut]
     jaxpr, shapes = jax.make_jaxpr(lambda xs: f(*structure.unflatten(xs)), return_shape=True)(
         [first(x) for x in inputs]
     )
@@ -31,7 +31,7 @@ def _expand(
         out = Series(data[..., :n], n)
         return out if as_series else out.to_array()
 
-    return jax.tree.structure(shapes).unflatten(map(finish, run(jaxpr, *inputs)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(finish, run(jaxpr, *inputs)))
 
 
 def taylor(f: Callable[..., Any], *xs: Any) -> Any:

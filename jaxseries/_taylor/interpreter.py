@@ -90,8 +90,8 @@ def _handle(eqn: core.JaxprEqn, xs: list[Value]) -> Sequence[Value]:
             "jaxseries.register_taylor_rule(primitive, rule)."
         )
     operands = (
-        x if varies(x) else jnp.asarray(x, v.aval.dtype)
-        for x, v in zip(xs, eqn.invars, strict=True)
+        x if varies(x) else jnp.asarray(x, aval.dtype)
+        for x, aval in zip(xs, _jaxprs.types(eqn.invars), strict=True)
     )
     out = apply(eqn, *operands)
     out = out if isinstance(out, list | tuple) else [out]

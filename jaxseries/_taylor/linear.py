@@ -27,14 +27,16 @@ from jaxseries._taylor.interpreter import (
 
 # Linear in their one operand.
 _LINEAR = """
-    broadcast_in_dim conj convert_element_type copy cumsum device_put fft imag name neg real reduce_precision
-    reduce_sum reduce_window_sum reshape reshard rev sharding_constraint slice split squeeze tile transpose unstack
+    broadcast_in_dim conj convert_element_type copy cumsum device_put fft imag name neg real
+    reduce_precision reduce_sum reduce_window_sum reshape reshard rev sharding_constraint slice
+    split squeeze tile transpose unstack
 """.split()  # noqa: SIM905
 # Affine once the constant terms have chosen the indices and the branches.
 _AFFINE = """
-    complex concatenate cummax cummin dynamic_slice dynamic_update_slice gather optimization_barrier pad
-    reduce_max reduce_min reduce_window_max reduce_window_min rem scatter scatter-add scatter-max
-    scatter-min scatter-sub select_and_gather_add select_and_scatter_add select_n series_guard sort stack tap top_k
+    complex concatenate cummax cummin dynamic_slice dynamic_update_slice gather
+    optimization_barrier pad reduce_max reduce_min reduce_window_max reduce_window_min rem scatter
+    scatter-add scatter-max scatter-min scatter-sub select_and_gather_add select_and_scatter_add
+    select_n series_guard sort stack tap top_k
 """.split()  # noqa: SIM905
 
 
@@ -100,9 +102,9 @@ def _(eqn: JaxprEqn, a: Value, b: Value) -> Series:
 def _recurrence(
     start: Any, taps: Any, rhs: Any, n: int, times: Callable[..., Any], solve: Callable[..., Any]
 ) -> Any:
-    """Returns y with y_0 = start and `y_k = solve(rhs_k - sum_(j>=1) times(taps_j, y_(k-j), j, k), k)`.
+    """Solves `y_k = solve(rhs_k - sum_(j>=1) times(taps_j, y_(k-j), j, k), k)` from y_0 = start.
 
-    All four may be pytrees; taps and rhs have their coefficients on the last axis.
+    start, taps and rhs may be pytrees; the last two have their coefficients on the last axis.
     """
     taps = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0)[1:], taps)
     lags = jnp.arange(1, len(jax.tree.leaves(taps)[0]) + 1, dtype=jnp.int32)

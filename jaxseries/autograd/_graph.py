@@ -138,7 +138,10 @@ def _depends(jaxpr: Any, sources: Sequence[bool]) -> list[bool]:
 
 def _analyse(eqn: core.JaxprEqn, live: list[int]) -> tuple[list[set[int]], int]:
     """Returns the live operands that each result's gradient reaches, and the residual bytes."""
-    avals = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
+    avals, cts = (
+        [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in _jaxprs.types(side)]
+        for side in (eqn.invars, eqn.outvars)
+    )
 
     def vjp(operands: list[Any], results: list[int]) -> Any:
         def apply(*inputs: Any) -> list[Any]:
@@ -149,8 +152,7 @@ def _analyse(eqn: core.JaxprEqn, live: list[int]) -> tuple[list[set[int]], int]:
         return jax.vjp(apply, *(operands[i] for i in live))[1]
 
     def reach(j: int) -> set[int]:
-        ct = jax.ShapeDtypeStruct(eqn.outvars[j].aval.shape, eqn.outvars[j].aval.dtype)
-        jaxpr = jax.make_jaxpr(lambda operands, ct: vjp(operands, [j])([ct]))(avals, ct)
+        jaxpr = jax.make_jaxpr(lambda operands, ct: vjp(operands, [j])([ct]))(avals, cts[j])
         return {
             i
             for i, flows in zip(live, _depends(jaxpr, [False] * len(avals) + [True]), strict=True)
@@ -181,7 +183,7 @@ class _Builder:
             if not eqn.params["name"].startswith(OP_PREFIX):
                 return self.run(_jaxprs.callee(eqn), edges)
             name, kind = eqn.params["name"].removeprefix(OP_PREFIX), "jaxseries"
-        shapes = tuple(v.aval.shape for v in eqn.outvars)
+        shapes = tuple(aval.shape for aval in _jaxprs.types(eqn.outvars))
         live = [i for i, edge in enumerate(edges) if edge.grad_node]
         if not live:
             reasons = [edge.reason for edge in edges if edge.reason != "a constant"]

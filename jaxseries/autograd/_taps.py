@@ -59,7 +59,9 @@ def hook(x: T, fn: Callable[[T], T | None]) -> T:
         if staged is None:
             return apply(ct), None
         leaves, structure = jax.tree.flatten(ct)
-        return structure.unflatten(jax.core.eval_jaxpr(staged.jaxpr, consts, *leaves)), None
+        return jax.tree.unflatten(
+            structure, jax.core.eval_jaxpr(staged.jaxpr, consts, *leaves)
+        ), None
 
     identity = jax.custom_vjp(lambda x, consts: x)
     identity.defvjp(lambda x, consts: (x, consts), pull)
@@ -94,7 +96,9 @@ def tap(name: str, x: T) -> T:
     if not isinstance(name, str):
         raise TypeError(f"tap: got name={name!r}. Pass a string first, then the value.")
     leaves, structure = jax.tree.flatten(x)
-    return structure.unflatten(tap_p.bind(*leaves, name=name, tree=structure, shared=False))
+    return jax.tree.unflatten(
+        structure, tap_p.bind(*leaves, name=name, tree=structure, shared=False)
+    )
 
 
 class _Site(NamedTuple):

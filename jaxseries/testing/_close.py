@@ -51,6 +51,10 @@ def _host(x: Any) -> np.ndarray:
     return np.asarray(jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x)
 
 
+def _children(x: Any) -> tuple[list[Any], Any]:
+    return jax.tree_util.tree_flatten_with_path(x, is_leaf=lambda v: v is not x)
+
+
 def array_pairs(a: Any, e: Any, path: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Yields the arrays to compare, after checking the structure around them."""
     if isinstance(a, Series) and isinstance(e, Series):
@@ -66,10 +70,7 @@ def array_pairs(a: Any, e: Any, path: str) -> Iterator[tuple[str, np.ndarray, np
         dtype = np.result_type(np.asarray(a), np.asarray(e))
         yield path, np.asarray(a, dtype), np.asarray(e, dtype)
     else:
-        (left, shape), (right, other) = (
-            jax.tree_util.tree_flatten_with_path(x, is_leaf=lambda v, x=x: v is not x)
-            for x in (a, e)
-        )
+        (left, shape), (right, other) = _children(a), _children(e)
         if shape != other:
             raise AssertionError(f"{path}: the structures differ: {shape}, expected {other}.")
         if jax.tree_util.treedef_is_leaf(shape) and left:
@@ -121,7 +122,8 @@ def compare(
         indices = [tuple(map(int, np.unravel_index(i, a.shape))) for i in worst]
         rows = "".join(f"\n  at {i}: got {a[i]!s}, expected {e[i]!s}" for i in indices)
         raise AssertionError(
-            f"{path}: {wrong.sum()} of {wrong.size} entries differ (rtol={rtol:g}, atol={atol:g}). The worst:{rows}"
+            f"{path}: {wrong.sum()} of {wrong.size} entries differ "
+            f"(rtol={rtol:g}, atol={atol:g}). The worst:{rows}"
         )
 
 

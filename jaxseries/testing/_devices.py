@@ -63,7 +63,8 @@ def assert_devices_agree(
         )
     if not others:
         raise ValueError(
-            f"assert_devices_agree: devices={devices} holds only the CPU that is the reference. Pass another device."
+            f"assert_devices_agree: devices={devices} holds only the CPU that is the reference. "
+            "Pass another device."
         )
     args = concrete(args, np.random.default_rng(0))
     expected = _results(f, args, host, check_grad)

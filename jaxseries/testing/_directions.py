@@ -107,7 +107,7 @@ class Probe:
     def _judge(
         self, claimed: np.ndarray, truth: _ladder.Estimate, slack: np.ndarray, scale: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns how many error bars each claim is off (0 if it is excused), and which are decided."""
+        """Returns how many error bars each claim is off (0 if excused), and which are decided."""
         bar, gap = truth.error + slack, np.nan_to_num(np.abs(claimed - truth.value), nan=np.inf)
         agrees = gap <= bar
         coarse = ~agrees & (np.abs(claimed - truth.coarse) <= truth.coarse_error + slack)
@@ -217,9 +217,10 @@ class Probe:
         y = self._subject.ys[leaf]
         source = "finite differences give" if self._reference is None else "the reference gives"
         return AssertionError(
-            f"{mode} is wrong for {self._name} at index {index_of(entry, v.shape)}: for output {leaf} "
-            f"at index {index_of(output - ends[leaf] + y.size, y.shape)}{along} the rule gives "
-            f"{claimed / step:.12g}, but {source} {value / step:.12g} ± {bar / abs(step):.2g}."
+            f"{mode} is wrong for {self._name} at index {index_of(entry, v.shape)}: "
+            f"for output {leaf} at index {index_of(output - ends[leaf] + y.size, y.shape)}{along} "
+            f"the rule gives {claimed / step:.12g}, "
+            f"but {source} {value / step:.12g} ± {bar / abs(step):.2g}."
         )
 
 

@@ -69,6 +69,9 @@ def _leaf_gradient(
         return x
     sample = _entry_sampler(subject, place, cts)
 
+    def climb(direction: np.ndarray) -> _ladder.Estimate:
+        return _ladder.climb(lambda t: sample(t * direction), scheme, points, subject.eps)
+
     def along(unit: complex) -> np.ndarray:
         if step is not None:
             weights = _ladder.stencil(scheme, points)
@@ -85,9 +88,7 @@ def _leaf_gradient(
             np.where(x == 0, 1, 2.0 ** np.frexp(np.abs(x))[1] / 2).ravel(),
             np.ones(x.size),
         ):
-            found = _ladder.climb(
-                lambda t, scale=scale: sample(t * unit * scale), scheme, points, subject.eps
-            )
+            found = climb(unit * scale)
             # Steps that all vanished in the rounding say nothing against steps that did not.
             bar = np.where(found.variation == 0, np.finfo(float).max, found.error / scale)
             best, error = np.where(bar < error, found.value / scale, best), np.fmin(bar, error)
@@ -156,7 +157,8 @@ def estimate_gradient(
 
 def _cotangents(cotangent: Any, out: Any) -> list[np.ndarray]:
     """Returns the cotangents of the float leaves of `out`."""
-    leaves, structure = jax.tree.flatten(out)
+    leaves = jax.tree.leaves(out)
+    structure: Any = jax.tree.structure(out)
     pairs = [
         (np.asarray(c), y)
         for c, y in zip(structure.flatten_up_to(cotangent), leaves, strict=True)

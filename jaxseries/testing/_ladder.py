@@ -31,7 +31,7 @@ def check_scheme(function: str, scheme: str, points: int = 5) -> None:
 
 
 def stencil(scheme: str, points: int, ratio: int | None = None) -> dict[float, float]:
-    """Returns the first derivative's weight for each offset but 0, evenly or geometrically spaced."""
+    """Returns the derivative's weight for each offset but 0, evenly or geometrically spaced."""
     count = points // 2 if scheme == "central" else points - 1
     spacing = [float(k + 1 if ratio is None else ratio**k) for k in range(count)]
     signs = {"central": (1, -1), "forward": (1,), "backward": (-1,)}[scheme]

@@ -62,13 +62,13 @@ def join(arrays: Sequence[Any]) -> np.ndarray:
 def coarsest_epsilon(jaxpr: Any) -> float:
     """Returns the precision of the narrowest float that a jaxpr computes from another."""
     dtypes = {
-        v.aval.dtype
+        aval.dtype
         for eqn in _jaxprs.equations(jaxpr)
         if any(
             isinstance(u, jax.extend.core.Var) and _jaxprs.is_inexact(u.aval) for u in eqn.invars
         )
-        for v in eqn.outvars
-        if _jaxprs.is_inexact(v.aval)
+        for aval in _jaxprs.types(eqn.outvars)
+        if _jaxprs.is_inexact(aval)
     }
     return max(map(epsilon, dtypes), default=0.0)
 
@@ -91,7 +91,7 @@ class Subject:
             self.ys = f(*self.xs)
             self.eps = max(epsilon(v.dtype) for v in (*self.xs, *self.ys))
             try:
-                self.jaxpr = jax.make_jaxpr(lambda *xs: f(*xs))(*self.xs)
+                self.jaxpr: Any = jax.make_jaxpr(lambda *xs: f(*xs))(*self.xs)
             except (TypeError, IndexError):  # JAX's concretization errors.
                 self.jaxpr, self.fast = None, f
             else:

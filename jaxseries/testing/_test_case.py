@@ -58,7 +58,7 @@ class TestCase(chex.TestCase):
           batch: the leading axes.
           dtype: by default JAX's default float.
           constant: the constant term, if it is not to be random.
-          decay: coefficient k is decay^k times a number uniform in (-1, 1), in both parts if complex.
+          decay: coefficient k is decay^k times a number whose parts are uniform in (-1, 1).
         """
         values = self._series_rng.uniform(-1, 1, (2, *batch, n)) * decay ** np.arange(n)
         data = (

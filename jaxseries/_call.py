@@ -20,6 +20,8 @@ Operand: TypeAlias = Series | _checks.Coefficients
 # have to narrow.
 Result: TypeAlias = Any
 
+_ABSENT = object()
+
 
 class Domain(NamedTuple):
     """Where a function is undefined, for `checkify`."""
@@ -74,12 +76,12 @@ class Call:
         scalars: Mapping[str, Any] | None = None,
         *,
         n: int | None = None,
-        method: str | Method | None = None,
+        method: Any = _ABSENT,
         exponent: Any = None,
     ):
         self.name = name
         self._n = None if n is None else _checks.length(name, "n", n)
-        self._options = {} if method is None else {"method": self._method(method)}
+        self._options = {} if method is _ABSENT else {"method": self._method(method)}
         self._series = [
             _checks.coefficients(name, key, x.coeffs if isinstance(x, Series) else x)
             for key, x in series.items()

@@ -91,3 +91,16 @@ def long_mul(x, y, n):
     x, y = (np.asarray(v, np.result_type(v, np.longdouble)) for v in (x, y))
     full = np.convolve(x, y)[:n]
     return np.pad(full, (0, n - len(full)))
+
+
+def long_pow(x, p, n):
+    """By Miller's recurrence, in extended precision."""
+    x = np.trim_zeros(np.asarray(x, np.longdouble), "b")
+    taps, slopes = x[:0:-1].copy(), (np.arange(len(x)) * x)[:0:-1].copy()
+    y = np.zeros(n, np.longdouble)
+    y[0] = x[0] ** p
+    for k in range(1, n):
+        m = min(k, len(taps))
+        sums = (np.dot(a[len(a) - m :], y[k - m : k]) for a in (slopes, taps))
+        y[k] = ((p + 1) * next(sums) - k * next(sums)) / (k * x[0])
+    return y

@@ -160,7 +160,8 @@ class _Solver:
         self.far = []
         if taps > self.tile and method != "fft":
             self.far = [Chunks(a[self.tile :], plan) for a in r.taps]
-        self.margin = self.tile + (self.far[0].size if self.far else 0)
+        # The far taps start at lag `tile`, so to them y looks delayed by that much.
+        self.margin = self.tile + (self.far[0].size + self.tile if self.far else 0)
         rate = certify.growth_rate(r.taps[-1], max(self.tile // 4, 1)) if self.certified else None
         ends = [*sizes[1:], taps]
         self.levels = [

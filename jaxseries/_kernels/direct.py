@@ -48,8 +48,8 @@ def tile_peaks(y: Array, tile: int) -> Array:
 class Chunks:
     """An operand x, laid out for the sums `sum_i x[i] y[k - i]` over one tile of k at a time.
 
-    The other operand y is given with `size` zeros before it, and with enough after it for the
-    last tile: see `margins`.
+    The other operand y is given with `size + tile` zeros before it, and with enough after it for
+    the last tile: see `margins`.
 
     Attributes:
       size: the number of terms in a chunk.
@@ -65,7 +65,7 @@ class Chunks:
 
     def _term(self, chunk: Array, y: Array, start: Array, tile: int) -> Array:
         _, phases, rows = self._phases.shape
-        segment = take(y, start - chunk * self.size + 1, self.size + tile)
+        segment = take(y, start + tile - chunk * self.size + 1, self.size + tile)
         windows = hankel(segment, rows, tile + phases, phases, self._loop)
         return correlate(entry(self._phases, chunk), windows)
 
@@ -114,4 +114,4 @@ class Chunks:
 
     def margins(self, y: Array, tile: int) -> Array:
         """Returns y with the zeros around it that the sums need."""
-        return window(y, -self.size, y.shape[-1] + 2 * (self.size + tile))
+        return window(y, -self.size - tile, y.shape[-1] + 2 * self.size + 3 * tile)

@@ -40,7 +40,7 @@ def _mapped(f: Callable[..., Any]) -> Callable[..., Any]:
 
     def mapped(*args: Any) -> Any:
         _, arrays, rebuild = split(args, is_data)
-        arrays = jnp.broadcast_arrays(*arrays)
+        arrays = list(jnp.broadcast_arrays(*arrays))
         out = jax.vmap(lambda *xs: f(*rebuild(xs)))(*(x.ravel() for x in arrays))
         return jax.tree.map(lambda y: y.reshape(arrays[0].shape + y.shape[1:]), out)
 

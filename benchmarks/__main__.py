@@ -1,0 +1,35 @@
+"""Prints the benchmarks as Markdown tables. Run nothing else meanwhile."""
+
+import argparse
+
+import jax
+
+from benchmarks import accelerator, auto, checkers, core, functions, plots
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        *(core.speed, core.lengths, core.short, core.long, auto.shapes, auto.overheads),
+        *(functions.further, functions.taylor, functions.tensors, checkers.scoreboard),
+        *(plots.scaling_plot, plots.error_plot, accelerator.accelerator),
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "sections", nargs="*", help=f"{', '.join(SECTIONS)}; by default all but the last"
+    )
+    names = parser.parse_args().sections or list(SECTIONS)[:-1]
+    if unknown := [name for name in names if name not in SECTIONS]:
+        parser.error(f"unknown sections {unknown}; choose from {', '.join(SECTIONS)}")
+    jax.config.update("jax_enable_x64", True)
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
+    for name in names:
+        print(f"\n## {name}: {SECTIONS[name].__doc__}")
+        SECTIONS[name]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""What the default method costs."""
+
+import functools
+
+import jax
+import numpy as np
+
+import jaxseries as js
+from benchmarks import families
+from benchmarks.timing import compile_seconds, compiled, header, once, race, row
+
+# Direct sums over the whole of these shapes are quadratic, and take minutes at 2^20 terms.
+_SLOW = ("wide bell", "two bumps", "every third")
+
+
+def _problems(n: int) -> dict[str, dict[str, tuple[np.ndarray, ...]]]:
+    shapes, signs = families.shapes(n), np.random.default_rng(1).choice([-1.0, 1.0], (2, n))
+    pairs = {name: (x, np.append(x[1:], 0)) for name, x in shapes.items()}
+    signed = {f"{name}, signed": tuple(signs * pairs[name]) for name in ("flat", "power law")}
+    return {
+        name: {
+            "mul": (x, y),
+            "inv": (families.renewal(x),),
+            "exp": (families.compound_poisson(x, 5),),
+        }
+        for name, (x, y) in (signed | pairs).items()
+    }
+
+
+def shapes() -> None:
+    """Time over method="fft" and over method="direct", by the shape of the coefficients."""
+    ops, short, long = ("mul", "inv", "exp"), _problems(2**16), _problems(2**20)
+    header(
+        "coefficients", *(f"{op}, 2^{k}" for k in (16, 20) for op in ops), "worst over direct, 2^16"
+    )
+
+    @functools.cache
+    def program(op: str, method: str) -> object:
+        return jax.jit(functools.partial(getattr(js, op), method=method))
+
+    def times(op: str, xs: tuple[np.ndarray, ...], *methods: str) -> np.ndarray:
+        tasks = [functools.partial(program(op, m), *jax.device_put(xs)) for m in methods]
+        slow = max(min(once(task), once(task)) for task in tasks) > 1
+        return race(*tasks, seconds=0.3, rounds=1 if slow else 4)
+
+    for name in short:
+        first = [times(op, short[name][op], "auto", "fft", "direct") for op in ops]
+        second = [] if name in _SLOW else [times(op, long[name][op], "auto", "fft") for op in ops]
+        ratios = [t[0] / t[1] for t in first + second] + ["-"] * (3 - len(second))
+        row(name, *ratios, max(t[0] / t[2] for t in first))
+
+
+def overheads() -> None:
+    """Zero padding, vmap, compile time, and the direct product."""
+    header("default method", "")
+    padded = np.pad([-5.0, 5.0], (0, 2**20 - 2))
+    auto, fft = race(
+        *(compiled(functools.partial(js.exp, method=m), padded) for m in ("auto", "fft"))
+    )
+    row('`exp([-5, 5])` padded to 2^20 terms, over "fft"', auto / fft)
+    sizes = families.shapes(2**14)["power law"]
+    rows = jax.device_put(
+        np.stack([families.compound_poisson(sizes, m) for m in np.linspace(4, 6, 64)])
+    )
+    for name, f in {"sqr": js.sqr, "exp": js.exp}.items():
+        each = list(rows)
+        f(each[0])
+        mapped, calls = race(
+            compiled(jax.vmap(f), rows), lambda f=f, each=each: [f(x) for x in each]
+        )
+        row(f"`vmap({name})` over 64 rows of 2^14 terms, over 64 calls", mapped / calls)
+    for name, xs in {"mul": (padded, padded), "inv": (padded,), "exp": (padded,)}.items():
+        auto, fft = (
+            compile_seconds(functools.partial(getattr(js, name), method=m), *xs)
+            for m in ("auto", "fft")
+        )
+        row(f'compile time of `{name}` at 2^20 terms, over "fft"', auto / fft)
+    x = families.shapes(2**16)["flat"]
+    direct, numpy = race(
+        compiled(functools.partial(js.mul, method="direct"), x, x), lambda: np.convolve(x, x)
+    )
+    row('`np.convolve` at 2^16 terms, over "direct"', numpy / direct)

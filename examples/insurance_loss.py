@@ -82,7 +82,7 @@ def plot(path: str, fitted: np.ndarray, laws: np.ndarray, quantiles: np.ndarray)
         body.axvline(quantile / 1e6, color=line.get_color(), linestyle=":")
         tails.semilogy(loss, law)
     axes = {"xlabel": "total loss, million francs", "ylabel": f"probability per {UNIT} francs"}
-    body.set(title="Total loss, with 99.5% quantiles", xlim=(1, 4.5), **axes)
+    body.set(title="Total loss, with 99.5% quantiles", xlim=(1, 5.5), **axes)
     tails.set(title="The same laws, right in both tails", **axes)
     counts.legend()
     body.legend()

@@ -60,21 +60,20 @@ def double(u: list[np.ndarray], size: int) -> list[np.ndarray]:
         return np.asarray(f(*padded, n=n, method="fft"))
 
     u = [*u, window(np.ones(1), 0, m)]
-    levels = list(enumerate(u))[::-1]
-    # Sweep down with (e_i d_i = a_i + b_i d_0), which needs no division.
-    a, b, e, r = np.zeros(m), np.zeros(m), u[-1], {}
-    for i, level in levels:
-        progress(f"{2 * m} terms: down to level {i}")
+    # Sweep down with d_i = a_i + b_i d_0, and close with one division.
+    a, b, sweep = np.zeros(m), np.zeros(m), []
+    for i in reversed(range(len(u))):
+        progress(f"{2 * m} terms: level {i}")
         shift = 2 ** (i + 1) - 1
-        r[i] = apply(js.sqr, level, n=2 * size)[m : 2 * m] + window(u[0], m - shift, m)
-        a, b = a - apply(js.mul, r[i], e)[:m], b - window(e, -shift, m)
-        e = 2 * apply(js.mul, level, e)[:m]
-    first, d = apply(js.div, a, e - b)[:m], np.zeros(m)
-    for i, level in levels:
-        progress(f"{2 * m} terms: solving level {i}")
-        rhs = d - r.pop(i) - window(first, 1 - 2 ** (i + 1), m)
-        d = apply(js.div, rhs / 2, level)[:m] if i else first
-        u[i] = np.concatenate([level, d])
+        r = apply(js.sqr, u[i], n=2 * size)[m : 2 * m] + window(u[0], m - shift, m)
+        half = apply(js.inv, u[i])[:m] / 2
+        a = apply(js.mul, a - r, half)[:m]
+        b = apply(js.mul, b, half)[:m] - window(half, -shift, m)
+        sweep.append((a, b))
+    first = apply(js.mul, a, apply(js.inv, window(np.ones(1), 0, m) - b))[:m]
+    for i in range(len(u)):
+        a, b = sweep.pop()
+        u[i] = np.concatenate([u[i], a + apply(js.mul, b, first)[:m]])
     return u
 
 

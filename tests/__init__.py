@@ -9,3 +9,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 # The sweeps over every length and every op, which take several times as long.
 EXHAUSTIVE = os.environ.get("JAXSERIES_EXHAUSTIVE") == "1"
+
+
+def sample(cases, every):
+    """Returns all the cases, or in a quick run one in so many."""
+    return list(cases)[:: 1 if EXHAUSTIVE else every]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special
 
 import jaxseries as js
 from jaxseries import tensor
@@ -55,21 +54,21 @@ def on_lists(f):
     return naive
 
 
-def derivative(f):
-    return lambda v: jax.jvp(f, (v,), (jnp.ones_like(v),))[1]
+def by_cauchy(f):
+    """Returns the series of f(x), from Cauchy's integral over the circle of radius 1/2."""
+
+    def naive(x):
+        powers = (np.exp(2j * np.pi / 64 * np.arange(64)) / 2)[:, None] ** np.arange(len(x))
+        y = f(powers @ x) @ (1 / powers) / 64
+        return y if jnp.iscomplexobj(x) else y.real
+
+    return naive
 
 
-def by_derivatives(f):
-    """Returns the series of f(x) from nested `jax.jvp`."""
-
-    def naive(x, n):
-        terms, g = [], f
-        for k in range(n):
-            terms.append(g(x[0]) / math.factorial(k))
-            g = derivative(g)
-        return ref.compose(terms, [0, *x[1:]], n)
-
-    return on_lists(naive)
+def _erf(x):
+    """The Maclaurin series, since JAX has no complex erf."""
+    terms = [(-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(24)]
+    return 2 / math.sqrt(math.pi) * x * jnp.polyval(np.array(terms[::-1]), x * x, unroll=1)
 
 
 def _exp(x, n):
@@ -103,9 +102,9 @@ def _solver(call, kinds, naive):
     return Op(call, kinds, on_lists(naive), solves=True)
 
 
-def _elementary(name, kinds="s", **options):
-    f = special.erf if name == "erf" else getattr(jnp, name)
-    return Op(getattr(js, name), kinds, by_derivatives(f), solves=True, **options)
+def _elementary(name, kinds="s"):
+    f = _erf if name == "erf" else getattr(jnp, name)
+    return Op(getattr(js, name), kinds, by_cauchy(f), solves=True)
 
 
 SERIES_OPS = {
@@ -173,28 +172,12 @@ SERIES_OPS = {
         "s",
         lambda x, n: ref.exp(ref.shifted([-c for c in x], 2), n + 2, 1.0)[2:],
     ),
-    "log1p_exp": Op(
-        js.log1p_exp, "s", by_derivatives(lambda x: jnp.log1p(jnp.exp(x))), solves=True
-    ),
+    "log1p_exp": Op(js.log1p_exp, "s", by_cauchy(lambda x: jnp.log1p(jnp.exp(x))), solves=True),
     "log1p_exp/shifted": _solver(
         lambda x, **k: js.log1p_exp(x, 1, **k), "s", lambda x, n: _log1p(_exp(x, n), 1, n)
     ),
-    **{
-        name: _elementary(name)
-        for name in (
-            "sin",
-            "cos",
-            "tan",
-            "sinh",
-            "cosh",
-            "tanh",
-            "arcsin",
-            "arccos",
-            "arctan",
-            "arcsinh",
-            "arctanh",
-        )
-    },
+    **{name: _elementary(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: _elementary(name) for name in ("arcsin", "arccos", "arctan", "arcsinh", "arctanh")},
     "tanh/far": _elementary("tanh", "S"),
     "arccosh": _elementary("arccosh", "S"),
     "erf": _elementary("erf"),
@@ -212,7 +195,7 @@ SERIES_OPS = {
     "taylor": Op(
         lambda x: js.taylor(lambda v: v * jnp.exp(v), x),
         "s",
-        by_derivatives(lambda v: v * jnp.exp(v)),
+        by_cauchy(lambda v: v * jnp.exp(v)),
     ),
     "taylor_coefficients": Op(
         lambda c: js.taylor_coefficients(jnp.exp, c, 3),

@@ -8,6 +8,7 @@ from jax.experimental import checkify
 
 import jaxseries as js
 from jaxseries import testing
+from tests import sample
 from tests.op_table import SERIES_OPS, rows
 
 
@@ -40,7 +41,7 @@ class LengthTest(testing.TestCase):
         self.assertEqual(op.call(*op.arguments(batch=(0,))).shape[0], 0)
 
     @parameterized.named_parameters(
-        *rows(SERIES_OPS, lambda name, op: op.solves and name != "pow/series")
+        *sample(rows(SERIES_OPS, lambda name, op: op.solves and name != "pow/series"), 3)
     )
     def test_n_treats_arrays_as_polynomials(self, op):
         short = op.arguments(n=3)

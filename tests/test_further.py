@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE
+from tests import EXHAUSTIVE, sample
 from tests import reference as ref
 
 N = 64
@@ -45,7 +45,7 @@ class ElementaryTest(testing.TestCase):
         scale = np.maximum.reduce([size[:-2], size[1:-1], size[2:]])
         self.assertLess((np.abs(np.asarray(actual) - exact) / scale).max(), 1e-11)
 
-    @parameterized.product(name=FUNCTIONS, imaginary=(0, 0.3j))
+    @parameterized.product(name=sample(FUNCTIONS, 3), imaginary=(0, 0.3j))
     def test_against_mpmath(self, name, imaginary):
         x = np.array([1.8 if name == "arccosh" else 0.4, 0.5, 0.25]) + imaginary
         exact = cauchy(getattr(mpmath, name.replace("arc", "a")), x)
@@ -71,7 +71,7 @@ class ElementaryTest(testing.TestCase):
         for f in (js.sin, js.tan, js.tanh, js.arctan, js.erf):
             self.assertFalse(f([0, 1], n=8)[::2].any(), f.__name__)
 
-    @parameterized.parameters("fft", "auto")
+    @parameterized.parameters(*sample(["fft", "auto"], 2))
     def test_identities_at_length(self, method):
         x = self.random_series(9000, constant=0.3) * 0.3 / (1 + np.arange(9000)) ** 2
         self.assert_close(js.arctan(js.tan(x, method=method), method=method), x, atol=1e-14)

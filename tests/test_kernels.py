@@ -13,7 +13,7 @@ import jaxseries as js
 from jaxseries import testing
 from jaxseries._jaxprs import equations
 from jaxseries._kernels import Method, plan, solve
-from tests import EXHAUSTIVE, plans
+from tests import EXHAUSTIVE, plans, sample
 from tests import reference as ref
 
 N = 203
@@ -110,9 +110,7 @@ class ShapesTest(testing.TestCase):
     @parameterized.product(
         name=list(PLANS),
         method=("auto", "fft", "direct"),
-        lengths=((97, 97, 97), (150, 23, 190), (11, 140, 61), (40, 50, 120))[
-            : 4 if EXHAUSTIVE else 2
-        ],
+        lengths=sample([(150, 23, 190), (97, 97, 97), (11, 140, 61), (40, 50, 120)], 4),
     )
     def test_uneven_lengths(self, name, method, lengths):
         *stored, n = lengths

@@ -15,12 +15,16 @@ from jaxseries import testing
 from tests import EXHAUSTIVE, plans
 from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, rows
 
-# One op for each kernel and each kind of rule gets the costliest checks in a quick run too.
+# A quick run gives the costlier checks to one op for each kernel and each kind of rule.
 TYPICAL = ("mul", "div", "log", "exp", "pow", "tanh", "compose", "rescale", "norm", "softmax_as")
-every_op = parameterized.named_parameters(*rows())
-typical_ops = parameterized.named_parameters(
-    *rows(keep=lambda name, _: EXHAUSTIVE or name in TYPICAL)
-)
+
+
+def only(*names, table=OPS):
+    """Runs a test on these ops, and in an exhaustive run on all."""
+    return parameterized.named_parameters(*rows(table, lambda name, _: EXHAUSTIVE or name in names))
+
+
+every_op, typical_ops = only(*OPS), only(*TYPICAL)
 
 
 def loss(f):
@@ -55,16 +59,19 @@ class OpsTest(testing.TestCase):
     def near(self, actual, expected, tolerance=1e-11):
         self.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
 
+    def compare_with_the_naive_form(self, op, dtype):
+        args = op.arguments(dtype=dtype)
+        with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+            actual = jax.jit(with_gradient(op.call))(*args)
+        self.near(actual, jax.jit(with_gradient(op.naive))(*args))
+
     @every_op
-    def test_value_and_gradient_match_the_naive_form(self, op):
-        for dtype in (np.float64, np.complex128) if op.complex_ok else (np.float64,):
-            args = op.arguments(dtype=dtype)
-            with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
-                actual = jax.jit(with_gradient(op.call))(*args)
-            if op is OPS["erf"] and dtype == np.complex128:  # JAX has no complex erf to compare.
-                self.assert_gradients(op.call, *args)
-            else:
-                self.near(actual, jax.jit(with_gradient(op.naive))(*args))
+    def test_real_value_and_gradient(self, op):
+        self.compare_with_the_naive_form(op, np.float64)
+
+    @only(*TYPICAL, table={name: op for name, op in OPS.items() if op.complex_ok})
+    def test_complex_value_and_gradient(self, op):
+        self.compare_with_the_naive_form(op, np.complex128)
 
     @every_op
     def test_has_a_custom_vjp_and_small_residuals(self, op):
@@ -76,25 +83,24 @@ class OpsTest(testing.TestCase):
         steps = 80 if any(op is OPS[name] for name in ("compose", "revert", "recenter")) else 0
         self.assertLessEqual(self.residual_bytes(op.call, *args), (10 + steps) * 8000)
 
-    @every_op
+    @only("mul", "exp", "compose", "softmax_as")
     def test_eager_vmap_leaks_and_recompiles(self, op):
         batch = op.arguments(batch=(2,))
         rows_ = [[a[i] for a in batch] for i in range(2)]
         with self.assert_no_leaks():
             expected = jax.tree.map(lambda *v: np.stack(v), *(op.call(*row) for row in rows_))
-        with (
-            self.assert_no_recompiles()
-            if op is not OPS["taylor"] and op is not OPS["taylor_coefficients"]
-            else self.subTest()
-        ):
-            op.call(*rows_[0])
+        # Like `jax.grad`, Taylor mode traces its function on every call that is not jitted.
+        warm = jax.jit(op.call) if op in (OPS["taylor"], OPS["taylor_coefficients"]) else op.call
+        warm(*rows_[0])  # The leak check may have cleared the caches.
+        with self.assert_no_recompiles():
+            warm(*rows_[1])
         self.near(jax.vmap(op.call, in_axes=-1)(*(jnp.moveaxis(a, 0, -1) for a in batch)), expected)
 
-    @typical_ops
+    @only("mul", "exp", "norm")
     def test_gradients_to_second_order(self, op):
         self.assert_gradients(op.call, *op.arguments(), order=2)
 
-    @every_op
+    @typical_ops
     def test_devices_agree_in_single_precision(self, op):
         accelerators = [d for d in jax.devices() if d.platform != "cpu"]
         dtypes = (np.float32, np.complex64) if op.complex_ok and EXHAUSTIVE else (np.float32,)
@@ -109,7 +115,7 @@ class OpsTest(testing.TestCase):
             )
             self.near(op.call(*args), narrow, 2e-4)
 
-    @typical_ops
+    @only("mul", "div", "exp", "norm")
     def test_higher_modes_match_the_naive_form(self, op):
         x, *rest = op.arguments()
 
@@ -133,7 +139,7 @@ class OpsTest(testing.TestCase):
 
         self.near(jax.jit(lambda: modes(op.call))(), jax.jit(lambda: modes(op.naive))(), 1e-7)
 
-    @typical_ops
+    @only("mul", "div", "exp", "softmax_as")
     def test_without_jit_and_with_unmapped_operands(self, op):
         first, *rest = op.arguments()
         with jax.disable_jit():
@@ -141,7 +147,7 @@ class OpsTest(testing.TestCase):
         mapped = jax.vmap(with_gradient(op.call), (0, *[None] * len(rest)))(first[None], *rest)
         self.near(jax.tree.map(lambda y: y[0], mapped), plain)
 
-    @parameterized.named_parameters(*rows(keep=lambda _, op: op.solves))
+    @only(*TYPICAL, table={name: op for name, op in OPS.items() if op.solves})
     def test_accelerator_plan(self, op):
         args = op.arguments(n=40, batch=(2,))
         wrap = with_gradient if EXHAUSTIVE else lambda f: f
@@ -150,9 +156,9 @@ class OpsTest(testing.TestCase):
             jax.jit(wrap(on_plan))(*args), jax.jit(wrap(op.call))(*args), rtol=1e-8, atol=1e-8
         )
 
-    @every_op
+    @typical_ops
     def test_exports_for_accelerators_without_64_bits_or_callbacks(self, op):
-        n = 5000 if EXHAUSTIVE or op is OPS["div"] or op is OPS["exp"] else 40
+        n = 5000 if EXHAUSTIVE or op in (OPS["div"], OPS["exp"]) else 40
         args = op.arguments(n=n, dtype=np.float32)
         for platform in ("cuda", "tpu"):
             with jax.enable_x64(False):

@@ -9,6 +9,7 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import Series, testing
+from tests import sample
 from tests.op_table import SERIES_OPS, rows
 
 Z = Series.variable(4)
@@ -54,7 +55,7 @@ class SeriesTest(testing.TestCase):
         self.assertEqual((s.known, s.nonzero), (2**30 - 1, 4))
         self.assert_close(s(1.0), 10)
 
-    @parameterized.named_parameters(*WRAPPABLE)
+    @parameterized.named_parameters(*sample(WRAPPABLE, 3))
     def test_functions_agree_with_arrays(self, op):
         for stored in (1, 3):
             short = [Series(x, 5) if x.ndim else x for x in op.arguments(n=stored)]

@@ -16,13 +16,13 @@ from tests.op_table import SERIES_OPS, rows
 
 # One op for each kernel and each other kind of loop.
 KERNELS = ("mul", "div", "exp", "pow")
-OTHERS = ("tanh", "compose", "evaluate", "add_shifted")
+OTHERS = ("compose", "evaluate")
 CASES = [
     (f"{name}_{n}", op, n)
     for name, op in rows(SERIES_OPS)
     for n in (12, 9000)
     if (n == 12 and (EXHAUSTIVE or name in KERNELS + OTHERS))
-    or name in KERNELS[: 4 if EXHAUSTIVE else 2]
+    or name in KERNELS[: 4 if EXHAUSTIVE else 1]
 ]
 NEWEST = jax.__version_info__ >= (0, 12)
 

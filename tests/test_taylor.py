@@ -12,8 +12,11 @@ from jax.scipy import special
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE
-from tests.op_table import derivative
+from tests import EXHAUSTIVE, sample
+
+
+def derivative(f):
+    return lambda v: jax.jvp(f, (v,), (jnp.ones_like(v),))[1]
 
 
 def nested(f, x0, n):
@@ -113,7 +116,7 @@ class ValueTest(testing.TestCase):
         actual = jax.jit(lambda x: js.taylor_coefficients(f, x, n))(x0)
         self.assert_close(actual, jax.jit(lambda x: nested(f, x, n))(x0), rtol=1e-9, atol=1e-12)
 
-    @parameterized.named_parameters(*FUNCTIONS.items())
+    @parameterized.named_parameters(*sample(FUNCTIONS.items(), 2))
     def test_against_nested_jvp(self, f):
         self.check(f, 4 if EXHAUSTIVE else 3)
 

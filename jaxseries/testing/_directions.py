@@ -133,41 +133,44 @@ class Probe:
             raise self._failure(mode, output, v, lambda u: self._apply(push, u)[output])
         return decided
 
-    def check_sums(self, pull: Pull, v: np.ndarray, truth: _ladder.Estimate) -> np.ndarray:
-        """Checks random sums of the outputs, for a pullback that cannot be transposed."""
-        usable = np.isfinite(truth.error) & np.isnan(truth.coarse) & (truth.kink <= 4 * truth.error)
-        value, error = np.where(usable, truth.value, 0), np.where(usable, truth.error, 0)
+    def _sums(
+        self, pull: Pull, v: np.ndarray, value: np.ndarray, error: np.ndarray, usable: np.ndarray
+    ) -> int | None:
+        """Returns an output that spoils a random sum of the usable ones, or None."""
+        value, error = np.where(usable, value, 0), np.where(usable, error, 0)
         bars = error + self._slack(np.abs(value), v, self._base)
-        typical = np.median(bars[usable]) if usable.any() else 1.0
-        span = self._subject.eps**-0.75
+        typical, span = np.median(bars[usable]), self._subject.eps**-0.75
+
+        def off(ct: np.ndarray) -> float:
+            gradient, ct = self._gradient(pull, ct)
+            allowed = _norm(ct * bars) + self._tolerance.rtol * _norm(gradient * v)
+            gap = abs(((gradient * v).sum() - (ct * value).sum()).real)
+            return gap / (allowed or np.finfo(float).tiny)
+
         # Even weights, then weights that give every output the same error bar.
-        for weights in (
-            np.ones(len(bars)),
-            np.where(error > 0, np.clip(typical / bars, 1 / span, span), 1),
-        ):
-            ct = (
-                weights
-                * usable
-                * self._rng.uniform(0.5, 1, len(bars))
-                * self._rng.choice([-1, 1], len(bars))
-            )
+        for weights in (1, np.where(error > 0, np.clip(typical / bars, 1 / span, span), 1)):
+            draws = self._rng.uniform(0.5, 1, len(bars)) * self._rng.choice([-1, 1], len(bars))
+            ct = weights * usable * draws
             if np.iscomplexobj(value):
                 ct = ct * np.exp(2j * np.pi * self._rng.random(len(bars)))
-            gradient, ct = self._gradient(pull, ct)
+            if off(ct) > 1:
+                return _bisect(ct, off)
+        return None
 
-            def off(ct: np.ndarray, gradient: np.ndarray) -> float:
-                allowed = _norm(ct * bars) + self._tolerance.rtol * _norm(gradient * v)
-                return abs(((gradient * v).sum() - (ct * value).sum()).real) / (
-                    allowed or np.finfo(float).tiny
-                )
-
-            if off(ct, gradient) > 1:
-                output = _bisect(ct, lambda part: off(part, self._gradient(pull, part)[0]))
-                raise self._failure("The gradient", output, v, self._row(pull, output))
-        size = np.maximum(np.abs(value), truth.variation)
-        return usable & (error <= self._resolution * size) | (
-            usable & (size == 0) & (_norm(gradient * v) == 0)
-        )
+    def check_sums(self, pull: Pull, v: np.ndarray, truth: _ladder.Estimate) -> np.ndarray:
+        """Like `check_each`, by random sums, for a pullback that cannot be transposed."""
+        twofold = np.isfinite(truth.coarse)
+        usable = np.isfinite(truth.error) & ~twofold & (truth.kink <= 4 * truth.error)
+        output = self._sums(pull, v, truth.value, truth.error, usable) if usable.any() else None
+        if output is not None:
+            raise self._failure("The gradient", output, v, self._row(pull, output))
+        size = np.maximum(np.abs(truth.value), truth.variation)
+        decided = usable & ((truth.error <= self._resolution * size) | (size == 0))
+        # Where fine and coarse steps disagree, either may confirm the rule, but not refute it.
+        for value, error in ((truth.value, truth.error), (truth.coarse, truth.coarse_error)):
+            if twofold.any() and self._sums(pull, v, value, error, twofold) is None:
+                decided |= twofold & (error <= self._resolution * size)
+        return decided
 
     def _row(self, pull: Pull, output: int) -> Callable[[np.ndarray], complex]:
         """Returns the derivative that the pullback claims for one output, along any direction."""

@@ -118,7 +118,7 @@ def climb(sample: Sampler, scheme: str, points: int, eps: float) -> Estimate:
                 coarse[later], coarse_error[later] = best[later], error[later]
                 keep = broke & np.isinf(fine_error) & (is_tight | (step >= credible))
                 fine[keep], fine_error[keep] = best[keep], error[keep]
-            better = broke | (bar < error)
+            better = broke | (bar <= error)  # Equal where f is flat, and the step must grow.
             np.copyto(best, slope, where=better)
             np.copyto(error, bar, where=better)
             np.copyto(step, h, where=better)

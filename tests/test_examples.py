@@ -1,0 +1,82 @@
+"""Runs each example as a user would, and reads what it prints."""
+
+import pathlib
+import re
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+from absl.testing import absltest
+
+from jaxseries import testing
+from tests import EXHAUSTIVE
+
+EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
+slow = absltest.skipUnless(EXHAUSTIVE, "Set JAXSERIES_EXHAUSTIVE=1 to run it.")
+
+
+def numbers(pattern, text):
+    return np.array(re.findall(pattern, text, re.M), float)
+
+
+class ExamplesTest(testing.TestCase):
+    def run_example(self, name, *flags, saves=()):
+        self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+        command = [sys.executable, EXAMPLES / f"{name}.py", *flags]
+        result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertSameElements([file.name for file in self.folder.iterdir()], saves)
+        return result.stdout + result.stderr
+
+    def test_insurance_loss(self):
+        text = self.run_example("insurance_loss", saves=["insurance_loss.png"])
+        # From a maximum-likelihood fit with SciPy.
+        self.assertRegex(text, r"mu = 0.155140 .*\nbeta = 0.155268 .*\n.* = 54609.758")
+        counts = [103710.03, 14054.65, 1784.91, 254.49, 40.42, 6.94, 1.26]
+        self.assert_close(numbers(r"^ +\d +\d+ +(\S+)$", text), counts)
+
+    def test_mandelbrot_area(self):
+        log2_terms = 16 if EXHAUSTIVE else 8
+        flags = f"--log2-terms={log2_terms}", "--save=f.npy", "--plot=f.png"
+        text = self.run_example("mandelbrot_area", *flags, saves=["f.npy", "f.png"])
+        found, published = numbers(r"(\d\.\d{15})  (\d\.\d{18})", text).T
+        self.assertLen(found, 5 if EXHAUSTIVE else 3)
+        self.assert_close(found, published, rtol=0, atol=1e-13)
+        self.assert_close(np.load(self.folder / "f.npy")[:4], [1, -1 / 2, 1 / 8, -1 / 4])
+
+    @slow
+    def test_private_prefix_sums(self):
+        flags = "--steps=3000", "--bands=50"
+        text = self.run_example("private_prefix_sums", *flags, saves=["private_prefix_sums.png"])
+        self.assertLess(numbers(r"within (\S+)", text).item(), 1e-7)
+        independent, truncated, optimised = numbers(r"^  .* (\S+)$", text)
+        self.assertAlmostEqual(independent, np.sqrt(3001 / 2), 2)
+        self.assertLess(optimised, truncated)
+
+    @slow
+    def test_fit_filter(self):
+        text = self.run_example("fit_filter", "--filters=4", saves=["fit_filter.png"])
+        self.assertLess(numbers(r"lfilter: (\S+)", text).item(), 1e-11)
+        self.assertLess(numbers(r"true response: (\S+)", text).item(), 2e-4)
+
+    @slow
+    def test_archimedean_copula(self):
+        text = self.run_example("archimedean_copula")
+        closed, clayton, gumbel = numbers(r"theta = (\S+) \+- (\S+), log-likelihood (\S+)", text)
+        self.assert_close(clayton, closed, rtol=1e-7)
+        self.assertLess(abs(clayton[0] - 1.5), 3 * clayton[1])
+        self.assertLess(gumbel[2], clayton[2])
+
+    @slow
+    def test_train_model(self):
+        text = self.run_example("train_model")
+        self.assertIn("ceiling = 2.0\nfeedback = [-0.9  0.4]\ngain = 0.5", text)
+
+    @slow
+    def test_custom_rule_test(self):
+        self.assertRegex(self.run_example("custom_rule_test"), r"OK \(.*expected failures=1")
+
+
+if __name__ == "__main__":
+    absltest.main()

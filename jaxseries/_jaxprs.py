@@ -31,6 +31,11 @@ def callee(eqn: core.JaxprEqn) -> Any:
     return eqn.params[CALLS[eqn.primitive.name]]
 
 
+def source(jaxpr: Any) -> str:
+    """Returns "name at file:line" for the function that a jaxpr was traced from."""
+    return parts(jaxpr)[0].debug_info.func_src_info
+
+
 def bind(eqn: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     """Applies an equation's primitive to other operands."""
     with eqn.ctx.manager:

@@ -69,7 +69,8 @@ class FamiliesTest(Case):
     def test_single_precision(self):
         for shape in ("flat", "power law", "lognormal", "bell"):
             x = SHAPES[shape].astype(np.float32)
-            self.assert_each_right(js.sqr(x), ref.long_mul(x, x, N), 1e-4, least=1e-30)
+            exact = np.convolve(x.astype(float), x.astype(float))[:N]
+            self.assert_each_right(js.sqr(x), exact, 1e-4, least=1e-30)
 
     def test_the_fft_method_would_fail(self):
         x = SHAPES["geometric decay"]

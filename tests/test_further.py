@@ -71,7 +71,7 @@ class ElementaryTest(testing.TestCase):
         for f in (js.sin, js.tan, js.tanh, js.arctan, js.erf):
             self.assertFalse(f([0, 1], n=8)[::2].any(), f.__name__)
 
-    @parameterized.parameters(*sample(["fft", "auto"], 2))
+    @parameterized.parameters(sample(["fft", "auto"], 2))
     def test_identities_at_length(self, method):
         x = self.random_series(9000, constant=0.3) * 0.3 / (1 + np.arange(9000)) ** 2
         self.assert_close(js.arctan(js.tan(x, method=method), method=method), x, atol=1e-14)

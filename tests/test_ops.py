@@ -12,7 +12,7 @@ from jax import lax
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, plans
+from tests import EXHAUSTIVE, plans, sample
 from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, rows
 
 # A quick run gives the costlier checks to one op for each kernel and each kind of rule.
@@ -115,7 +115,7 @@ class OpsTest(testing.TestCase):
             )
             self.near(op.call(*args), narrow, 2e-4)
 
-    @only("mul", "div", "exp", "norm")
+    @parameterized.named_parameters(*rows(keep=lambda name, _: name in sample(TYPICAL, 3)))
     def test_higher_modes_match_the_naive_form(self, op):
         x, *rest = op.arguments()
 
@@ -149,7 +149,8 @@ class OpsTest(testing.TestCase):
 
     @only(*TYPICAL, table={name: op for name, op in OPS.items() if op.solves})
     def test_accelerator_plan(self, op):
-        args = op.arguments(n=40, batch=(2,))
+        # Shifted, log1p_exp has a singularity at |z| < 1: the terms must not grow for long.
+        args = op.arguments(n=12 if op is OPS["log1p_exp/shifted"] else 40, batch=(2,))
         wrap = with_gradient if EXHAUSTIVE else lambda f: f
         on_plan = functools.partial(op.call, method=plans.accelerator())
         self.assert_close(

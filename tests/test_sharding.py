@@ -1,5 +1,6 @@
 """A sharded batch stays sharded, on host devices and across processes."""
 
+import functools
 import socket
 import subprocess
 import sys
@@ -35,12 +36,17 @@ def value_and_gradient(op):
     return f
 
 
+@functools.cache
+def unsharded(op, n):
+    return jax.device_get(jax.jit(value_and_gradient(op))(*op.arguments(n=n, batch=(8,))))
+
+
 class HostDevicesTest(testing.TestCase):
     def check(self, op, n, kind, wrap):
         mesh = jax.make_mesh((4,), ("batch",), (kind,), devices=jax.devices("cpu"))
         sharding, f = NamedSharding(mesh, P("batch")), value_and_gradient(op)
         args = op.arguments(n=n, batch=(8,))
-        expected = jax.jit(f)(*args)
+        expected = unsharded(op, n)
         with jax.set_mesh(mesh):
             args = jax.device_put(args, sharding)
             compiled = jax.jit(wrap(f)).lower(*args).compile()

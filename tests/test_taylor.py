@@ -84,6 +84,9 @@ FUNCTIONS = {
         jnp.abs(jnp.exp(1j * x) + x) * jnp.fft.fft(vector(x)).conj() + (x + 2j).imag
     ),
     "gradient": jax.grad(lambda x: jnp.tanh(matrix(x) @ V).sum()),
+    "polynomials": lambda x: (
+        jnp.polyval(vector(x), x) * jnp.polyval(V, x) + special.ndtr(x) * jnp.sinc(x)
+    ),
     "series ops": lambda x: js.log(js.sqrt(js.div(js.exp(vector(x)), vector(x)))),
     "tensor ops": lambda x: js.tensor.norm(js.tensor.softmax_as(vector(x), (1,))),
 }
@@ -120,6 +123,13 @@ class ValueTest(testing.TestCase):
     def test_against_nested_jvp(self, f):
         self.check(f, 4 if EXHAUSTIVE else 3)
 
+    @parameterized.parameters(
+        "sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi", "exp2m1", "log2p1"
+    )
+    @absltest.skipUnless(hasattr(lax, "sinpi"), "Older JAX lacks these primitives.")
+    def test_newer_primitives(self, name):
+        self.check(getattr(lax, name))
+
     @parameterized.parameters(*range(20 if EXHAUSTIVE else 4))
     def test_random_expressions(self, seed):
         self.check(random_expression(np.random.default_rng(seed), 3))
@@ -133,6 +143,26 @@ class ValueTest(testing.TestCase):
         with mpmath.workdps(30):
             exact = np.array(mpmath.taylor(lambda x: f(x, mpmath), x0, 30), type(x0))
         self.assert_close(js.taylor_coefficients(lambda x: f(x, jnp), x0, 31), exact, rtol=1e-10)
+
+    @parameterized.parameters(
+        (special.ndtr, mpmath.ncdf, -3.0),
+        (special.log_ndtr, lambda x: mpmath.log(mpmath.ncdf(x)), 0.0),
+        (jnp.sinc, mpmath.sincpi, 0.01),
+        (jnp.sinc, mpmath.sincpi, 2.5),
+        (jnp.sinc, mpmath.sincpi, 0.0),
+        (lambda x: jnp.hypot(x, 1.0), lambda x: mpmath.hypot(x, 1), 1.0),
+        (lambda x: jnp.ldexp(x * x, 3), lambda x: 8 * x * x, 0.4),
+    )
+    def test_functions_whose_body_would_mislead(self, f, exact, x0):
+        with mpmath.workdps(30):
+            exact = np.array(mpmath.taylor(exact, x0, 11), float)
+        self.assert_close(js.taylor_coefficients(f, x0, 12), exact, rtol=1e-9, atol=1e-15)
+
+    def test_a_custom_jvp_around_a_callback(self):
+        exp = jax.custom_jvp(lambda x: jax.pure_callback(np.exp, x, x))
+        exp.defjvps(lambda t, y, x: t * y)
+        terms, slopes = jax.jvp(lambda x: js.taylor_coefficients(exp, x, 4), (0.0,), (1.0,))
+        self.assert_close((terms, slopes), ([1, 1, 1 / 2, 1 / 6],) * 2)
 
     @parameterized.parameters(
         (lambda x: x**2.0, [0, 0, 1, 0, 0]),
@@ -198,6 +228,16 @@ class InterfaceTest(testing.TestCase):
             js.taylor_coefficients(cube.bind, 1.0, 3)
         js.register_taylor_rule(cube, lambda x: x**3)
         self.assert_close(js.taylor_coefficients(cube.bind, 1.0, 3), [1, 3, 3])
+
+    def test_endless_custom_rules_are_refused(self):
+        def chain(k):
+            f = jax.custom_jvp(lambda x: jnp.polyval(jnp.ones(2), x) + k)
+            f.defjvps(lambda t, y, x: t * chain(k + 1)(x))
+            return f
+
+        self.assert_close(js.taylor_coefficients(chain(0), 0.0, 3), [1, 2, 1.5])
+        with self.assertRaisesRegex(NotImplementedError, "keeps calling others"):
+            js.taylor_coefficients(chain(0), 0.0, 30)
 
     def test_constants_need_no_rule(self):
         self.assert_close(js.taylor_coefficients(lambda x: x * special.gamma(4.0), 0.0, 2), [0, 6])

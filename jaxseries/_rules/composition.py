@@ -100,7 +100,7 @@ def _newton(f: Array, g: Array, valid: int, n: int, method: Method) -> Array:
         valid = min(max(2 * valid - 2, 3), n)
         lengths.append(valid)
     f = f[..., :n]
-    k = lax.broadcasted_iota(np.int32, (*g.shape[:-1], n), g.ndim - 1)
+    k = lax.broadcasted_iota(np.int32, (1,) * (g.ndim - 1) + (n,), g.ndim - 1)
 
     def step(g: Array, length: Array) -> tuple[Array, None]:
         residual = _compose(f, g, n, method)

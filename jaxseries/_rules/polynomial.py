@@ -88,7 +88,10 @@ def _degenerate(x: Array, p: int, q: int) -> Array:
     size = jnp.abs(x)
     root, length = jnp.sqrt(size), x.shape[-1]
     size = jnp.maximum(size, window(root, -1, length) * window(root, 1, length))
-    inverse = jnp.abs(jnp.linalg.inv(_toeplitz(x, p, q)))
+    matrix = _toeplitz(x, p, q)
+    # Not `jnp.linalg.inv`, whose identity matrix would not be sharded like the batch.
+    identity = jnp.zeros_like(matrix) + np.eye(q, dtype=x.dtype)[(None,) * (x.ndim - 1)]
+    inverse = jnp.abs(jnp.linalg.solve(matrix, identity))
     growth = jnp.matmul(inverse, _toeplitz(size, p, q), precision=HIGHEST)
     vector = jnp.ones_like(growth[..., 0])
     for _ in range(4):

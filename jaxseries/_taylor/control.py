@@ -10,6 +10,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxseries import _jaxprs
+from jaxseries._taylor.elementwise import sinc
 from jaxseries._taylor.interpreter import (
     Value,
     coefficients,
@@ -22,9 +23,11 @@ from jaxseries._taylor.interpreter import (
 )
 
 
-@rule(*_jaxprs.CALLS)
+@rule(*_jaxprs.CALLS.keys() - {"custom_jvp_call"})
 def _(eqn: JaxprEqn, *xs: Value) -> list[Value]:
-    """Runs the function itself: a custom derivative rule says nothing about higher orders."""
+    """Expands the body. A `custom_vjp` has no rule that could be used instead."""
+    if _jaxprs.source(_jaxprs.callee(eqn)).startswith(f"sinc at {jax.__path__[0]}"):
+        return [sinc(*xs)]
     call: Callable[..., list[Value]] = functools.partial(run, _jaxprs.callee(eqn))
     if eqn.primitive.name == "remat2":
         call = jax.checkpoint(call, policy=eqn.params["policy"])

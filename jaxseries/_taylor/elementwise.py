@@ -1,11 +1,13 @@
 """Rules for the elementwise primitives. Branches are decided by the constant term."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
@@ -24,6 +26,7 @@ from jaxseries._taylor.interpreter import (
     rule,
     series,
     stored,
+    varies,
 )
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -33,6 +36,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mul": operator.mul,
     "div": operator.truediv,
     "square": _arithmetic.sqr,
+    "one_minus_square": lambda x: (1 - x) * (1 + x),
+    "fma": lambda a, b, c: a * b + c,
+    "fmuladd": lambda a, b, c: a * b + c,
     "exp": _arithmetic.exp,
     "expm1": _arithmetic.expm1,
     "log": _arithmetic.log,
@@ -52,14 +58,23 @@ def _atan2(y: Value, x: Value) -> Series:
     return _elementary.arctan(across / (x * cos + y * sin))
 
 
+def _exp2(x: Series) -> Series:
+    return _arithmetic.exp(x * math.log(2))
+
+
 # These are right past the constant term, which the primitive itself supplies.
 _UP_TO_A_CONSTANT: dict[str, Callable[..., Series]] = {
     "logistic": lambda x: _FUNCTIONS["tanh"](x / 2) / 2,
     "erfc": lambda x: -_FUNCTIONS["erf"](x),
-    "exp2": lambda x: _arithmetic.exp(x * math.log(2)),
+    "exp2": _exp2,
+    "exp2m1": _exp2,
+    "log2p1": lambda x: _arithmetic.log1p(x) / math.log(2),
     "log2": lambda x: _arithmetic.log(x) / math.log(2),
     "cbrt": lambda x: _powers.pow(x / first(x), 1 / 3) * jnp.cbrt(first(x)),
     "atan2": _atan2,
+    "atan2pi": lambda y, x: _atan2(y, x) / math.pi,
+    **{f"{f}pi": lambda x, f=f: _FUNCTIONS[f](math.pi * x) for f in ("sin", "cos", "tan")},
+    **{f"{f}pi": lambda x, f=f: _FUNCTIONS[f](x) / math.pi for f in ("asin", "acos", "atan")},
 }
 
 
@@ -84,6 +99,13 @@ def _whole_power(x: Series, p: int) -> Value:
     return square * x if p % 2 else square
 
 
+@rule("polynomial")
+def _(eqn: JaxprEqn, x: Value, *terms: Value) -> Value:
+    if any(map(varies, terms)):
+        return functools.reduce(lambda y, term: y * x + term, reversed(terms))
+    return _composition.compose(jnp.stack(jnp.broadcast_arrays(*terms), -1), x, n=x.known)
+
+
 @rule("integer_pow")
 def _(eqn: JaxprEqn, x: Series) -> Value:
     return _whole_power(x, eqn.params["y"])
@@ -105,10 +127,11 @@ def _choose(condition: Array, a: Value, b: Value) -> Series:
     return series(data, known(a, b))
 
 
-# At a tie max and min take their first operand, and abs(x) is x. Then a smooth function that is
-# written with them, as softplus is, gets its right series at the tie too.
+# At a tie the first operand counts as the larger, and abs(x) is x. Then a smooth function that is
+# written with them, as softplus and hypot are, gets its right series at the tie too.
 @rule("max", "min")
 def _extreme(eqn: JaxprEqn, a: Value, b: Value) -> Series:
+    a, b = (a, b) if eqn.primitive.name == "max" else (b, a)
     return _choose((at_zero(eqn, a, b)[0] == first(a)) | jnp.isnan(first(a)), a, b)
 
 
@@ -117,6 +140,18 @@ def _(eqn: JaxprEqn, low: Value, x: Value, high: Value) -> Series:
     n = known(low, x, high)
     x = _choose(first(x) < first(low), low, lift(x, n))
     return _choose(first(x) > first(high), high, x)
+
+
+def sinc(x: Series) -> Series:
+    """`jnp.sinc`, whose own body is right near 0 only to a low order."""
+    near = jnp.abs(first(x)) < 1
+    # Within that range, 40 more Maclaurin terms than coefficients reach roundoff.
+    k = np.arange(1, x.known + 40)
+    maclaurin = np.cumprod(np.append(1, np.pi / (k + 1))) * np.resize([1, 0, -1, 0], len(k) + 1)
+    one = jnp.ones_like(first(x))
+    inner, outer = _choose(near, x, 0 * one), math.pi * _choose(near, one, x)
+    small = _composition.compose(maclaurin.astype(x.dtype), inner, n=x.known)
+    return _choose(near, small, _elementary.sin(outer) / outer)
 
 
 def _modulus(x: Series) -> Series:

@@ -79,7 +79,8 @@ def _settle(x: Value, aval: Any) -> Value:
     return constant_term(data) if data.shape[-1] == 1 else series(data, x.known)
 
 
-def _handle(eqn: core.JaxprEqn, xs: list[Value]) -> Sequence[Value]:
+def handle(eqn: core.JaxprEqn, xs: list[Value]) -> Sequence[Value]:
+    """Applies one equation."""
     if not any(map(varies, xs)) or not any(_jaxprs.is_inexact(v.aval) for v in eqn.outvars):
         return at_zero(eqn, *xs)
     apply = USER_RULES.get(eqn.primitive) or RULES.get(eqn.primitive.name)
@@ -100,4 +101,4 @@ def _handle(eqn: core.JaxprEqn, xs: list[Value]) -> Sequence[Value]:
 
 def run(jaxpr: Any, *xs: Value) -> list[Value]:
     """Runs a jaxpr on Series and arrays."""
-    return _jaxprs.interpret(jaxpr, xs, _handle)
+    return _jaxprs.interpret(jaxpr, xs, handle)

@@ -29,7 +29,7 @@ from jaxseries._taylor.interpreter import (
 _LINEAR = """
     broadcast_in_dim conj convert_element_type copy cumsum device_put fft imag name neg real
     reduce_precision reduce_sum reduce_window_sum reshape reshard rev sharding_constraint slice
-    split squeeze tile transpose unstack
+    split squeeze stage tile transpose unstack
 """.split()  # noqa: SIM905
 # Affine once the constant terms have chosen the indices and the branches.
 _AFFINE = """

@@ -39,12 +39,16 @@ class _Near:
         backwards = window(taps, 1, self.reach + base - 1)[:, ::-1]
         rows, width = self.reach // self.phases, base + self.phases
         self.windows = jax.vmap(lambda a: hankel(a, rows, width, self.phases))(backwards)
+        # XLA would transpose even a constant matrix anew at every step.
+        self.fixed = None if r.graded else lax.optimization_barrier(self._matrix(0))
+
+    def _matrix(self, k: Array | int) -> Array:
+        diagonal = jnp.eye(self.base, dtype=bool)
+        return jnp.where(diagonal, self.r.diagonal(k), weigh(self.upper, k)).T
 
     def _dense(self, rhs: Array, k: Array) -> Array:
-        matrix = weigh(self.upper, k)
-        matrix = jnp.where(jnp.eye(self.base, dtype=bool), self.r.diagonal(k), matrix)
-        solution = lax.linalg.triangular_solve(matrix.T, rhs[:, None], left_side=True, lower=True)
-        return solution[:, 0]
+        matrix = self._matrix(k) if self.fixed is None else self.fixed
+        return lax.linalg.triangular_solve(matrix, rhs[:, None], left_side=True, lower=True)[:, 0]
 
     def solve(self, previous: Array, rhs: Array, start: Array) -> Array:
         """Returns the previous tile followed by this one."""

@@ -57,7 +57,7 @@ class Plan:
       head: leading terms that "auto" keeps out of an FFT product, as they often dwarf the rest.
       base: the least and greatest size of a dense triangular solve.
       base_steps: between those, the size is chosen for this many steps.
-      near: lags below this are summed directly in a solve; twice as many if that covers all.
+      near: lags below this are summed directly in a solve; up to four times as many if that covers all.
       radix: the most blocks that one level of a solve spans.
     """
 
@@ -79,8 +79,8 @@ class Plan:
     head: int = 4
     base: tuple[int, int] = (64, 64)
     base_steps: int = 512
-    near: int = 512
-    radix: int = 32
+    near: int = 256
+    radix: int = 16
 
     def phases_for(self, terms: int) -> int:
         """Returns the number of phases for a direct sum of this many terms."""
@@ -99,14 +99,14 @@ class Plan:
     def block_for(self, shortest: int, longest: int, certified: bool) -> int:
         """Returns the block of an FFT product, from its operands' and output's lengths."""
         blocks = self.blocks[certified]
-        block = min(ceil_div(longest, blocks), max(self.longest_block, ceil_div(longest, 64)))
+        block = min(ceil_div(longest, blocks), max(self.longest_block, ceil_div(longest, 32)))
         return _smooth(min(block, shortest))
 
     def solve_blocks(self, n: int, taps: int) -> tuple[int, int]:
         """Returns the size of a solve's dense blocks, and the reach of its direct sums."""
         least, most = self.base
         base = min(max(_power_of_two(n / self.base_steps), least), most, _power_of_two(n))
-        return base, round_up(taps if taps <= 2 * self.near else self.near, base)
+        return base, round_up(taps if taps <= 4 * self.near else self.near, base)
 
     def levels(self, near: int, taps: int) -> list[int]:
         """Returns the block size at each FFT level of a solve, smallest first."""
@@ -135,6 +135,7 @@ ACCELERATOR = Plan(
     longest_block=2**30,
     base=(128, 2048),
     near=128,
+    radix=32,
 )
 
 

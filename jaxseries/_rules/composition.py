@@ -21,7 +21,7 @@ from jaxseries._rules.define import Rule
 from jaxseries._rules.linear import differentiate
 
 # Newton's iteration for the reversion runs at lengths this far apart, down to the shortest.
-_STAGE_RATIO, _SHORTEST_STAGE = 4, 32
+_STAGE_RATIO, _SHORTEST_STAGE = 8, 160
 
 
 class _Substitution:

@@ -52,7 +52,7 @@ class Plan:
       chunk: how many terms a direct sum adds at a time.
       phases: the most rows in a direct sum's matrix product.
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
-      group: how many blocks are transformed at a time.
+      group: how many blocks are transformed at a time, unless they are short.
       longest_block: more blocks are used when they would be longer than this.
       head: leading terms that "auto" keeps out of an FFT product, as they often dwarf the rest.
       base: the least and greatest size of a dense triangular solve.
@@ -101,6 +101,10 @@ class Plan:
         blocks = self.blocks[certified]
         block = min(ceil_div(longest, blocks), max(self.longest_block, ceil_div(longest, 32)))
         return _smooth(min(block, shortest))
+
+    def group_for(self, block: int) -> int:
+        """Returns how many blocks of this length are transformed at a time."""
+        return max(self.group, self.longest_block // block)
 
     def solve_blocks(self, n: int, taps: int) -> tuple[int, int]:
         """Returns the size of a solve's dense blocks, and the reach of its direct sums."""

@@ -93,7 +93,7 @@ def _row(
     if method == SIGNIFICANT and max(lengths) > plan.direct_total:
         out = _repair(jnp.full(length, jnp.nan, x.dtype), short, long, start, plan)
     else:
-        out = _direct(short, long, start, length, plan)
+        out = _direct(finite_part(short), finite_part(long), start, length, plan)
     return _spoil(out, x, y, start, cotangent)
 
 
@@ -116,9 +116,9 @@ def _spoil(out: Array, x: Array, y: Array, start: int, cotangent: bool) -> Array
 
 
 def _direct(x: Array, y: Array, start: int, length: int, plan: Plan) -> Array:
-    """Multiplies the finite parts, tile by tile."""
-    tile, chunks = plan.tile_for(length), Chunks(finite_part(x), plan)
-    padded = chunks.margins(finite_part(y), tile)
+    """Multiplies tile by tile. A NaN may spread to earlier outputs."""
+    tile, chunks = plan.tile_for(length), Chunks(x, plan)
+    padded = chunks.margins(y, tile)
     starts = start + tile * jnp.arange(ceil_div(length, tile))
     return lax.map(lambda k: chunks.total(padded, k, tile, len(y)), starts).ravel()[:length]
 
@@ -135,24 +135,31 @@ def _certified(x: Array, y: Array, start: int, length: int, plan: Plan) -> Array
     def multiply(x: Array, y: Array, length: int) -> Array:
         product = BlockProduct(x, y, start, length, plan, rate, tail)
 
-        def terms(times: Reducer) -> list[Array]:
-            pairs = ((x, y, 0), (y, x, head))
-            return [
-                _term(a, b, i, start, length, skip, times)
-                for a, b, skip in pairs
-                for i in range(head)
-            ]
-
-        values = sum(terms(operator.mul), product.values)
-        least = sum(terms(lambda a, b: magnitude(a) * magnitude(b)), magnitude(values))
-        values = jnp.where(product.shortfall() <= least, values, jnp.nan)
+        # A NaN that meets this padding only sends its tile to the repair.
+        late_y, late_x = lax.optimization_barrier(
+            [window(v, start - head, length + head) for v in (y, tail(x, jnp.arange(len(x))))]
+        )
+        pairs = [
+            (a[i], late[head - i : head - i + length])
+            for a, late in ((x, late_y), (y, late_x))
+            for i in range(head)
+        ]
+        # Fused with their neighbours, these steps would not be vectorized.
+        values, shortfall = lax.optimization_barrier((product.values, product.shortfall()))
+        values = sum((a * b for a, b in pairs), values)
+        least = sum((magnitude(a) * magnitude(b) for a, b in pairs), magnitude(values))
+        values = lax.optimization_barrier(jnp.where(shortfall <= least, values, jnp.nan))
         # The first blocks of a decaying series span too many magnitudes: use smaller ones there.
         end = 2 * product.size
         if start == 0 and plan.direct_total < end <= length // 2:
             values = put(values, multiply(x[:end], y[:end], end), 0)
         return values
 
-    return multiply(x, y, length)
+    values = multiply(x, y, length)
+    if start == 0:  # The first sums are too short to pass, and a repair takes long to set up.
+        tile = min(plan.tile, length)
+        values = put(values, _direct(x[:tile], y[:tile], 0, tile, plan), 0)
+    return values
 
 
 def _repair(values: Array, x: Array, y: Array, start: int, plan: Plan) -> Array:

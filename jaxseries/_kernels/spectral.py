@@ -137,7 +137,7 @@ class BlockProduct:
 
     def _groups(self, count: int) -> Array:
         """Returns the indices of at least `count` blocks, one row for each group."""
-        groups = ceil_div(count, self._plan.group)
+        groups = ceil_div(count, self._plan.group_for(self.size))
         return jnp.arange(groups * ceil_div(count, groups)).reshape(groups, -1)
 
     def _spectra(self, x: Array, clean: Callable[[Array, Array], Array]) -> Any:

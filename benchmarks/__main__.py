@@ -9,7 +9,8 @@ from benchmarks import accelerator, auto, checkers, core, functions, plots
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(core.speed, core.lengths, core.short, core.long, auto.shapes, auto.overheads),
+        *(core.speed, core.lengths, core.short, core.long, core.mandelbrot),
+        *(auto.shapes, auto.overheads),
         *(functions.further, functions.taylor, functions.tensors, checkers.scoreboard),
         *(plots.scaling_plot, plots.error_plot, accelerator.accelerator),
     )

@@ -1,6 +1,9 @@
 """The core functions with method="fft", and short series with the default method."""
 
 import functools
+import pathlib
+import subprocess
+import sys
 from collections.abc import Callable
 
 import jax
@@ -117,3 +120,12 @@ def long() -> None:
             memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
         )
         row(name, times[1] / times[0] / 16, peak / (8 * 2**24))
+
+
+def mandelbrot() -> None:
+    """The whole process of the Mandelbrot example, at 2^20 terms."""
+    script = pathlib.Path(__file__).parents[1] / "examples" / "mandelbrot_area.py"
+    command = [sys.executable, script, "--log2-terms=20"]
+    f, seconds = race(unit(2**20), lambda: subprocess.check_output(command), rounds=3)
+    header("seconds", "F")
+    row(seconds, seconds / f)

@@ -81,7 +81,7 @@ def doublings(log2_terms: int) -> Iterator[np.ndarray]:
     """Yields 2, 4, 8, ... terms of f."""
     # Each size costs a compilation, so the short steps share a few sizes.
     top = log2_terms - 1
-    sizes = [2**k for k in (min(top, 12), min(top, 16), *range(18, top), top)]
+    sizes = [2**k for k in (min(top, 14), *range(17, top), top)]
     u: list[np.ndarray] = [np.array([1, -0.5])]
     yield u[0]
     for k in range(1, log2_terms):

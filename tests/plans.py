@@ -16,7 +16,9 @@ _SMALL = {
     "near": 8,
     "radix": 4,
 }
-TINY_CPU = dataclasses.replace(plan.CPU, **_SMALL, chunk=16, phases=2, blocks=(5, 6), group=3, longest_block=64)
+TINY_CPU = dataclasses.replace(
+    plan.CPU, **_SMALL, chunk=16, phases=2, blocks=(5, 6), group=3, longest_block=64
+)
 TINY_ACCELERATOR = dataclasses.replace(plan.ACCELERATOR, **_SMALL, blocks=(1, 6))
 
 

@@ -53,11 +53,11 @@ class Plan:
       phases: the most rows in a direct sum's matrix product.
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
       group: how many blocks are transformed at a time, unless they are short.
-      longest_block: more blocks are used when they would be longer than this.
+      longest_block: up to 32 blocks are used when they would be longer than this.
       head: leading terms that "auto" keeps out of an FFT product, as they often dwarf the rest.
       base: the least and greatest size of a dense triangular solve.
       base_steps: between those, the size is chosen for this many steps.
-      near: lags below this are summed directly in a solve; up to four times as many if that covers all.
+      near: lags below this are summed directly in a solve, or all if that is at most 4 times more.
       radix: the most blocks that one level of a solve spans.
     """
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import jaxseries as js
 from benchmarks import families
-from benchmarks.timing import compile_seconds, compiled, header, once, race, row
+from benchmarks.timing import compile_seconds, compiled, header, race, row
 
 # Direct sums over the whole of these shapes are quadratic, and take minutes at 2^20 terms.
 _SLOW = ("wide bell", "two bumps", "every third")
@@ -38,16 +38,16 @@ def shapes() -> None:
     def program(op: str, method: str) -> object:
         return jax.jit(functools.partial(getattr(js, op), method=method))
 
-    def times(op: str, xs: tuple[np.ndarray, ...], *methods: str) -> np.ndarray:
-        tasks = [functools.partial(program(op, m), *jax.device_put(xs)) for m in methods]
-        slow = max(min(once(task), once(task)) for task in tasks) > 1
-        return race(*tasks, seconds=0.3, rounds=1 if slow else 4)
+    def ratio(op: str, xs: tuple[np.ndarray, ...], rival: str) -> float:
+        tasks = [functools.partial(program(op, m), *jax.device_put(xs)) for m in ("auto", rival)]
+        jax.block_until_ready([task() for task in tasks])
+        ours, theirs = race(*tasks, rounds=4)
+        return ours / theirs
 
     for name in short:
-        first = [times(op, short[name][op], "auto", "fft", "direct") for op in ops]
-        second = [] if name in _SLOW else [times(op, long[name][op], "auto", "fft") for op in ops]
-        ratios = [t[0] / t[1] for t in first + second] + ["-"] * (3 - len(second))
-        row(name, *ratios, max(t[0] / t[2] for t in first))
+        first = [ratio(op, short[name][op], "fft") for op in ops]
+        second = ["-" if name in _SLOW else ratio(op, long[name][op], "fft") for op in ops]
+        row(name, *first, *second, max(ratio(op, short[name][op], "direct") for op in ops))
 
 
 def overheads() -> None:

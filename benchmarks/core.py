@@ -58,12 +58,12 @@ def speed() -> None:
         times = []
         for n in (2**14, 2**20):
             f, xs = problem(name, n)
-            rivals = peers.flint_tasks(name, *xs) if n == 2**14 else []
-            times.append(
-                race(unit(n), compiled(f, *xs), compiled(with_gradient(f), *xs), *rivals, rounds=9)
-            )
+            tasks = unit(n), compiled(f, *xs), compiled(with_gradient(f), *xs)
+            times.append(race(*tasks, seconds=3, rounds=15))
         slower = compile_seconds(f, *xs) / compile_seconds(plain_product, xs[0], xs[0])
-        flint = times[0][3] / times[0][0] if peers.flint else "-"
+        # A slow rival would leave the others few turns, so it has its own race.
+        rival = race(unit(2**14), *peers.flint_tasks(name, *problem(name, 2**14)[1]))
+        flint = rival[1] / rival[0] if peers.flint else "-"
         row(name, *(t[1] / t[0] for t in times), flint, *(t[2] / t[1] for t in times), slower)
 
 

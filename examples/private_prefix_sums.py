@@ -21,6 +21,10 @@ import jaxseries as js
 jax.config.update("jax_enable_x64", True)
 
 
+# The losses are norms, so they have no use for the relative accuracy of tiny coefficients.
+divide_by_fft = functools.partial(js.div, method="fft")
+
+
 def divide_by_scan(a: jax.Array, c: jax.Array, n: int) -> jax.Array:
     """The hand-written recurrence that `js.div` replaces."""
 
@@ -31,7 +35,7 @@ def divide_by_scan(a: jax.Array, c: jax.Array, n: int) -> jax.Array:
     return jax.lax.scan(step, jnp.zeros(len(c) - 1), a, length=n)[1]
 
 
-def squared_errors(c: jax.Array, steps: int, divide: Callable = js.div) -> jax.Array:
+def squared_errors(c: jax.Array, steps: int, divide: Callable = divide_by_fft) -> jax.Array:
     """Returns the variance of each private prefix sum, per unit of noise."""
     return (c @ c) * jnp.cumsum(divide(jnp.ones(steps), c, n=steps) ** 2)
 
@@ -81,7 +85,7 @@ def main() -> None:
     print(f"RMS error over {args.steps} steps, with {args.bands} bands:")
     for name, c in {"independent noise": js.constant(1.0, args.bands), **choices}.items():
         print(f"  {name:24} {errors(c).mean() ** 0.5:8.3f}")
-    ours, scan = (gradient_cost(best, args.steps, f) for f in (js.div, divide_by_scan))
+    ours, scan = (gradient_cost(best, args.steps, f) for f in (divide_by_fft, divide_by_scan))
     for name, (seconds, megabytes) in {"js.div": ours, "scan": scan}.items():
         print(f"Gradient with {name:6} {1e3 * seconds:8.1f} ms {megabytes:8.1f} MB")
     print(

@@ -155,7 +155,7 @@ class _State(NamedTuple):
 class _Solver:
     def __init__(self, r: Recurrence, method: str, plan: Plan):
         self.n, taps = len(r.rhs), r.taps.shape[-1]
-        base, self.tile = plan.solve_blocks(self.n, taps)
+        base, self.tile = plan.solve_blocks(self.n, taps, method)
         if method == "auto" and (self.n <= 2 * plan.direct_total or taps <= 2 * plan.direct[1]):
             method = "direct"
         sizes = [] if method == "direct" else plan.levels(self.tile, taps)

@@ -106,11 +106,12 @@ class Plan:
         """Returns how many blocks of this length are transformed at a time."""
         return max(self.group, self.longest_block // block)
 
-    def solve_blocks(self, n: int, taps: int) -> tuple[int, int]:
+    def solve_blocks(self, n: int, taps: int, method: str) -> tuple[int, int]:
         """Returns the size of a solve's dense blocks, and the reach of its direct sums."""
         least, most = self.base
         base = min(max(_power_of_two(n / self.base_steps), least), most, _power_of_two(n))
-        return base, round_up(taps if taps <= 4 * self.near else self.near, base)
+        all_near = (2 if method == "fft" and n > self.direct_total else 4) * self.near
+        return base, round_up(taps if taps <= all_near else self.near, base)
 
     def levels(self, near: int, taps: int) -> list[int]:
         """Returns the block size at each FFT level of a solve, smallest first."""

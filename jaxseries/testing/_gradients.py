@@ -1,5 +1,6 @@
 """`assert_gradients`."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -138,16 +139,12 @@ class _Check:
 
         f = jax.custom_vjp(lambda *xs: native.f(*xs))
         f.defvjp(lambda *xs: (native.f(*xs), xs), pull)
-        try:
-            subject = Subject(f, wide.xs, wide=True)
-            with native.scope():
-                if _forward_mode(native) is None:
-                    with subject.scope():
-                        return subject, self._reverse(subject, names)
-        except AssertionError:
-            pass
-        with native.scope():
-            return native, self._reverse(native, names)
+        with contextlib.suppress(AssertionError):
+            if _forward_mode(native) is None:  # Or the wrapper would hide that rule.
+                subject = Subject(f, wide.xs, wide=True)
+                with subject.scope():
+                    return subject, self._reverse(subject, names)
+        return native, self._reverse(native, names)
 
     def _rule_eps(self, reverse: Reverse | None, native: Subject) -> float:
         """Returns the coarsest precision in the rule, but no coarser than the caller's own."""

@@ -149,6 +149,7 @@ class _Level:
 class _State(NamedTuple):
     y: Array  # After a margin of zeros: the solution so far, then rhs.
     peaks: Array | None  # Of each solved tile, if certifying.
+    failing: Array | None  # Whether the last tile failed its certificate, likewise.
     memories: tuple[_Memory, ...]
 
 
@@ -177,7 +178,8 @@ class _Solver:
         length = round_up(self.n, top)
         y = window(self.r.rhs, -self.margin, self.margin + length)
         peaks = jnp.zeros_like(y.real, shape=length // self.tile + 1) if self.certified else None
-        state = _State(y, peaks, tuple(level.blank for level in self.levels))
+        failing = jnp.asarray(False) if self.certified else None
+        state = _State(y, peaks, failing, tuple(level.blank for level in self.levels))
         if self.levels:
             state = self._sweep(len(self.levels) - 1, state, jnp.asarray(0), length, None, None)
         else:
@@ -239,26 +241,45 @@ class _Solver:
         if shortfall is None:
             y = self.near.solve(previous, rhs if sums is None else rhs - sums, start)[tile:]
             return state._replace(y=put(state.y, y, self.margin + start))
-        assert state.peaks is not None and sums is not None
+        assert sums is not None
+        return self._certified_tile(state, start, previous, rhs, sums, shortfall)
+
+    def _certified_tile(
+        self,
+        state: _State,
+        start: Array,
+        previous: Array,
+        rhs: Array,
+        sums: Array,
+        shortfall: Array,
+    ) -> _State:
+        """Solves with the FFT's sums, and again with direct ones unless those are certified.
+
+        Failures come in runs, so after one the next tile starts with the direct sums.
+        """
+        assert state.peaks is not None and state.failing is not None
+        tile, k = self.tile, start + jnp.arange(self.tile)
         peaks, head = state.peaks, state.y[self.margin : self.margin + self.plan.head]
 
         def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            sums, exact, _ = carry
-            y = self.near.solve(previous, rhs - sums, start)
-            least = self.near.least_sum(y, rhs, head, start)
-            passed = ((shortfall <= least) & jnp.isfinite(y[tile:])) | (k >= self.n)
-            done = exact | ~reduce_last(~passed, lax.bitwise_or) | ~jnp.isfinite(previous[-1])
+            _, direct, done = carry
 
             def direct_sums() -> Array:
-                parts = [c.significant(state.y, start, tile, peaks, ~done) for c in self.far]
+                parts = [
+                    c.significant(state.y, start, tile, peaks, direct & ~done) for c in self.far
+                ]
                 return weigh(jnp.stack(parts), k)
 
-            return lax.cond(done, lambda: y[tile:], direct_sums), jnp.asarray(True), done
+            y = self.near.solve(previous, rhs - lax.cond(direct, direct_sums, lambda: sums), start)
+            least = self.near.least_sum(y, rhs, head, start)
+            passed = ((shortfall <= least) & jnp.isfinite(y[tile:])) | (k >= self.n)
+            failed = reduce_last(~passed, lax.bitwise_or) & jnp.isfinite(previous[-1])
+            return y[tile:], failed, direct | ~failed
 
-        no = jnp.asarray(False)
-        y = lax.while_loop(lambda carry: ~carry[2], attempt, (sums, no, no))[0]
+        first = sums, state.failing, jnp.asarray(False)
+        y, failed, _ = lax.while_loop(lambda carry: ~carry[2], attempt, first)
         peaks = put(peaks, tile_peaks(y, tile), lax.div(start, tile) + 1)
-        return state._replace(y=put(state.y, y, self.margin + start), peaks=peaks)
+        return state._replace(y=put(state.y, y, self.margin + start), peaks=peaks, failing=failed)
 
 
 def solve(r: Recurrence, method: str, plan: Plan) -> Array:

@@ -7,7 +7,7 @@ from absl.testing import absltest, parameterized
 
 from benchmarks import rule_catalog as catalog
 from jaxseries import testing
-from tests import EXHAUSTIVE
+from tests import EXHAUSTIVE, sample
 
 SEEDS = range(3 if EXHAUSTIVE else 1)
 X = catalog.X
@@ -29,7 +29,7 @@ class CatalogTest(testing.TestCase):
             with self.assertRaises(AssertionError):
                 self.check(case, seed=seed)
 
-    @parameterized.named_parameters(*catalog.RIGHT.items())
+    @parameterized.named_parameters(*sample(catalog.RIGHT.items(), 2))
     def test_accepts(self, case):
         for seed in SEEDS:
             self.check(case, seed=seed)

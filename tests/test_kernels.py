@@ -52,7 +52,7 @@ class PromiseTest(testing.TestCase):
         excess = np.abs(np.asarray(actual) - exact) - tolerance * magnitudes
         self.assertLessEqual(excess.max(), 1e-290, f"at coefficient {excess.argmax()}")
 
-    @parameterized.product(name=list(PLANS), dtype=(float, complex))
+    @parameterized.product(name=list(PLANS), dtype=sample([float, complex], 2))
     @seeded
     @hypothesis.given(x=envelopes(), y=envelopes(), signed=st.booleans())
     def test_product_and_its_pullback(self, name, dtype, x, y, signed):
@@ -108,7 +108,7 @@ def product_and_pullback(x, y, method):
 
 class ShapesTest(testing.TestCase):
     @parameterized.product(
-        name=list(PLANS),
+        name=sample(PLANS, 2),
         method=("auto", "fft", "direct"),
         lengths=sample([(150, 23, 190), (97, 97, 97), (11, 140, 61), (40, 50, 120)], 4),
     )

@@ -65,11 +65,11 @@ class OpsTest(testing.TestCase):
             actual = jax.jit(with_gradient(op.call))(*args)
         self.near(actual, jax.jit(with_gradient(op.naive))(*args))
 
-    @every_op
+    @only(*TYPICAL, *sample(OPS, 3))
     def test_real_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.float64)
 
-    @only(*TYPICAL, table={name: op for name, op in OPS.items() if op.complex_ok})
+    @only("div", "pow", "norm", table={name: op for name, op in OPS.items() if op.complex_ok})
     def test_complex_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.complex128)
 

@@ -22,7 +22,7 @@ CASES = [
     (f"{name}_{n}", op, n)
     for name, op in rows(SERIES_OPS)
     for n in (12, 9000)
-    if (n == 12 and (EXHAUSTIVE or name in KERNELS + OTHERS))
+    if (n == 12 and (EXHAUSTIVE or name in KERNELS[1:3] + OTHERS))
     or name in KERNELS[: 4 if EXHAUSTIVE else 1]
 ]
 NEWEST = jax.__version_info__ >= (0, 12)

@@ -46,12 +46,12 @@ def convolve(
     return window(out, start - first, length)
 
 
-def _term(x: Array, y: Array, i: int, start: int, length: int, first: int, times: Reducer) -> Array:
-    """Returns `x[i] y[k - i]` for `length` indices k from `start` on, where k - i >= `first`.
+def _term(x: Array, y: Array, i: int, start: int, length: int, times: Reducer) -> Array:
+    """Returns `x[i] y[k - i]` for `length` indices k from `start` on, and 0 where k < i.
 
     Padding the product, not the operand, keeps a NaN from meeting the padding.
     """
-    skipped = min(max(first + i - start, 0), length)
+    skipped = min(max(i - start, 0), length)
     used = y[..., max(start + skipped - i, 0) : max(start + length - i, 0)]
     return window(times(x[..., i : i + 1], used), -skipped, length)
 
@@ -66,7 +66,7 @@ def _shifted_sum(x: Array, y: Array, start: int, length: int, cotangent: bool, p
 
     def segment(first: int, count: int) -> Array:
         shifts = range(max(first - long.shape[-1] + 1, 0), min(first + count, short.shape[-1]))
-        terms = (_term(short, long, i, first, count, 0, times) for i in shifts)
+        terms = (_term(short, long, i, first, count, times) for i in shifts)
         return functools.reduce(operator.add, terms)
 
     # On many short rows, segments one vector wide skip the zero half and most of the padding.

@@ -35,22 +35,25 @@ def compound_law(mu: jax.Array, beta: jax.Array, sizes: js.Series, policies: int
     return js.exp(policies * mu / beta * (1 - js.sqrt(1 + 2 * beta * (1 - sizes)))).to_array()
 
 
-def count_law(params: jax.Array) -> jax.Array:
-    return compound_law(params[0], params[1], js.Series.variable(len(OBSERVED)))
+def negative_log_likelihood(params: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Also returns the law of the number of claims."""
+    law = compound_law(params[0], params[1], js.Series.variable(len(OBSERVED)))
+    return -jnp.log(law) @ OBSERVED, law
 
 
-def negative_log_likelihood(params: jax.Array) -> jax.Array:
-    return -jnp.log(count_law(params)) @ OBSERVED
+def fit() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the maximum-likelihood (mu, beta), by Newton's method, their errors, and the law."""
 
+    def score(params: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        gradient, law = jax.grad(negative_log_likelihood, has_aux=True)(params)
+        return gradient, (gradient, law)
 
-def fit() -> tuple[jax.Array, jax.Array]:
-    """Returns the maximum-likelihood (mu, beta), by Newton's method, and their standard errors."""
-    gradient = jax.jit(jax.grad(negative_log_likelihood))
-    hessian = jax.jit(jax.hessian(negative_log_likelihood))
-    params = jnp.array([0.15, 0.1])
+    derivatives = jax.jit(jax.jacfwd(score, has_aux=True))  # One program for all three.
+    params = np.array([0.15, 0.1])
     for _ in range(10):
-        params -= jnp.linalg.solve(hessian(params), gradient(params))
-    return params, jnp.sqrt(jnp.diag(jnp.linalg.inv(hessian(params))))
+        hessian, (gradient, law) = jax.device_get(derivatives(params))
+        params = params - np.linalg.solve(hessian, gradient)
+    return params, np.sqrt(np.diag(np.linalg.inv(hessian))), law
 
 
 def claim_sizes(inflation: jax.Array) -> jax.Array:
@@ -76,7 +79,7 @@ def plot(path: str, fitted: np.ndarray, laws: np.ndarray, quantiles: np.ndarray)
     counts.bar(range(len(OBSERVED)), OBSERVED, color="0.8", label="observed", log=True)
     counts.plot(fitted, "ko", label="fitted")
     counts.set(title="Swiss motor claims, 1961", xlabel="claims", ylabel="policies")
-    loss = UNIT * np.arange(POINTS) / 1e6
+    loss, laws = UNIT * np.arange(0, POINTS, 32) / 1e6, laws[:, ::32]
     for name, law, quantile in zip(SCENARIOS, laws, quantiles, strict=True):
         (line,) = body.plot(loss, law, label=name)
         body.axvline(quantile / 1e6, color=line.get_color(), linestyle=":")
@@ -94,11 +97,11 @@ def main() -> None:
     parser.add_argument("--plot", default="insurance_loss.png", help="where to save the plot")
     args = parser.parse_args()
 
-    params, errors = fit()
+    params, errors, law = fit()
     for name, value, error in zip(("mu", "beta"), params, errors, strict=True):
         print(f"{name} = {value:.6f} +- {error:.6f}")
-    print(f"negative log-likelihood = {negative_log_likelihood(params):.3f}\n")
-    fitted = OBSERVED.sum() * np.asarray(count_law(params))
+    print(f"negative log-likelihood = {-np.log(law) @ OBSERVED:.3f}\n")
+    fitted = OBSERVED.sum() * law
     print("claims  observed     fitted")
     for claims, (seen, expected) in enumerate(zip(OBSERVED, fitted, strict=True)):
         print(f"{claims:6}  {seen:8}  {expected:9.2f}")

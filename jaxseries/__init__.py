@@ -1,22 +1,8 @@
 """Differentiable truncated power series for JAX."""
 
 from jaxseries import autograd, tensor
-from jaxseries._arithmetic import (
-    div,
-    div1p,
-    exp,
-    expm1,
-    inv,
-    inv1p,
-    log,
-    log1p,
-    log1p_exp,
-    mul,
-    mul1p,
-    sqr,
-)
-from jaxseries._composition import compose, evaluate, pade, prod, recenter, rescale, revert
-from jaxseries._elementary import (
+from jaxseries._ops.composition import compose, recenter, revert
+from jaxseries._ops.elementary import (
     arccos,
     arccosh,
     arcsin,
@@ -31,7 +17,9 @@ from jaxseries._elementary import (
     tan,
     tanh,
 )
-from jaxseries._linear import (
+from jaxseries._ops.evaluation import evaluate, rescale
+from jaxseries._ops.exponentials import exp, expm1, log, log1p, log1p_exp
+from jaxseries._ops.linear import (
     add,
     add_scalar,
     add_shifted,
@@ -48,7 +36,10 @@ from jaxseries._linear import (
     sub,
     to_derivatives,
 )
-from jaxseries._powers import pow, rsqrt, sqrt
+from jaxseries._ops.pade import pade
+from jaxseries._ops.powers import pow, rsqrt, sqrt
+from jaxseries._ops.products import mul, mul1p, prod, sqr
+from jaxseries._ops.quotients import div, div1p, inv, inv1p
 from jaxseries._series import Series
 from jaxseries._taylor import register_taylor_rule, taylor, taylor_coefficients
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,15 +11,22 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-import jaxseries as js  # The operators call the functions, which take Series: bind late.
-from jaxseries import _checks
-from jaxseries._arrays import fit
+from jaxseries._core import checks, eager
+from jaxseries._core.truncated import Truncated
+from jaxseries._numbers.arrays import fit
+from jaxseries._ops import evaluation, linear, powers, products, quotients
 
 _SHOWN_TERMS = 8
+_Operator = Callable[["Series", "Series | ArrayLike"], "Series"]
+
+
+def _operator(f: Callable[..., Series]) -> tuple[_Operator, _Operator]:
+    """Returns an operator and its reflected form, which take a number or array as a constant."""
+    return lambda x, y: f(x, x._operand(y)), lambda x, y: f(x._operand(y), x)
 
 
 @jax.tree_util.register_pytree_with_keys_class
-class Series:
+class Series(Truncated):
     """A truncated power series: an immutable pytree whose one leaf is `coeffs`.
 
     In `+ - * / **` a number or an array is a constant that broadcasts against the batch.
@@ -37,41 +45,32 @@ class Series:
       1 + 0.5 z + 0.25 z^2 + 0.125 z^3 + O(z^4)
     """
 
-    __slots__ = ("_coeffs", "_known")
+    __slots__ = ()
     __array_ufunc__ = None  # Makes NumPy hand `array * series` to `__rmul__`.
-    _coeffs: Array
-    _known: int
 
-    def __init__(self, coeffs: _checks.Coefficients, known: int | None = None):
-        data = _checks.coefficients("Series", "coeffs", coeffs)
+    def __init__(self, coeffs: checks.Coefficients, known: int | None = None):
+        data = checks.coefficients("Series", "coeffs", coeffs)
         stored = data.shape[-1]
-        known = stored if known is None else _checks.length("Series", "known", known)
+        known = stored if known is None else checks.length("Series", "known", known)
         if known < stored:
             raise ValueError(
                 f"Series: got known={known} with {stored} stored coefficients. "
                 f"Pass known >= {stored}, or cut the coefficients with js.low."
             )
         inexact = jnp.issubdtype(data.dtype, jnp.inexact)
-        self._coeffs = jnp.asarray(data, None if inexact else _checks.common_dtype([]))
+        data = data if inexact else data.astype(checks.common_dtype([]))
+        # `jnp.asarray` would compile a program for each new shape.
+        on_host = isinstance(data, np.ndarray) and eager.is_eager()
+        self._coeffs = jax.device_put(data.copy()) if on_host else jnp.asarray(data)
         self._known = known
 
     @classmethod
     def variable(cls, n: int, at: ArrayLike = 0) -> Series:
         """Returns at + z, known to n coefficients. An array `at` gives a batch."""
-        n = _checks.length("Series.variable", "n", n)
-        point = _checks.numbers("Series.variable", "at", at)
-        point = jnp.asarray(point, _checks.common_dtype([point]))
+        n = checks.length("Series.variable", "n", n)
+        point = checks.numbers("Series.variable", "at", at)
+        point = jnp.asarray(point, checks.common_dtype([point]))
         return cls(jnp.stack([point, jnp.ones_like(point)], -1)[..., :n], n)
-
-    @property
-    def coeffs(self) -> Array:
-        """The stored coefficients."""
-        return self._coeffs
-
-    @property
-    def known(self) -> int:
-        """How many coefficients are known."""
-        return self._known
 
     @property
     def nonzero(self) -> int:
@@ -90,56 +89,37 @@ class Series:
 
     def to_array(self) -> Array:
         """Returns all the known coefficients."""
-        return fit(self._coeffs, self._known)
+        if not eager.is_eager():
+            return fit(self._coeffs, self._known)
+        return eager.as_array(eager.resized(self._coeffs, self.nonzero, self._known))
 
     def __call__(self, z: ArrayLike) -> Array:
         """Evaluates the known terms at z."""
-        return js.evaluate(self, z)
+        return evaluation.evaluate(self, z)
 
     def _operand(self, other: Series | ArrayLike) -> Series:
         if isinstance(other, Series):
             return other
-        constant = _checks.numbers("Series", "a constant operand", other)
+        constant = checks.numbers("Series", "a constant operand", other)
         # Not through __init__, so that weak and integer constants keep promoting as such.
         coeffs = (
             jnp.asarray(constant)[None]
-            if isinstance(constant, _checks.Weak)
+            if isinstance(constant, checks.Weak)
             else constant[..., None]
         )
         return Series.tree_unflatten(max(self._known, 1), [coeffs])
 
-    def __add__(self, other: Series | ArrayLike) -> Series:
-        return js.add(self, self._operand(other))
-
-    def __radd__(self, other: ArrayLike) -> Series:
-        return js.add(self._operand(other), self)
-
-    def __sub__(self, other: Series | ArrayLike) -> Series:
-        return js.sub(self, self._operand(other))
-
-    def __rsub__(self, other: ArrayLike) -> Series:
-        return js.sub(self._operand(other), self)
-
-    def __mul__(self, other: Series | ArrayLike) -> Series:
-        return js.mul(self, self._operand(other))
-
-    def __rmul__(self, other: ArrayLike) -> Series:
-        return js.mul(self._operand(other), self)
-
-    def __truediv__(self, other: Series | ArrayLike) -> Series:
-        return js.div(self, self._operand(other))
-
-    def __rtruediv__(self, other: ArrayLike) -> Series:
-        return js.div(self._operand(other), self)
+    __add__, __radd__ = _operator(linear.add)
+    __sub__, __rsub__ = _operator(linear.sub)
+    __mul__, __rmul__ = _operator(products.mul)
+    __truediv__, __rtruediv__ = _operator(quotients.div)
+    __rpow__ = _operator(powers.pow)[1]
 
     def __pow__(self, p: Series | ArrayLike) -> Series:
-        return js.pow(self, p)
-
-    def __rpow__(self, base: ArrayLike) -> Series:
-        return js.pow(self._operand(base), self)
+        return powers.pow(self, p)
 
     def __neg__(self) -> Series:
-        return js.neg(self)
+        return linear.neg(self)
 
     def __pos__(self) -> Series:
         return self
@@ -160,10 +140,10 @@ class Series:
         """Splits the series into its leaf and its static part."""
         return [(jax.tree_util.GetAttrKey("coeffs"), self._coeffs)], self._known
 
-    @classmethod
-    def tree_unflatten(cls, known: int, leaves: Any) -> Series:
+    @staticmethod
+    def tree_unflatten(known: int, leaves: Any) -> Series:
         """Rebuilds a series with no checks, since JAX passes placeholders as leaves."""
-        series = object.__new__(cls)
+        series = object.__new__(Series)
         (series._coeffs,), series._known = leaves, known
         return series
 

@@ -1,6 +1,6 @@
-"""Tensor ops with hand-written derivatives. Shapes align at the end, as in NumPy."""
+"""Differentiable tensor ops. Shapes align at the end, as in NumPy."""
 
-from jaxseries._tensor import (
+from jaxseries._ops.tensor import (
     argmax_as,
     as_scalar,
     constant_as,

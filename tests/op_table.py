@@ -1,4 +1,4 @@
-"""Every public op, with arguments and an independent implementation. It drives `test_ops`."""
+"""Every public op, with arguments and an independent implementation. It drives most tests."""
 
 import math
 from collections.abc import Callable
@@ -7,9 +7,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from absl.testing import parameterized
 
 import jaxseries as js
 from jaxseries import tensor
+from tests import EXHAUSTIVE
 from tests import reference as ref
 
 
@@ -243,3 +245,40 @@ OPS = SERIES_OPS | TENSOR_OPS
 def rows(table=OPS, keep=lambda name, op: True):
     """Returns rows for `parameterized.named_parameters`."""
     return [(name.replace("/", "_"), op) for name, op in table.items() if keep(name, op)]
+
+
+# A quick run gives the costlier checks to one op for each kernel and each kind of rule.
+TYPICAL = ("mul", "div", "log", "exp", "pow", "tanh", "compose", "rescale", "norm", "softmax_as")
+
+
+def only(*names, table=OPS):
+    """Runs a test on these ops, and in an exhaustive run on all."""
+    return parameterized.named_parameters(*rows(table, lambda name, _: EXHAUSTIVE or name in names))
+
+
+def loss(f):
+    """Returns a real scalar that depends on every entry of f's result, and not linearly."""
+
+    def scalar(*args):
+        y = jnp.concatenate([v.ravel() for v in jax.tree.leaves(f(*args))])
+        return jnp.sin(y * (1 / np.arange(1, y.size + 1)).astype(y.dtype)).real.sum()
+
+    return scalar
+
+
+def with_gradient(f, argnums=None):
+    def both(*args):
+        every = tuple(range(len(args)))
+        return f(*args), jax.grad(loss(f), every if argnums is None else (argnums,))(*args)
+
+    return both
+
+
+def with_pullback(f):
+    """Returns f's value, and the pullback of that value, which keeps the batch rows apart."""
+
+    def both(*args):
+        value, pull = jax.vjp(f, *args)
+        return value, pull(value)
+
+    return both

@@ -13,7 +13,6 @@ from jaxseries import testing
 from tests import EXHAUSTIVE
 
 EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
-slow = absltest.skipUnless(EXHAUSTIVE, "Set JAXSERIES_EXHAUSTIVE=1 to run it.")
 
 
 def numbers(pattern, text):
@@ -35,6 +34,7 @@ class ExamplesTest(testing.TestCase):
         self.assertRegex(text, r"mu = 0.155140 .*\nbeta = 0.155268 .*\n.* = 54609.758")
         counts = [103710.03, 14054.65, 1784.91, 254.49, 40.42, 6.94, 1.26]
         self.assert_close(numbers(r"^ +\d +\d+ +(\S+)$", text), counts)
+        self.assertRegex(text, r"both +3,499,100 +193,054 +18,285 +18,736")
 
     def test_mandelbrot_area(self):
         log2_terms = 16 if EXHAUSTIVE else 8
@@ -45,7 +45,6 @@ class ExamplesTest(testing.TestCase):
         self.assert_close(found, published, rtol=0, atol=1e-13)
         self.assert_close(np.load(self.folder / "f.npy")[:4], [1, -1 / 2, 1 / 8, -1 / 4])
 
-    @slow
     def test_private_prefix_sums(self):
         flags = "--steps=3000", "--bands=50"
         text = self.run_example("private_prefix_sums", *flags, saves=["private_prefix_sums.png"])
@@ -54,13 +53,11 @@ class ExamplesTest(testing.TestCase):
         self.assertAlmostEqual(independent, np.sqrt(3001 / 2), 2)
         self.assertLess(optimised, truncated)
 
-    @slow
     def test_fit_filter(self):
         text = self.run_example("fit_filter", "--filters=4", saves=["fit_filter.png"])
         self.assertLess(numbers(r"lfilter: (\S+)", text).item(), 1e-11)
         self.assertLess(numbers(r"true response: (\S+)", text).item(), 2e-4)
 
-    @slow
     def test_archimedean_copula(self):
         text = self.run_example("archimedean_copula")
         closed, clayton, gumbel = numbers(r"theta = (\S+) \+- (\S+), log-likelihood (\S+)", text)
@@ -68,12 +65,10 @@ class ExamplesTest(testing.TestCase):
         self.assertLess(abs(clayton[0] - 1.5), 3 * clayton[1])
         self.assertLess(gumbel[2], clayton[2])
 
-    @slow
     def test_train_model(self):
         text = self.run_example("train_model")
         self.assertIn("ceiling = 2.0\nfeedback = [-0.9  0.4]\ngain = 0.5", text)
 
-    @slow
     def test_custom_rule_test(self):
         self.assertRegex(self.run_example("custom_rule_test"), r"OK \(.*expected failures=1")
 

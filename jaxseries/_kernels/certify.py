@@ -12,88 +12,96 @@ import functools
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._arrays import magnitude
-from jaxseries._kernels.loops import entry, larger, reduce_last, reduce_pair
-from jaxseries._kernels.plan import noise_ratio
+from jaxseries._kernels.loops import entry, larger, reduce_each, reduce_last
+from jaxseries._numbers.arrays import magnitude
 
-PEAK, SUM, NORM, FLOOR = range(4)
+# What method="auto" promises for a sum, relative to the sum of its terms' magnitudes.
+_PROMISE = {32: 1e-4, 64: 1e-10}
+# An FFT product errs by at most this many eps, times its bound. The CPU's was measured at 3.1.
+_FFT_ERROR = 4
 
 
-def measure(blocks: Array) -> Array:
-    """Returns each block's PEAK, SUM, NORM and FLOOR, on a new last axis.
+class Measures(NamedTuple):
+    """The magnitudes in blocks.
 
-    FLOOR is a level that most of the block reaches. With M half the mean magnitude, and d the
+    `floor` is a level that most of the block reaches. With M half the mean magnitude, and d the
     mean of max(1 - |x| / M, 0), it is M (1 - 3d). Since uv >= u + v - 1 on [0, 1], the sum of
     |x_i| |y_(k-i)| over a block of x, which meets two blocks of y, is at least 2/3 of the block
     size times x's floor times the lesser of y's two.
     """
-    size = blocks.shape[-1]
-    info = jnp.finfo(blocks.dtype)
-    values = magnitude(blocks)
-    peak, total = reduce_pair(values, values, larger, lax.add)
+
+    peak: Array
+    sum: Array
+    norm: Array
+    floor: Array
+
+
+@functools.partial(jax.jit, inline=True)
+def measure(blocks: Array) -> Array:
+    """Returns the `Measures` of each block, on a new last axis."""
+    size, info, values = blocks.shape[-1], jnp.finfo(blocks.dtype), magnitude(blocks)
+    peak, total = reduce_each((values, larger), (values, lax.add))
     level = total / (2 * size)
-    squares = jnp.square(values / jnp.where(peak > 0, peak, 1)[..., None])
-    squares, filled = reduce_pair(squares, jnp.minimum(values, level[..., None]), lax.add, lax.add)
+    squares, filled = reduce_each(
+        (lax.square(values / lax.max(peak, info.tiny)[..., None]), lax.add),
+        (lax.min(values, level[..., None]), lax.add),
+    )
     # Flushing subnormals inside the FFT acts like an error of `tiny` in every input.
-    flush = jnp.where(peak > 0, info.tiny / info.eps, 0)
-    norm = peak * jnp.sqrt(jnp.maximum(squares, 1)) + flush * math.sqrt(size)
+    flush = lax.sign(peak) * (info.tiny / info.eps)
+    norm = peak * lax.sqrt(jnp.maximum(squares, 1)) + flush * math.sqrt(size)
     floor = jnp.maximum(3 / size * filled - 2 * level, 0)
-    return jnp.stack([peak + flush, total + flush * size, norm, floor], -1)
+    return jnp.stack(Measures(peak + flush, total + flush * size, norm, floor), -1)
 
 
-def pair_sums(
-    x: Array, y: Array, before_y: Array, tilt: "Tilt", exists: Array | bool, axis: int
-) -> tuple[Array, Array]:
-    """Sums upper and lower bounds on |x| * |y| over pairs of blocks, given by their measures."""
-    mixed = jnp.minimum(x[..., PEAK] * y[..., SUM], x[..., SUM] * y[..., PEAK])
-    upper = jnp.minimum(mixed, x[..., NORM] * y[..., NORM])
-    lower = x[..., FLOOR] * jnp.minimum(y[..., FLOOR], before_y[..., FLOOR] * tilt.step)
-    upper, lower = (jnp.moveaxis(jnp.where(exists, v, 0), axis, -1) for v in (upper, lower))
-    return reduce_pair(upper, lower, lax.add, lax.add)
-
-
+@functools.partial(jax.jit, static_argnums=1, inline=True)
 def growth_rate(x: Array, stride: int) -> Array:
     """Estimates the slope of log|x| over the second half of its support, from samples."""
     rows = x[: len(x) // stride * stride].reshape(-1, stride)
-    peaks = functools.reduce(jnp.maximum, (magnitude(rows[:, i]) for i in range(min(stride, 4))))
-    index = jnp.arange(len(peaks))
-    last = jnp.maximum(reduce_last(jnp.where(peaks > 0, index, 0), larger) - 1, 0)
+    peaks = functools.reduce(lax.max, (magnitude(rows[:, i]) for i in range(min(stride, 4))))
+    last = reduce_last(jnp.where(peaks > 0, jnp.arange(len(peaks)) - 1, 0), larger)
     middle = lax.div(last, 2)
-    rise = jnp.log(entry(peaks, last) / entry(peaks, middle))
+    rise = lax.log(entry(peaks, last) / entry(peaks, middle))
     rate = rise / ((last - middle) * stride).astype(rise.dtype)
-    return jnp.where(jnp.isfinite(rate), rate, 0)
+    return jnp.where(lax.is_finite(rate), rate, 0)
 
 
-class Tilt(NamedTuple):
-    """The substitution z -> rz within blocks, scaled so that it causes no underflow."""
+class Tilt:
+    """The substitution z -> rz that flattens exp(rate k) in a block, and causes no underflow.
 
-    up: Array  # Multiplies a block before its FFT.
-    down: Array  # (2, size): multiplies the two halves of a block product.
-    step: Array  # Brings a tilted block to the scale of the next one.
+    Attributes:
+      up: multiplies a block before its FFT.
+      down: multiply the two halves of a block product.
+    """
 
-    @classmethod
-    def of(cls, rate: Array, size: int) -> "Tilt":
-        """Returns the tilt that flattens exp(rate * k)."""
+    def __init__(self, rate: Array, size: int):
         limit = -math.log(np.finfo(rate.dtype).tiny) / 2.05
-        rise = jnp.clip(rate * size, -limit, limit)
+        self._rise = rise = jnp.clip(rate * size, -limit, limit)
         top = jnp.maximum(rise, 0)
-        ramp = rise / size * jnp.arange(size, dtype=rate.dtype)
-        low = jnp.exp(ramp - top)
-        down = low * jnp.exp(jnp.stack([-top, rise - top]))[:, None]
-        return cls(*lax.optimization_barrier((1 / low, down, jnp.exp(rise))))
+        ramp = rise / size * lax.iota(rate.dtype, size) - top
+        exponents = -ramp, ramp - top, ramp + (rise - top)
+        self.up, *self.down = lax.optimization_barrier([lax.exp(e) for e in exponents])
 
-    def shortfall(self, bound: Array, previous_bound: Array, floors: Array) -> Array:
+    def bounds(self, x: Array, y: Array, before_y: Array, exists: Array) -> tuple[Array, ...]:
+        """Sums upper and lower bounds on |x| * |y| over pairs of blocks, on the last axis."""
+        a, b, c = (Measures(*jnp.unstack(v, axis=-1)) for v in (x, y, before_y))
+        upper = lax.min(lax.min(a.peak * b.sum, a.sum * b.peak), a.norm * b.norm)
+        lower = a.floor * lax.min(b.floor, c.floor * lax.exp(self._rise))
+        return reduce_each(*((jnp.where(exists, v, 0), lax.add) for v in (upper, lower)))
+
+    def shortfall(self, upper: Array, lower: Array, previous: Array) -> Array:
         """Returns how much more of |x| * |y| each output of a block needs to be certified.
 
         Args:
-          bound: the upper `pair_sums` of the block products that start at this block.
-          previous_bound: the same for those that start one block earlier.
-          floors: the lower `pair_sums` of the former.
+          upper: the upper bound of the block products that start at this block.
+          lower: their lower bound.
+          previous: the upper bound of those that start one block earlier.
         """
-        ratio, size = noise_ratio(bound.dtype), self.up.shape[-1]
-        own = ratio * bound - 2 / 3 * size * floors
-        return own[..., None] * self.down[0] + (ratio * previous_bound)[..., None] * self.down[1]
+        info = np.finfo(upper.dtype)
+        ratio = _FFT_ERROR * float(info.eps) / _PROMISE[info.bits]
+        own = ratio * upper - 2 / 3 * len(self.up) * lower
+        return own[..., None] * self.down[0] + (ratio * previous)[..., None] * self.down[1]

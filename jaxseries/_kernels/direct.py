@@ -1,117 +1,137 @@
 """Sums of products without an FFT: each is as accurate as the textbook loop."""
 
+import dataclasses
 import functools
-import operator
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxseries._arrays import HIGHEST, ceil_div, fit, magnitude, round_up, window
-from jaxseries._kernels.loops import entry, larger, reduce_last, take
-from jaxseries._kernels.plan import Plan
-
-_UNROLLED_PHASES = 32
-
-
-def hankel(y: Array, rows: int, width: int, step: int, loop: bool = False) -> Array:
-    """Returns the matrix `y[step * r + u]`, with zeros past the end of y.
-
-    On a CPU a `loop` over the rows is faster than a gather.
-    """
-    y, starts = fit(y, step * (rows - 1) + width), step * jnp.arange(rows)
-    row = functools.partial(take, y, length=width)
-    return lax.map(row, starts) if loop else jax.vmap(row)(starts)
+from jaxseries._kernels import loops
+from jaxseries._kernels.loops import Index, jitted, loop, put, take
+from jaxseries._kernels.plan import Plan, power_of_two
+from jaxseries._numbers.arrays import blocks_of, fit, magnitude, reverse, round_up, window
 
 
-def correlate(phases: Array, windows: Array) -> Array:
-    """Returns `sum_i x[i] y[i + t]` for each t, by one matrix product.
-
-    Args:
-      phases: x, as `phases[s, r] = x[P * r + s]`.
-      windows: `hankel(y, R, T + P, P)`, for T outputs.
-    """
-    count, width = phases.shape[0], windows.shape[1]
-    partial = jnp.matmul(phases, windows, precision=HIGHEST)
-    if count <= _UNROLLED_PHASES:
-        rows = (partial[s, s : s + width - count] for s in range(count))
-        return functools.reduce(operator.add, rows)
-    skewed = fit(partial.ravel(), count * (width + 1)).reshape(count, width + 1)
-    return skewed[:, : width - count].sum(0)
+def hankel(y: Array, rows: int, width: int, step: int) -> Array:
+    """Returns the matrix `y[step * r + u]`, with zeros past the end of y."""
+    y = fit(y, step * (rows - 1) + width)
+    return jax.vmap(lambda start: take(y, start, width))(step * jnp.arange(rows))
 
 
-def tile_peaks(y: Array, tile: int) -> Array:
-    """Returns the largest magnitude in each tile of y."""
-    return reduce_last(magnitude(fit(y, round_up(len(y), tile))).reshape(-1, tile), larger)
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def _slide(x: Array, y: Array, by_matrix: bool) -> Array:
+    """Returns the coefficients of x y in which every term of x takes part."""
+    m, length = len(x), len(y) - len(x) + 1
+    if not by_matrix:
+        factors = (lax.reshape(lax.slice(x, [i], [i + 1]), ()) for i in range(m))
+        shifted = (lax.slice(y, [i], [i + length]) for i in reversed(range(m)))
+        return functools.reduce(lax.add, map(lax.mul, factors, shifted))
+    # Row s of the matrix product sums every count-th term from s on, for outputs shifted by s.
+    count = min(power_of_two(math.sqrt(m / 2)), 1024)
+    phases = blocks_of(reverse(x), count).T
+    windows = hankel(y, phases.shape[1], length + count, count)
+    partial = jnp.matmul(phases, windows, precision="highest")
+    return blocks_of(partial.ravel(), length + count + 1)[:, :length].sum(0)
 
 
-class Chunks:
-    """An operand x, laid out for the sums `sum_i x[i] y[k - i]` over one tile of k at a time.
+def add_sums(
+    total: Array, row: Index, x: Array, y: Array, at: Index, steps: tuple[Index, Index], plan: Plan
+) -> Array:
+    """Adds `sum_i x[row, i] y[row, at + t - i]` to each `total[t]`, for a range of spans of i."""
+    span = min(plan.span, x.shape[-1])
 
-    The other operand y is given with `size + tile` zeros before it, and with enough after it for
-    the last tile: see `margins`.
+    def piece(v: Array, start: Index, length: int) -> Array:
+        return lax.dynamic_slice(v, (row, start), (1, length), allow_negative_indices=False).ravel()
+
+    def add(step: Index, total: Array) -> Array:
+        i = step * span
+        recent = piece(y, at - (span - 1) - i, span - 1 + len(total))
+        return lax.add(total, _slide(piece(x, i, span), recent, not plan.cheap_loops))
+
+    return loop(*steps, add, total)
+
+
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def sizes(x: Array, chunk: int) -> tuple[Array, ...]:
+    """Returns the largest magnitude in each chunk of x, and the sum of the magnitudes."""
+    values = magnitude(blocks_of(x, chunk))
+    return loops.reduce_each((values, loops.larger), (values, lax.add))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sums:
+    """The layout of `sum_r sum_i x[r, i] y[r, k - i]`, computed for one tile of k at a time.
 
     Attributes:
-      size: the number of terms in a chunk.
-      weights: the sum of magnitudes in each chunk.
+      terms: the lengths of x and y.
+      chunk: how many terms are added or skipped together, or 0 if none are skipped.
+      span: how many terms are added in one step.
+      margin: how many zeros y must have before it, and after it unless no output needs them.
+      slack: how many zeros the peaks of y's chunks must have on each side.
     """
 
-    def __init__(self, x: Array, plan: Plan):
-        self.size, phases = plan.chunk_for(len(x))
-        chunks = fit(x, round_up(len(x), self.size)).reshape(-1, self.size)
-        self.weights = reduce_last(magnitude(chunks), lax.add)
-        self._phases = chunks[:, ::-1].reshape(len(chunks), -1, phases).swapaxes(1, 2)
-        self._loop = plan.cheap_loops
+    terms: tuple[int, int]
+    tile: int
+    plan: Plan
+    chunk: int
+    span: int
+    margin: int
+    slack: int
 
-    def _term(self, chunk: Array, y: Array, start: Array, tile: int) -> Array:
-        _, phases, rows = self._phases.shape
-        segment = take(y, start + tile - chunk * self.size + 1, self.size + tile)
-        windows = hankel(segment, rows, tile + phases, phases, self._loop)
-        return correlate(entry(self._phases, chunk), windows)
+    @classmethod
+    def of(cls, x: Array, terms: int, tile: int, skips: bool, plan: Plan) -> tuple["Sums", Any]:
+        """Returns the layout for a y of so many `terms`, and x prepared for it."""
+        m = x.shape[-1]
+        chunk = plan.chunk_for(m, tile) if skips or m > 2 * plan.direct_total else 0
+        span = min(plan.span, chunk or m)
+        x = fit(x, round_up(m, chunk or span))
+        slack = chunk and x.shape[-1] // chunk + 2
+        layout = cls((m, terms), tile, plan, chunk, span, tile + span, slack)
+        return layout, (x, sizes(x, chunk)[1] if chunk else None)
 
-    def total(self, y: Array, start: Array, tile: int, terms: int) -> Array:
-        """Returns the sums for the tile at `start`, where y has `terms` coefficients."""
-        first = lax.div(jnp.maximum(start - terms + 1, 0), self.size)
-        last = jnp.minimum(lax.div(start + tile - 1, self.size) + 1, len(self._phases))
-        return lax.fori_loop(
-            first,
-            last,
-            lambda chunk, total: total + self._term(chunk, y, start, tile),
-            jnp.zeros(tile, y.dtype),
-        )
+    def __call__(self, x: Any, y: Array, peaks: Any, start: Index, rows: Index) -> Array:
+        """Returns the tile at `start` for so many rows. With none it does no work, even in vmap."""
+        if self.chunk:
+            # Shared, so that the loop around it does not become one large kernel for each caller.
+            return jitted(Sums._significant, self.plan, "self")(self, *x, y, peaks, start, rows)
+        zeros, every = lax.full([self.tile], 0, y.dtype), (0, self.terms[0])
+        return loop(0, rows, lambda r, sums: self._add(sums, r, x[0], y, start, *every), zeros)
 
-    def significant(self, y: Array, start: Array, tile: int, peaks: Array, wanted: Array) -> Array:
-        """Like `total`, but adds the largest chunks first and stops when the rest is roundoff.
+    def _add(self, total: Array, row: Index, x: Array, y: Array, *indices: Any) -> Array:
+        """Adds, of the terms of x from `low` to `high`, those that meet y."""
+        (start, low, high), span = indices, self.span
+        low = lax.max(start - self.terms[1] + 1, low)
+        high = lax.min(lax.min(start + self.tile, self.terms[0]), high)
+        steps = lax.div(low, span), lax.div(high + span - 1, span)
+        return add_sums(total, row, x, y, start + self.margin, steps, self.plan)
 
-        Args:
-          y: the other operand.
-          start: the first output.
-          tile: the number of outputs.
-          peaks: `tile_peaks` of y without its leading zeros.
-          wanted: if false, no work is done, even under `vmap`.
-        """
-        chunks = jnp.arange(len(self.weights))
-        last = (start + tile - 1 - chunks * self.size)[:, None]
-        met = last // tile - jnp.arange(ceil_div(self.size, tile) + 2)
-        inside = (met >= 0) & (met < len(peaks)) & (met * tile > last - self.size - 2 * tile + 2)
-        bounds = self.weights * reduce_last(
-            jnp.where(inside, peaks.at[met].get(mode="clip"), 0), larger
-        )
-        bounds = jnp.where(wanted & (bounds > 0), bounds, 0)
+    def _significant(
+        self, x: Array, weights: Array, y: Array, peaks: Array, *where: Array
+    ) -> Array:
+        """Adds the largest chunks first, and stops when the rest is roundoff."""
+        (start, rows), count, chunk = where, weights.shape[-1], self.chunk
+        # A chunk of x meets two chunks of y, or three if the tile straddles two.
+        end, zeros = start + self.tile - 1, lax.full([self.tile], 0, y.dtype)
+        met = reverse(take(peaks, lax.div(end, chunk) + 1, count + 2))
+        third = jnp.where(lax.rem(end, chunk) < self.tile - 1, window(met, 2, count), 0)
+        bounds = (weights * lax.max(lax.max(fit(met, count), window(met, 1, count)), third)).ravel()
+        bounds = jnp.where((bounds > 0) & (jnp.arange(weights.size) < rows * count), bounds, 0)
+        # Far inside the promise, and about the rounding of the terms that are added.
         roundoff = 16 * jnp.finfo(y.dtype).eps
 
         def matters(state: tuple[Array, Array]) -> Array:
             total, bounds = state
-            rest = reduce_last(bounds, lax.add)
-            return reduce_last(rest > roundoff * magnitude(total), lax.bitwise_or)
+            rest = loops.reduce_last(bounds, lax.add)
+            return loops.reduce_last(rest > roundoff * magnitude(total), lax.bitwise_or)
 
         def add_largest(state: tuple[Array, Array]) -> tuple[Array, Array]:
             total, bounds = state
-            chunk = jnp.argmax(bounds)
-            return total + self._term(chunk, y, start, tile), jnp.where(chunks == chunk, 0, bounds)
+            best = lax.argmax(bounds, 0, end.dtype)
+            low, at = lax.rem(best, count) * chunk, loops.inside_loop(start, best)
+            total += self._add(zeros, lax.div(best, count), x, y, at, low, low + chunk)
+            return total, put(bounds, lax.full([1], 0, bounds.dtype), best)
 
-        return lax.while_loop(matters, add_largest, (jnp.zeros(tile, y.dtype), bounds))[0]
-
-    def margins(self, y: Array, tile: int) -> Array:
-        """Returns y with the zeros around it that the sums need."""
-        return window(y, -self.size - tile, y.shape[-1] + 2 * self.size + 3 * tile)
+        return lax.while_loop(matters, add_largest, (zeros, bounds))[0]

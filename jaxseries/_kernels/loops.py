@@ -1,7 +1,9 @@
 """Loop helpers for the kernels, which are written for one batch row."""
 
+import functools
 import math
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -9,52 +11,89 @@ from jax import Array, lax
 
 from jaxseries._kernels.plan import Plan
 
-
-def take(x: Array, start: Array | int, length: int, axis: int = 0) -> Array:
-    """Returns `length` entries of x from a traced start, which must be in range."""
-    return lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
-
-
-def entry(x: Array, index: Array | int) -> Array:
-    """Returns `x[index]` for a traced index, which must be in range."""
-    return take(x, index, 1)[0]
-
-
-def put(x: Array, values: Array, start: Array | int) -> Array:
-    """Returns x with `values` written along the first axis from a traced start."""
-    return lax.dynamic_update_slice_in_dim(x, values, start, 0, allow_negative_indices=False)
-
-
+T = TypeVar("T")
+Index = Array | int  # Must be in range.
 Reducer = Callable[[Array, Array], Array]
+
+
+def take(x: Array, start: Index, length: int, axis: int = -1) -> Array:
+    """Returns `length` entries of x from a traced start."""
+    return lax.dynamic_slice_in_dim(x, start, length, axis % x.ndim, allow_negative_indices=False)
+
+
+def entry(x: Array, index: Index) -> Array:
+    """Returns `x[index]` for a traced index."""
+    return lax.dynamic_index_in_dim(x, index, 0, False, allow_negative_indices=False)
+
+
+def put(x: Array, values: Array, start: Index, axis: int = -1) -> Array:
+    """Returns x with `values` written from a traced start."""
+    return lax.dynamic_update_slice_in_dim(
+        x, values, start, axis % x.ndim, allow_negative_indices=False
+    )
+
+
+def loop(first: Index, last: Index, body: Callable[[Any, T], T], state: T) -> T:
+    """`lax.fori_loop`, with no loop around a single step, and quicker to trace."""
+    if isinstance(first, int) and isinstance(last, int) and last == first + 1:
+        return body(first, state)
+    return lax.while_loop(
+        lambda s: s[0] < last, lambda s: (s[0] + 1, body(*s)), (lax.full((), first, int), state)
+    )[1]
+
+
+def inside_loop(x: T, varying: Array) -> T:
+    """Returns x. XLA would move each small step on x out of the loop, and compile it on its own."""
+    return lax.optimization_barrier((x, varying))[0]
 
 
 def larger(a: Array, b: Array) -> Array:
     """A maximum that is quicker than `lax.max`, since it does not promise to keep a NaN."""
-    return lax.select(a > b, a, b)
+    return lax.select(lax.gt(a, b), a, b)
 
 
-def reduce_pair(a: Array, b: Array, f: Reducer, g: Reducer) -> tuple[Array, Array]:
-    """Reduces the last axis of a with f and of b with g, from zero.
+def reduce_each(*pairs: tuple[Array, Reducer]) -> tuple[Array, ...]:
+    """Reduces the last axis of each array with its own function, from zero, in one kernel."""
+    arrays, reducers = zip(*pairs, strict=True)
 
-    XLA's CPU backend compiles this as one kernel, where it would split a lone reduction in three.
-    """
-    zeros = np.zeros((), a.dtype), np.zeros((), b.dtype)
-    return lax.reduce((a, b), zeros, lambda p, q: (f(p[0], q[0]), g(p[1], q[1])), (a.ndim - 1,))
+    def combine(p: Any, q: Any) -> tuple[Array, ...]:
+        return tuple(f(a, b) for f, a, b in zip(reducers, p, q, strict=True))
+
+    zeros = tuple(np.zeros((), a.dtype) for a in arrays)
+    # The barrier keeps unused results: XLA's CPU backend splits a lone reduction in three kernels.
+    return lax.optimization_barrier(lax.reduce(arrays, zeros, combine, (arrays[0].ndim - 1,)))
 
 
 def reduce_last(a: Array, f: Reducer) -> Array:
     """Reduces the last axis with f, from zero."""
-    return reduce_pair(a, a, f, f)[0]
+    return reduce_each((a, f), (a, f))[0]
 
 
-def over_rows(f: Callable[..., Array], plan: Plan, *xs: Array) -> Array:
-    """Applies f to each batch row of the operands. The first has one axis besides the batch."""
-    batch = xs[0].shape[:-1]
-    if not plan.map_rows:
-        for _ in batch:
-            f = jax.vmap(f)
-        return f(*xs)
+def at_least(batch: tuple[Any, ...], rows: int) -> bool:
+    """Says whether a batch has this many rows. One of symbolic size counts as large."""
     count = math.prod(batch)
-    rows = [x.reshape(count, *x.shape[len(batch) :]) for x in xs]
-    out = f(*(x[0] for x in rows)) if count == 1 else lax.map(lambda row: f(*row), rows)
-    return out.reshape(*batch, out.shape[-1])
+    return jax.export.is_symbolic_dim(count) or count >= rows
+
+
+def jitted(f: Callable[..., Array], plan: Plan, *static: str) -> Callable[..., Array]:
+    """Jits f. XLA optimizes a call that it inlines late only once, however many there are."""
+    inline = jax.Inline.XLA_LATE if plan.shared else False
+    return jax.jit(f, static_argnames=static, inline=inline)
+
+
+def over_rows(
+    kernel: Callable[..., Array], batch: tuple[int, ...], rows: Any, *common: Any, **static: Any
+) -> Array:
+    """Returns `kernel(row, *common, **static)` for each batch row of the pytree `rows`."""
+    plan: Plan = static["plan"]
+
+    def f(row: Any) -> Array:
+        return jitted(kernel, plan, *static)(row, *common, **static)
+
+    if not plan.map_rows:
+        return functools.reduce(lambda f, _: jax.vmap(f), batch, f)(rows)
+    count = math.prod(batch)
+    outer = () if count == 1 else (count,)
+    rows = jax.tree.map(lambda x: lax.reshape(x, (*outer, *x.shape[len(batch) :])), rows)
+    out = lax.map(f, rows) if outer else f(rows)
+    return lax.reshape(out, (*batch, out.shape[-1]))

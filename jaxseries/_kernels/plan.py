@@ -1,100 +1,88 @@
-"""Every tuning constant, and the block sizes that follow from them."""
+"""How each kind of device runs the kernels: the cutoffs, and the block sizes that follow."""
 
 import dataclasses
 import math
 
-import numpy as np
-from jax.typing import DTypeLike
+import jax
 
-from jaxseries._arrays import ceil_div, round_up
+from jaxseries._numbers.arrays import ceil_div, round_up
 
 METHODS = ("auto", "direct", "fft")
 
-# What method="auto" promises for a sum, relative to the sum of its terms' magnitudes.
-_PROMISE = {32: 1e-4, 64: 1e-10}
-# An FFT product errs by at most this many eps, times its bound in `certify`.
-_FFT_ERROR = 4
 
-
-def noise_ratio(dtype: DTypeLike) -> float:
-    """Returns the share of an FFT's bound that a sum's magnitudes must reach to be certified."""
-    info = np.finfo(dtype)
-    return _FFT_ERROR * float(info.eps) / _PROMISE[info.bits]
-
-
-def _power_of_two(x: float) -> int:
+def power_of_two(x: float) -> int:
     """Returns the least power of two that is at least x."""
     return 1 << max(math.ceil(x) - 1, 0).bit_length()
 
 
 def _smooth(x: int) -> int:
     """Returns a length from x to 1.13 x that has only small prime factors."""
-    unit = max(_power_of_two(x) // 16, 1)
+    unit = max(power_of_two(x) // 16, 1)
     return min(f * unit for f in (1, 2, 3, 4, 5, 6, 8, 9, 10, 11, 12, 14, 15, 16) if f * unit >= x)
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """How one kind of device runs the kernels. The defaults are for one CPU device.
+    """The defaults are for one CPU device. Each cutoff is where the two ways take equal time.
 
     Attributes:
-      cheap_loops: a loop step costs nanoseconds, not a kernel launch.
+      cheap_loops: a loop step costs nanoseconds, not a kernel launch. Otherwise direct sums are
+        matrix products.
       map_rows: batch rows run one after another, which keeps each in cache and lets it take its
         own branches. Otherwise they are vectorized, as a sharded batch needs.
+      shared: all calls of a one-row kernel with equal shapes use one compiled copy.
+      alike: solves up to this length are padded to a common form, so that more of them share.
       unrolled: solves up to this length are straight-line code.
       slices: products with an operand up to this length are sums of shifted slices.
       lanes: how many short rows are solved side by side.
       stepwise: the longest recurrence solved one coefficient at a time, for one row and for many.
       direct: products with an operand up to this length use no FFT, for "fft" and for "auto".
       direct_total: nor does "auto" on products up to this length, or solves of twice that.
-      tile: the least number of coefficients that a direct sum yields at a time.
+      tile: the least number of coefficients that a direct product yields at a time.
       tiles: a direct product has at most this many tiles.
-      chunk: how many terms a direct sum adds at a time.
-      phases: the most rows in a direct sum's matrix product.
+      span: how many terms a direct sum adds in one step.
+      chunk: a long direct sum adds or skips at least this many terms at a time.
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
       group: how many blocks are transformed at a time, unless they are short.
-      longest_block: up to 32 blocks are used when they would be longer than this.
+      longest_block: up to 32 blocks are used when they would be longer than this, to stay in cache.
       head: leading terms that "auto" keeps out of an FFT product, as they often dwarf the rest.
-      base: the least and greatest size of a dense triangular solve.
+      base: the least and greatest size of the triangles on a solve's diagonal.
       base_steps: between those, the size is chosen for this many steps.
-      near: lags below this are summed directly in a solve, or all if that is at most 4 times more.
-      radix: the most blocks that one level of a solve spans.
+      near: lags below this are summed directly in a solve, or all if that is at most twice as many.
+      radix: the most blocks that a level of a solve spans, if it is the only one and if it is not.
     """
 
     cheap_loops: bool = True
     map_rows: bool = True
+    shared: bool = True
+    alike: int = 2**16
     unrolled: int = 8
     slices: int = 32
     lanes: int = 256
     stepwise: tuple[int, int] = (64, 192)
     direct: tuple[int, int] = (256, 1024)
     direct_total: int = 4096
-    tile: int = 512
+    tile: int = 256
     tiles: int = 2**30
-    chunk: int = 2048
-    phases: int = 32
+    span: int = 8
+    chunk: int = 512
     blocks: tuple[int, int] = (8, 16)
     group: int = 8
     longest_block: int = 2**16
     head: int = 4
-    base: tuple[int, int] = (64, 64)
+    base: tuple[int, int] = (8, 8)
     base_steps: int = 512
     near: int = 256
-    radix: int = 16
-
-    def phases_for(self, terms: int) -> int:
-        """Returns the number of phases for a direct sum of this many terms."""
-        return min(self.phases, _power_of_two(math.sqrt(terms / 2)))
+    radix: tuple[int, int] = (96, 16)
 
     def tile_for(self, length: int) -> int:
         """Returns the tile of a direct product with this many outputs."""
-        return min(max(self.tile, _power_of_two(length / self.tiles)), _power_of_two(length))
+        least = min(max(self.tile, power_of_two(length / self.tiles)), length)
+        return round_up(ceil_div(length, ceil_div(length, least)), min(self.span, 16))
 
-    def chunk_for(self, terms: int) -> tuple[int, int]:
-        """Returns the chunk of a direct sum of this many terms, and its number of phases."""
-        chunk = ceil_div(terms, ceil_div(terms, self.chunk))
-        phases = self.phases_for(chunk)
-        return round_up(chunk, phases), phases
+    def chunk_for(self, terms: int, tile: int) -> int:
+        """Returns the chunk of a sum. Choosing one takes a step for each, so it grows as a root."""
+        return round_up(min(max(self.chunk, 2 * math.isqrt(terms)), terms), tile)
 
     def block_for(self, shortest: int, longest: int, certified: bool) -> int:
         """Returns the block of an FFT product, from its operands' and output's lengths."""
@@ -107,46 +95,42 @@ class Plan:
         return max(self.group, self.longest_block // block)
 
     def solve_blocks(self, n: int, taps: int, method: str) -> tuple[int, int]:
-        """Returns the size of a solve's dense blocks, and the reach of its direct sums."""
+        """Returns the size of a solve's triangles, and of its tiles."""
         least, most = self.base
-        base = min(max(_power_of_two(n / self.base_steps), least), most, _power_of_two(n))
-        all_near = (2 if method == "fft" and n > self.direct_total else 4) * self.near
-        return base, round_up(taps if taps <= all_near else self.near, base)
+        base = min(max(power_of_two(n / self.base_steps), least), most, power_of_two(n))
+        near = max(self.near, self.tile) if method == "direct" else self.near
+        return base, round_up(taps if taps <= 2 * self.near else min(near, taps), base)
 
-    def levels(self, near: int, taps: int) -> list[int]:
+    def levels(self, tile: int, taps: int) -> list[int]:
         """Returns the block size at each FFT level of a solve, smallest first."""
-        span = taps / near
-        if span <= 1:
-            return []
-        depth = math.ceil(math.log2(span) / math.log2(self.radix))
+        span = taps / tile
+        if span <= self.radix[0]:
+            return [tile] if span > 1 else []
+        depth = math.ceil(math.log2(span) / math.log2(self.radix[1]))
         ratio = _smooth(math.ceil(span ** (1 / depth)))
-        return [size for size in (near * ratio**i for i in range(depth)) if size < taps]
+        return [size for size in (tile * ratio**i for i in range(depth)) if size < taps]
 
 
 CPU = Plan()
-SHARDED_CPU = Plan(map_rows=False)
+if jax.__version_info__ < (0, 12):
+    # This XLA runs each step of a loop as separate kernels, so the steps must be larger.
+    CPU = Plan(shared=hasattr(jax, "Inline"), span=16, chunk=1024, tile=512, base=(64, 64))
+SHARDED_CPU = dataclasses.replace(CPU, map_rows=False, shared=False)
 ACCELERATOR = Plan(
     cheap_loops=False,
     map_rows=False,
+    shared=False,
     stepwise=(0, 0),
     direct=(32, 256),
     direct_total=1024,
     tile=1024,
     tiles=64,
+    span=2**30,
     chunk=2**30,
-    phases=1024,
     blocks=(1, 16),
     group=2**30,
     longest_block=2**30,
     base=(128, 2048),
     near=128,
-    radix=32,
+    radix=(32, 32),
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Method:
-    """A name from `METHODS`, and a plan to use in place of the platform's (for tests)."""
-
-    name: str
-    plan: Plan | None = None

@@ -3,7 +3,8 @@
 A primitive is opaque until it is lowered. It then sees the whole batch and the platform, and
 may use loops with data-dependent bounds, which JAX could not transpose.
 
-Operands share their batch shape and dtype, and count as polynomials.
+Operands share their batch shape and dtype, and count as polynomials. A primitive takes its
+derivative from the op that wraps it.
 """
 
 import contextlib
@@ -18,27 +19,17 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import AxisType
 
-from jaxseries._arrays import (
-    broadcast_batches,
-    constant_term,
-    degrees,
-    fit,
-    reverse,
-    select,
-    with_constant,
-)
 from jaxseries._kernels import plan as plans
 from jaxseries._kernels import solve
-from jaxseries._kernels.plan import Method
 from jaxseries._kernels.product import convolve
+from jaxseries._numbers.arrays import broadcast_batches, fit, reverse
 
 
 def _define(name: str, kernel: Callable[..., Array]) -> Primitive:
-    """Returns a primitive with every rule but its derivatives."""
     primitive = Primitive(name)
 
-    def result_type(*xs: Any, length: int, **_: Any) -> Any:
-        return xs[0].update(shape=(*xs[0].shape[:-1], length), weak_type=False)
+    def result_type(*xs: Any, n: int, **_: Any) -> Any:
+        return xs[0].update(shape=(*xs[0].shape[:-1], n), weak_type=False)
 
     @functools.partial(jax.jit, static_argnums=0)
     def compiled(params: tuple[tuple[str, Any], ...], *xs: Array) -> Array:
@@ -48,26 +39,23 @@ def _define(name: str, kernel: Callable[..., Array]) -> Primitive:
         with jax.disable_jit(False):
             return compiled(tuple(params.items()), *xs)
 
-    def batch(xs: Sequence[Array], axes: Sequence[int | None], **params: Any) -> tuple[Array, int]:
+    def batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None], **params: Any) -> Any:
         moved = (x if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(xs, axes, strict=True))
-        return primitive.bind(*broadcast_batches(*moved), **params), 0
+        out = primitive.bind(*broadcast_batches(*moved), **params)
+        return out, None if all(a is None for a in axes) else 0
 
     primitive.def_abstract_eval(result_type)
     primitive.def_impl(run)
-    batching.primitive_batchers[primitive] = batch
+    batching.fancy_primitive_batchers[primitive] = batch
     mlir.register_lowering(primitive, functools.partial(_lower, kernel, False))
     mlir.register_lowering(primitive, functools.partial(_lower, kernel, True), platform="cpu")
     return primitive
 
 
-def _lower(
-    kernel: Callable[..., Array], cpu: bool, ctx: Any, *xs: Any, method: Method, **params: Any
-) -> Any:
+def _lower(kernel: Callable[..., Array], cpu: bool, ctx: Any, *xs: Any, **params: Any) -> Any:
     # Inside shard_map the context has no device count, and each device sees only its own rows.
     sharded = getattr(ctx.module_context.axis_context, "num_devices", 1) > 1
-    plan = method.plan or (
-        plans.ACCELERATOR if not cpu else plans.SHARDED_CPU if sharded else plans.CPU
-    )
+    plan = plans.ACCELERATOR if not cpu else plans.SHARDED_CPU if sharded else plans.CPU
     (out,) = ctx.avals_out
 
     def run(*xs: Array) -> Array:
@@ -75,7 +63,7 @@ def _lower(
             return jnp.zeros(out.shape, out.dtype)
         if max(x.shape[-1] for x in xs) > plan.stepwise[1]:
             xs = lax.optimization_barrier(xs)  # Or XLA folds constant operands, very slowly.
-        return kernel(*xs, method=method.name, plan=plan, **params)
+        return kernel(*xs, plan=plan, **params)
 
     with contextlib.ExitStack() as scope:
         # Trace the kernel the same way whatever the caller's settings: with indices no wider than
@@ -93,101 +81,49 @@ def _lower(
         return mlir.lower_fun(run, multiple_results=False)(ctx, *xs)
 
 
-_product = _define("series_product", convolve)
-_quotient = _define("series_quotient", solve.divide)
-_exponential = _define("series_exponential", solve.exponentiate)
-_power = _define("series_power", solve.raise_to)
+product_p = _define("series_product", convolve)
+quotient_p = _define("series_quotient", solve.divide)
+exponential_p = _define("series_exponential", solve.exponentiate)
+power_p = _define("series_power", solve.raise_to)
 
 
-def product(x: Array, y: Array, n: int, method: Method, start: int = 0) -> Array:
-    """Returns n coefficients of x y, from `start` on."""
-    return _product.bind(x, y, start=start, length=n, cotangent=False, method=method)
+def product(x: Array, y: Array, n: int, method: str) -> Array:
+    """Returns n coefficients of x y."""
+    return product_p.bind(x, y, n=n, method=method, start=0, cotangents=(False, False))
 
 
-def product_transposed(ct: Array, y: Array, n: int, method: Method, start: int = 0) -> Array:
-    """Returns the cotangent of the n coefficients of x in `product(x, y, ..., start)`."""
-    start += ct.shape[-1] - n
-    return reverse(
-        _product.bind(reverse(ct), y, start=start, length=n, cotangent=True, method=method)
-    )
+def product_transposed(
+    ct: Array, y: Array, n: int, method: str, start: int = 0, cotangent: bool = False
+) -> Array:
+    """Returns the cotangent of the n coefficients of x in x y. y may be a `cotangent` too."""
+    options = {"start": start + ct.shape[-1] - n, "cotangents": (True, cotangent)}
+    return reverse(product_p.bind(reverse(ct), y, n=n, method=method, **options))
 
 
-def quotient(a: Array, b: Array, n: int, method: Method) -> Array:
+def quotient(a: Array, b: Array, n: int, method: str) -> Array:
     """Returns n coefficients of a / b."""
-    return _quotient.bind(a, b, length=n, method=method)
+    return quotient_p.bind(a, b, n=n, method=method)
 
 
-def quotient_transposed(ct: Array, b: Array, method: Method) -> Array:
-    """Returns the cotangent of a in `quotient(a, b, ...)`, as long as ct."""
+def quotient_transposed(ct: Array, b: Array, method: str) -> Array:
+    """Returns the cotangent of a in a / b, as long as ct."""
     return reverse(quotient(reverse(ct), b, ct.shape[-1], method))
 
 
-def exponential(x: Array, n: int, method: Method, bounded: bool = False) -> Array:
-    """Returns n coefficients of exp(x). `bounded` says that exp(x[0]) needs no rescaling."""
-    return _exponential.bind(x, length=n, bounded=bounded, method=method)
+def _transpose_product(ct: Array, *xs: Any, method: str, start: int, **params: Any) -> Any:
+    i = int(ad.is_undefined_primal(xs[1]))
+    length, cotangent = xs[i].aval.shape[-1], params["cotangents"][1 - i]
+    result = product_transposed(ct, xs[1 - i], length, method, start, cotangent)
+    return (None, result) if i else (result, None)
 
 
-def power(x: Array, p: Array, n: int, method: Method, kind: str = "any") -> Array:
-    """Returns n coefficients of x^p. p has x's batch shape; `solve.raise_to` explains `kind`."""
-    return _power.bind(x, p[..., None], length=n, kind=kind, method=method)
-
-
-def logarithm(x: Array, n: int, method: Method) -> Array:
-    """Returns n coefficients of log(x), as the integral of x' / x."""
-    first = jnp.log(constant_term(x))
-    y = quotient(degrees(x) * x, x, n, method)
-    y = with_constant(y / with_constant(degrees(y), 1), first)
-    return select(jnp.isnan(first)[..., None], jnp.nan, y)
-
-
-def power_slope(x: Array, p: Array, n: int, method: Method) -> Array:
-    """Returns p x^(p - 1), which is 0 for p = 0 even where x has no inverse."""
-    lower = select((p == 0) & (constant_term(x) == 0), 0, p - 1)
-    return p[..., None] * power(x, lower, n, method)
-
-
-# The rules below serve derivatives of pullbacks, and the places where JAX inlines an op's own rule.
-
-
-def _transpose_product(ct: Any, x: Any, y: Any, *, start: int, method: Method, **_: Any) -> Any:
-    linear, other = (x, y) if ad.is_undefined_primal(x) else (y, x)
-    result = None
-    if not isinstance(ct, ad.Zero):
-        result = product_transposed(ct, other, linear.aval.shape[-1], method, start)
-    return (result, None) if linear is x else (None, result)
-
-
-def _transpose_quotient(ct: Any, a: Any, b: Array, *, length: int, method: Method) -> Any:
-    if isinstance(ct, ad.Zero):
-        return None, None
+def _transpose_quotient(ct: Array, a: Any, b: Array, *, n: int, method: str) -> Any:
     return fit(quotient_transposed(ct, b, method), a.aval.shape[-1]), None
 
 
-def _power_base_tangent(
-    t: Array, y: Array, x: Array, p: Array, *, length: int, method: Method, **_: Any
-) -> Array:
-    return product(t, power_slope(x, p[..., 0], length, method), length, method)
+def _unless_zero(rule: Callable[..., Any], ct: Any, *xs: Any, **params: Any) -> Any:
+    return (None, None) if isinstance(ct, ad.Zero) else rule(ct, *xs, **params)
 
 
-def _power_exponent_tangent(
-    t: Array, y: Array, x: Array, p: Array, *, length: int, method: Method, **_: Any
-) -> Array:
-    return t * product(y, logarithm(x, length, method), length, method)
-
-
-ad.defjvp(
-    _product,
-    lambda t, x, y, **params: _product.bind(t, y, **params),
-    lambda t, x, y, **params: _product.bind(x, t, **params),
-)
-ad.defjvp2(
-    _quotient,
-    lambda t, y, a, b, *, length, method: quotient(t, b, length, method),
-    lambda t, y, a, b, *, length, method: (
-        -quotient(product(t, y, length, method), b, length, method)
-    ),
-)
-ad.defjvp2(_exponential, lambda t, y, x, *, length, method, bounded: product(t, y, length, method))
-ad.defjvp2(_power, _power_base_tangent, _power_exponent_tangent)
-ad.primitive_transposes[_product] = _transpose_product
-ad.primitive_transposes[_quotient] = _transpose_quotient
+ad.primitive_transposes[product_p] = functools.partial(_unless_zero, _transpose_product)
+ad.primitive_transposes[quotient_p] = functools.partial(_unless_zero, _transpose_quotient)

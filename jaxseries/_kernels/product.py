@@ -1,182 +1,207 @@
 """A range of coefficients of the product of two polynomials, by the best algorithm for it."""
 
 import functools
-import math
-import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxseries._arrays import ceil_div, finite_part, fit, magnitude, round_up, window
 from jaxseries._kernels import certify
-from jaxseries._kernels.direct import Chunks, tile_peaks
-from jaxseries._kernels.loops import (
-    Reducer,
-    entry,
-    larger,
-    over_rows,
-    put,
-    reduce_last,
-    reduce_pair,
-)
+from jaxseries._kernels.direct import Sums, sizes
+from jaxseries._kernels.loops import at_least, loop, over_rows, put, reduce_each, reduce_last, take
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.spectral import BlockProduct
-
-# A method for internal use: the direct sums that "auto" falls back on, with no FFT tried first.
-SIGNIFICANT = "significant"
+from jaxseries._numbers import arrays
+from jaxseries._numbers.arrays import finite_part, fit, magnitude, window
 
 
 def convolve(
-    x: Array, y: Array, *, start: int, length: int, cotangent: bool, method: str, plan: Plan
+    x: Array,
+    y: Array,
+    *,
+    n: int,
+    method: str,
+    plan: Plan,
+    start: int = 0,
+    cotangents: tuple[bool, bool] = (False, False),
 ) -> Array:
-    """Returns `length` coefficients of x y from `start` on, for operands of one batch shape.
+    """Returns n coefficients of x y from `start` on, for operands of one batch shape.
 
-    If `cotangent` is set, a zero in x cancels an inf or NaN in y, so that a coefficient that
-    nothing depends on cannot spoil a gradient.
+    In an operand that `cotangents` marks, a zero cancels an inf or NaN in the other, so that a
+    coefficient that nothing depends on cannot spoil a derivative.
     """
-    first, last = max(start, 0), min(start + length, x.shape[-1] + y.shape[-1] - 1)
+    first, last = max(start, 0), min(start + n, x.shape[-1] + y.shape[-1] - 1)
     if last <= first:
-        return jnp.zeros((*x.shape[:-1], length), x.dtype)
+        return jnp.zeros((*x.shape[:-1], n), x.dtype)
     x, y, count = x[..., :last], y[..., :last], last - first
-    if min(x.shape[-1], y.shape[-1]) <= plan.slices:
-        out = _shifted_sum(x, y, first, count, cotangent, plan)
-    else:
-        row = functools.partial(_row, start=first, length=count, cotangent=cotangent)
-        out = over_rows(functools.partial(row, method=method, plan=plan), plan, x, y)
-    return window(out, start - first, length)
-
-
-def _term(x: Array, y: Array, i: int, start: int, length: int, times: Reducer) -> Array:
-    """Returns `x[i] y[k - i]` for `length` indices k from `start` on, and 0 where k < i.
-
-    Padding the product, not the operand, keeps a NaN from meeting the padding.
-    """
-    skipped = min(max(i - start, 0), length)
-    used = y[..., max(start + skipped - i, 0) : max(start + length - i, 0)]
-    return window(times(x[..., i : i + 1], used), -skipped, length)
-
-
-def _shifted_sum(x: Array, y: Array, start: int, length: int, cotangent: bool, plan: Plan) -> Array:
-    """Sums the shifted multiples of the longer operand, in one fused loop."""
-    swap = x.shape[-1] > y.shape[-1]
-    short, long = (y, x) if swap else (x, y)
+    if x.shape[-1] > y.shape[-1]:
+        x, y, cotangents = y, x, cotangents[::-1]
 
     def times(a: Array, b: Array) -> Array:
-        return jnp.where((b if swap else a) == 0, 0, a * b) if cotangent else a * b
+        zeros = [v == 0 for v, cancels in zip((a, b), cotangents, strict=True) if cancels]
+        return jnp.where(functools.reduce(jnp.logical_or, zeros), 0, a * b) if zeros else a * b
+
+    if x.shape[-1] <= plan.slices:
+        out = _shifted_sum(x, y, first, count, times, plan)
+    elif count <= plan.head:
+        out = _dots(x, y, first, count, times)
+    else:
+        options = {"start": first, "length": count, "method": method, "plan": plan}
+        out = over_rows(_row, x.shape[:-1], (x, y), np.array(cotangents), **options)
+    return window(out, start - first, n)
+
+
+def _shifted_sum(
+    x: Array, y: Array, start: int, length: int, times: Callable[..., Array], plan: Plan
+) -> Array:
+    """Sums the shifted multiples of y, in one fused loop."""
+
+    def term(i: int, first: int, count: int) -> Array:
+        # Padding the product, not the operand, keeps a NaN from meeting the padding.
+        low, high = max(first - i, 0), min(first + count - i, y.shape[-1])
+        return window(times(window(x, i, 1), window(y, low, high - low)), first - i - low, count)
 
     def segment(first: int, count: int) -> Array:
-        shifts = range(max(first - long.shape[-1] + 1, 0), min(first + count, short.shape[-1]))
-        terms = (_term(short, long, i, first, count, times) for i in shifts)
-        return functools.reduce(operator.add, terms)
+        shifts = range(max(first - y.shape[-1] + 1, 0), min(first + count, x.shape[-1]))
+        return functools.reduce(lax.add, (term(i, first, count) for i in shifts))
 
     # On many short rows, segments one vector wide skip the zero half and most of the padding.
-    many = plan.cheap_loops and math.prod(x.shape[:-1]) >= plan.lanes
+    many = plan.cheap_loops and at_least(x.shape[:-1], plan.lanes)
     width = plan.unrolled if many and length <= 2 * plan.slices else length
     end = start + length
     return jnp.concatenate([segment(k, min(width, end - k)) for k in range(start, end, width)], -1)
 
 
+def _dots(x: Array, y: Array, start: int, length: int, times: Callable[..., Array]) -> Array:
+    """Gives each of a few outputs its own inner product."""
+
+    def terms(k: int) -> Array:
+        low, high = max(k - y.shape[-1] + 1, 0), min(k + 1, x.shape[-1])
+        a, b = window(x, low, high - low), window(y, k - high + 1, high - low)
+        return fit(times(a, arrays.reverse(b)), x.shape[-1])
+
+    return jnp.stack([terms(start + k) for k in range(length)], -2).sum(-1)
+
+
 def _row(
-    x: Array, y: Array, *, start: int, length: int, cotangent: bool, method: str, plan: Plan
+    operands: Sequence[Array], cotangents: Array, start: int, length: int, method: str, plan: Plan
 ) -> Array:
-    lengths = len(x), len(y), length
-    short, long = sorted((x, y), key=len)
-    if method == "fft" and min(lengths) > plan.direct[0]:
-        return BlockProduct(short, long, start, length, plan).values
-    if method == "auto" and min(lengths) > plan.direct[1] and max(lengths) > plan.direct_total:
-        out = _certified(short, long, start, length, plan)
-        return lax.cond(
-            jnp.isfinite(reduce_last(out, lax.add)),
-            lambda: out,
-            lambda: _spoil(_repair(out, short, long, start, plan), x, y, start, cotangent),
-        )
-    if method == SIGNIFICANT and max(lengths) > plan.direct_total:
-        out = _repair(jnp.full(length, jnp.nan, x.dtype), short, long, start, plan)
-    else:
-        out = _direct(finite_part(short), finite_part(long), start, length, plan)
-    return _spoil(out, x, y, start, cotangent)
-
-
-def _spoil(out: Array, x: Array, y: Array, start: int, cotangent: bool) -> Array:
-    """Puts NaN in the outputs that the operands' non-finite entries reach."""
-    k = start + jnp.arange(len(out))
-
-    def extent(mask: Array) -> tuple[Array, Array, Array]:
-        count = jnp.arange(len(mask)) + 1
-        backwards, forwards = jnp.where(mask, count[::-1], 0), jnp.where(mask, count, 0)
-        from_end, stop = reduce_pair(backwards, forwards, larger, larger)
-        return stop > 0, len(mask) - from_end, stop - 1
-
-    def reached(v: Array, present: Array | bool, first: Array | int, last: Array | int) -> Array:
-        any_bad, first_bad, last_bad = extent(~jnp.isfinite(v))
-        return present & any_bad & (k - first >= first_bad) & (k - last <= last_bad)
-
-    support = extent(x != 0) if cotangent else (True, 0, len(x) - 1)
-    return jnp.where(reached(x, True, 0, len(y) - 1) | reached(y, *support), jnp.nan, out)
-
-
-def _direct(x: Array, y: Array, start: int, length: int, plan: Plan) -> Array:
-    """Multiplies tile by tile. A NaN may spread to earlier outputs."""
-    tile, chunks = plan.tile_for(length), Chunks(x, plan)
-    padded = chunks.margins(y, tile)
-    starts = start + tile * jnp.arange(ceil_div(length, tile))
-    return lax.map(lambda k: chunks.total(padded, k, tile, len(y)), starts).ravel()[:length]
+    """Multiplies one row, whose shorter operand comes first."""
+    x, y = operands
+    if method == "fft" and min(len(x), length) > plan.direct[0]:
+        return BlockProduct(x, y, start, length, plan).values
+    long = min(len(x), length) > plan.direct[1] and max(len(y), length) > plan.direct_total
+    values = _certified(x, y, start, length, plan) if long and method == "auto" else None
+    return _spoil(_direct(values, x, y, start, length, plan), x, y, start, cotangents)
 
 
 def _certified(x: Array, y: Array, start: int, length: int, plan: Plan) -> Array:
     """Returns an FFT product with NaN in place of every coefficient that is not certified."""
-    stride = min(plan.tile // 4, len(x))
-    rate = jnp.maximum(certify.growth_rate(x, stride), certify.growth_rate(y, stride))
-    head = plan.head
-
-    def tail(blocks: Array, index: Array) -> Array:
-        return jnp.where(index < head, 0, blocks)
+    stride, head = min(plan.near // 2, len(x)), plan.head
+    rate = lax.max(certify.growth_rate(x, stride), certify.growth_rate(y, stride))
 
     def multiply(x: Array, y: Array, length: int) -> Array:
-        product = BlockProduct(x, y, start, length, plan, rate, tail)
-
-        # A NaN that meets this padding only sends its tile to the repair.
-        late_y, late_x = lax.optimization_barrier(
-            [window(v, start - head, length + head) for v in (y, tail(x, jnp.arange(len(x))))]
-        )
-        pairs = [
-            (a[i], late[head - i : head - i + length])
-            for a, late in ((x, late_y), (y, late_x))
+        product = BlockProduct(x, y, start, length, plan, rate)
+        # A NaN that meets this padding only sends its tile to the direct sums.
+        y_tail = window(y, start - head, length + head)
+        x_tail = window(x[head:], start - 2 * head, length + head)
+        # Fused with their neighbours, these steps would not be vectorized.
+        parts = product.values, product.shortfall(), y_tail, x_tail
+        values, shortfall, *tails = lax.optimization_barrier(parts)
+        terms = [
+            window(a, i, 1) * window(tail, head - i, length)
+            for a, tail in zip((x, y), tails, strict=True)
             for i in range(head)
         ]
-        # Fused with their neighbours, these steps would not be vectorized.
-        values, shortfall = lax.optimization_barrier((product.values, product.shortfall()))
-        values = sum((a * b for a, b in pairs), values)
-        least = sum((magnitude(a) * magnitude(b) for a, b in pairs), magnitude(values))
-        values = lax.optimization_barrier(jnp.where(shortfall <= least, values, jnp.nan))
+        values = sum(terms, values)
+        least = sum(map(magnitude, terms), magnitude(values))
+        values = jnp.where(shortfall <= least, values, jnp.nan)
         # The first blocks of a decaying series span too many magnitudes: use smaller ones there.
         end = 2 * product.size
-        if start == 0 and plan.direct_total < end <= length // 2:
+        if start == 0 and 2 * plan.direct_total < end <= length // 2:
             values = put(values, multiply(x[:end], y[:end], end), 0)
         return values
 
-    values = multiply(x, y, length)
-    if start == 0:  # The first sums are too short to pass, and a repair takes long to set up.
-        tile = min(plan.tile, length)
-        values = put(values, _direct(x[:tile], y[:tile], 0, tile, plan), 0)
-    return values
+    return multiply(x, y, length)
 
 
-def _repair(values: Array, x: Array, y: Array, start: int, plan: Plan) -> Array:
-    """Sums the finite parts directly for every tile of `values` that is not finite."""
-    tile, length = plan.tile_for(len(values)), len(values)
-    values = fit(values, round_up(length, tile))
-    doubtful = reduce_last(~jnp.isfinite(values).reshape(-1, tile), lax.bitwise_or)
-    chunks, y = Chunks(finite_part(x), plan), finite_part(y)
-    padded, peaks = chunks.margins(y, tile), tile_peaks(y, tile)
+def _direct(values: Array | None, x: Array, y: Array, start: int, length: int, plan: Plan) -> Array:
+    """Sums the finite parts directly: everywhere, or in the tiles where `values` is not."""
+    tile = plan.tile_for(length)
+    count, y = arrays.ceil_div(length, tile), finite_part(y)[None]
+    sums, prepared = Sums.of(finite_part(x)[None], y.size, tile, values is not None, plan)
+    padded, peaks = window(y, -sums.margin, y.size + 2 * sums.margin), None
+    if sums.chunk:
+        peaks = sizes(window(padded, sums.margin, y.size), sums.chunk)[0]
+        peaks = window(peaks, -sums.slack, peaks.size + 2 * sums.slack)
+
+    def fill(t: Any, out: Array) -> Array:
+        return put(out, sums(prepared, padded, peaks, start + t * tile, 1), t * tile)
+
+    if values is None:
+        return fit(loop(0, count, fill, lax.full([count * tile], 0, x.dtype)), length)
+    values = fit(values, count * tile)
+    doubtful = reduce_last(~jnp.isfinite(arrays.blocks_of(values, tile)), lax.bitwise_or)
 
     def redo(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        values, doubtful = state
-        t = jnp.argmax(doubtful)
-        exact = chunks.significant(padded, start + t * tile, tile, peaks, entry(doubtful, t))
-        return put(values, exact, t * tile), put(doubtful, jnp.zeros(1, bool), t)
+        """Redoes the last doubtful tile before the previous one. Tiles count from 1 here."""
+        previous, out = state
+        t = jnp.arange(count) + 1
+        t = reduce_last(jnp.where(doubtful & (t < previous), t, 0), lax.max)
+        at = lax.max(t - 1, 0) * tile
+        exact = sums(prepared, padded, peaks, start + at, t)
+        return t, put(out, jnp.where(t > 0, exact, take(out, at, tile)), at)
 
-    def unfinished(state: tuple[Array, Array]) -> Array:
-        return reduce_last(state[1], lax.bitwise_or)
+    state = jnp.asarray(count + 1), values
+    return fit(lax.while_loop(lambda state: state[0] > 0, redo, state)[1], length)
 
-    return lax.while_loop(unfinished, redo, (values, doubtful))[0][:length]
+
+@functools.partial(jax.jit, inline=True)
+def _extents(v: Array, cotangent: Array) -> tuple[Array, ...]:
+    """Returns the first and last index of v's non-finite entries, and of those that count."""
+    up = lax.iota(np.int32, len(v)) + 1
+    masks = ~jnp.isfinite(v), (v != 0) | ~cotangent
+    ramps = (len(v) + 1 - up, up)
+    ends = reduce_each(*((jnp.where(m, r, 0), lax.max) for m in masks for r in ramps))
+    return len(v) - ends[0], ends[1] - 1, len(v) - ends[2], ends[3] - 1
+
+
+def _spoil(out: Array, x: Array, y: Array, start: int, cotangents: Array) -> Array:
+    """Puts NaN in the outputs that the operands' non-finite entries reach."""
+    k = start + lax.iota(np.int32, len(out))
+    a, b = _extents(x, cotangents[0]), _extents(y, cotangents[1])
+
+    def reached(v: Sequence[Array], w: Sequence[Array]) -> Array:
+        return (v[1] >= 0) & (w[3] >= 0) & (k - w[2] >= v[0]) & (k - w[3] <= v[1])
+
+    return jnp.where(reached(a, b) | reached(b, a), jnp.nan, out)
+
+
+def whole_power(x: Any, exponent: Array | int, times: Callable[[Any, Any], Any]) -> Any:
+    """Returns x^exponent by squaring, from the top bit down, with one product a step.
+
+    An int gives straight-line code, for any kind of x. An array gives a loop, and each row its own
+    power. An exponent of 0 acts like 1.
+    """
+
+    def choose(condition: Any, a: Any, b: Any) -> Any:
+        if isinstance(exponent, int):
+            return a if condition else b
+        return jnp.where(condition[..., None], a, b)
+
+    def step(state: tuple[Any, Any]) -> tuple[Any, Any]:
+        y, left = state  # Twice the bits that are left, plus 1 if a factor x is owed.
+        owed = left & 1
+        product = times(y, choose(owed == 1, x, y))
+        following = left - 2 + (owed | (exponent >> abs((left >> 1) - 1)) & 1)
+        return choose(left > 0, product, y) if np.ndim(left) else product, following
+
+    if isinstance(exponent, int):
+        state = x, 2 * exponent.bit_length() - 2
+        while state[1] > 0:
+            state = step(state)
+        return state[0]
+    return lax.while_loop(lambda s: (s[1] > 0).any(), step, (x, 62 - 2 * lax.clz(exponent)))[0]

@@ -1,6 +1,5 @@
 """FFT products, cut into blocks so that each transform stays in cache."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._arrays import ceil_div, fit, window
 from jaxseries._kernels import certify
-from jaxseries._kernels.loops import entry
+from jaxseries._kernels.loops import entry, loop, put
 from jaxseries._kernels.plan import Plan
+from jaxseries._numbers.arrays import blocks_of, ceil_div, fit, window
 
 # Longer twiddle tables are computed on the device, not stored in the program.
 _LONGEST_TABLE = 2**15
@@ -31,15 +30,13 @@ class Transform:
 
     def __init__(self, size: int, dtype: np.dtype, rate: Array | None = None):
         self.size, self._real = size, not np.issubdtype(dtype, np.complexfloating)
-        self.tilt = None if rate is None else certify.Tilt.of(rate, size)
-        if size <= _LONGEST_TABLE:
+        self.tilt = None if rate is None else certify.Tilt(rate, size)
+        if self._real and size <= _LONGEST_TABLE:
             angle = np.pi / (2 * size) * np.arange(size)
-            self._cos, self._sin = (
-                jnp.asarray(f(angle), np.finfo(dtype).dtype) for f in (np.cos, np.sin)
-            )
+            self._cos, self._sin = (jnp.asarray(f(angle), dtype) for f in (np.cos, np.sin))
         elif self._real:
-            ramp = np.pi / (2 * size) * jnp.arange(size, dtype=dtype)
-            self._cos, self._sin = lax.optimization_barrier((jnp.cos(ramp), jnp.sin(ramp)))
+            ramp = np.pi / (2 * size) * lax.iota(dtype, size)
+            self._cos, self._sin = lax.optimization_barrier((lax.cos(ramp), lax.sin(ramp)))
 
     def forward(self, blocks: Array) -> tuple[Array, Array | None]:
         """Returns the blocks' spectra and, if there is a tilt, their measures."""
@@ -48,15 +45,17 @@ class Transform:
             blocks = _scale(blocks, self.tilt.up)
             measures = certify.measure(blocks)
         if self._real:
-            return jnp.fft.fft(lax.complex(blocks * self._cos, blocks * self._sin)), measures
-        return jnp.fft.fft(fit(blocks, 2 * self.size)), measures
+            blocks = lax.complex(blocks * self._cos, blocks * self._sin)
+        else:
+            blocks = fit(blocks, 2 * self.size)
+        return lax.fft(blocks, lax.FftType.FFT, blocks.shape[-1:]), measures
 
     def backward(self, spectra: Array) -> tuple[Array, Array]:
         """Returns the lower and upper halves of the products with these spectra."""
-        z = jnp.fft.ifft(spectra)
+        z = lax.fft(spectra, lax.FftType.IFFT, spectra.shape[-1:])
         if self._real:
-            low = z.real * self._cos + z.imag * self._sin
-            high = z.imag * self._cos - z.real * self._sin
+            re, im = lax.real(z), lax.imag(z)
+            low, high = re * self._cos + im * self._sin, im * self._cos - re * self._sin
         else:
             low, high = jnp.split(z, 2, -1)
         if self.tilt is None:
@@ -64,38 +63,32 @@ class Transform:
         return _scale(low, self.tilt.down[0]), _scale(high, self.tilt.down[1])
 
 
-def blocks_of(x: Array, size: int) -> Array:
-    """Cuts the last axis into zero-padded blocks."""
-    count = ceil_div(x.shape[-1], size)
-    return fit(x, count * size).reshape(*x.shape[:-1], count, size)
-
-
 def _delay(rows: Array, first: Array | None = None) -> Array:
     """Moves each row one down, and puts `first` or zeros on top."""
     return jnp.concatenate([jnp.zeros_like(rows[:1]) if first is None else first[None], rows[:-1]])
 
 
-def _pairs(diagonals: Array, xs: int, ys: int) -> tuple[Array, Array]:
+def _pairs(diagonals: Any, xs: int, ys: int) -> tuple[Array, Array]:
     """Returns y's block index for each diagonal and block of x, and whether that block exists."""
-    index = diagonals[:, None] - jnp.arange(xs)
-    return jnp.clip(index, 0, ys - 1), (index >= 0) & (index < ys)
+    index = diagonals[:, None] - np.arange(xs)
+    return index.clip(0, ys - 1), (index >= 0) & (index < ys)
 
 
-def _diagonal_sums(x: Array, y: Array, diagonals: Array, plan: Plan) -> Array:
-    """Returns `sum_i x[i] y[k - i]` over the first axis, for each diagonal k."""
+def _diagonal_sums(x: Array, y: Array, first: Any, count: int, plan: Plan) -> Array:
+    """Returns `sum_i x[i] y[k - i]` over the first axis, for `count` diagonals k from `first`."""
     if not plan.cheap_loops:
-        index, exists = _pairs(diagonals, len(x), len(y))
+        index, exists = _pairs(first + np.arange(count), len(x), len(y))
         return jnp.where(exists[..., None], x * y[index], 0).sum(1)
 
-    def diagonal(k: Array) -> Array:
-        return lax.fori_loop(
-            jnp.maximum(k - len(y) + 1, 0),
-            jnp.minimum(k + 1, len(x)),
-            lambda i, total: total + entry(x, i) * entry(y, k - i),
-            jnp.zeros_like(x[0]),
-        )
+    def diagonal(row: Array, sums: Array) -> Array:
+        k = first + row
 
-    return lax.map(diagonal, diagonals)
+        def add(i: Array, sums: Array) -> Array:
+            return put(sums, (entry(sums, row) + entry(x, i) * entry(y, k - i))[None], row, 0)
+
+        return loop(jnp.maximum(k - len(y) + 1, 0), jnp.minimum(k + 1, len(x)), add, sums)
+
+    return loop(0, count, diagonal, lax.full((count, x.shape[-1]), 0, x.dtype))
 
 
 class BlockProduct:
@@ -109,54 +102,52 @@ class BlockProduct:
     """
 
     def __init__(
-        self,
-        x: Array,
-        y: Array,
-        start: int,
-        length: int,
-        plan: Plan,
-        rate: Array | None = None,
-        clean: Callable[[Array, Array], Array] = lambda blocks, index: blocks,
+        self, x: Array, y: Array, start: int, length: int, plan: Plan, rate: Array | None = None
     ):
-        """Multiplies. A `rate` tilts the blocks; `clean` maps coefficients and their indices."""
+        """Multiplies. A `rate` tilts the blocks, and leaves out the head of each operand."""
         lengths = len(x), len(y), length
         self.size = size = plan.block_for(min(lengths), max(lengths), certified=rate is not None)
         self._plan, self._transform = plan, Transform(size, x.dtype, rate)
         first = max(start // size - 1, 0)
         self._window = start - first * size, length
-        diagonals = first + self._groups(ceil_div(start + length, size) - first)
-        self._diagonals = diagonals.ravel()
-        (xs, self._x), (ys, self._y) = (self._spectra(v, clean) for v in (x, y))
+        groups, count = self._groups(ceil_div(start + length, size) - first)
+        self._diagonals = first + np.arange(groups * count)
+        (xs, self._x), (ys, self._y) = (self._spectra(v, rate is not None) for v in (x, y))
 
-        def group(overlap: Array, diagonals: Array) -> tuple[Array, Array]:
-            low, high = self._transform.backward(_diagonal_sums(xs, ys, diagonals, plan))
+        def group(overlap: Array, first: Any) -> tuple[Array, Array]:
+            low, high = self._transform.backward(_diagonal_sums(xs, ys, first, count, plan))
             return high[-1], low + _delay(high, overlap)
 
-        blocks = lax.scan(group, jnp.zeros(size, x.dtype), diagonals)[1]
+        zeros = lax.full([size], 0, x.dtype)
+        firsts = self._diagonals[::count]
+        blocks = (lax.scan(group, zeros, firsts) if groups > 1 else group(zeros, first))[1]
         self.values = window(blocks.ravel(), *self._window)
 
-    def _groups(self, count: int) -> Array:
-        """Returns the indices of at least `count` blocks, one row for each group."""
+    def _groups(self, count: int) -> tuple[int, int]:
+        """Returns the number and size of groups that hold this many blocks."""
         groups = ceil_div(count, self._plan.group_for(self.size))
-        return jnp.arange(groups * ceil_div(count, groups)).reshape(groups, -1)
+        return groups, ceil_div(count, groups)
 
-    def _spectra(self, x: Array, clean: Callable[[Array, Array], Array]) -> Any:
-        count = ceil_div(len(x), self.size)
-        index = self._groups(count)
-        groups = fit(x, index.size * self.size).reshape(*index.shape, self.size)
+    def _spectra(self, x: Array, headless: bool) -> Any:
+        groups, count = self._groups(ceil_div(len(x), self.size))
+        length = count * self.size
 
-        def group(item: tuple[Array, Array]) -> tuple[Array, Array | None]:
-            blocks, index = item
-            return self._transform.forward(
-                clean(blocks, index[:, None] * self.size + jnp.arange(self.size))
-            )
+        def group(x: Array, first: Any) -> tuple[Array, Array | None]:
+            if headless:
+                x = jnp.where(jnp.arange(length) < self._plan.head - first, 0, x)
+            return self._transform.forward(blocks_of(x, self.size))
 
-        return jax.tree.map(lambda a: a.reshape(index.size, -1), lax.map(group, (groups, index)))
+        if groups == 1:
+            return group(fit(x, length), 0)
+        items = fit(x, groups * length).reshape(groups, -1), length * jnp.arange(groups)
+        spectra = lax.map(lambda item: group(*item), items)
+        return jax.tree.map(lambda a: a.reshape(groups * count, -1), spectra)
 
     def shortfall(self) -> Array:
         """Returns `Tilt.shortfall` for each coefficient. Needs a rate."""
         x, y, tilt = self._x, self._y, self._transform.tilt
         assert tilt is not None
         index, exists = _pairs(self._diagonals, len(x), len(y))
-        bounds, floors = certify.pair_sums(x, y[index], _delay(y)[index], tilt, exists, axis=1)
-        return window(tilt.shortfall(bounds, _delay(bounds), floors).ravel(), *self._window)
+        own, before = y[index], jnp.where((index > 0)[..., None], y[(index - 1).clip(0)], 0)
+        upper, lower = tilt.bounds(x, own, before, exists)
+        return window(tilt.shortfall(upper, lower, _delay(upper)).ravel(), *self._window)

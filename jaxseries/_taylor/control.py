@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Literal
 
-from jaxseries import _jaxprs
+from jaxseries._core import jaxprs
 from jaxseries._taylor.elementwise import sinc
 from jaxseries._taylor.interpreter import (
     Value,
@@ -23,12 +23,28 @@ from jaxseries._taylor.interpreter import (
 )
 
 
-@rule(*_jaxprs.CALLS.keys() - {"custom_jvp_call"})
+def _fingerprint(jaxpr: Any) -> tuple[list[str], set[str]]:
+    """Returns the steps and the constants of an elementwise function, whatever its shape."""
+    eqns = list(jaxprs.equations(jaxpr))
+    steps = [e.primitive.name for e in eqns if e.primitive.name != "broadcast_in_dim"]
+    return steps, {str(v.val) for e in eqns for v in e.invars if isinstance(v, Literal)}
+
+
+def _is_sinc(eqn: JaxprEqn) -> bool:
+    """Says whether a call computes just what `jnp.sinc` does."""
+    if eqn.params.get("name") != "sinc" or len(eqn.invars) != 1:
+        return False
+    (x,) = jaxprs.types(eqn.invars)
+    own = jax.make_jaxpr(jnp.sinc)(jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type))
+    return _fingerprint(jaxprs.callee(eqn)) == _fingerprint(jaxprs.callee(own.eqns[0]))
+
+
+@rule(*jaxprs.CALLS.keys() - {"custom_jvp_call"})
 def _(eqn: JaxprEqn, *xs: Value) -> list[Value]:
     """Expands the body. A `custom_vjp` has no rule that could be used instead."""
-    if _jaxprs.source(_jaxprs.callee(eqn)).startswith(f"sinc at {jax.__path__[0]}"):
+    if _is_sinc(eqn):
         return [sinc(*xs)]
-    call: Callable[..., list[Value]] = functools.partial(run, _jaxprs.callee(eqn))
+    call: Callable[..., list[Value]] = functools.partial(run, jaxprs.callee(eqn))
     if eqn.primitive.name == "remat2":
         call = jax.checkpoint(call, policy=eqn.params["policy"])
     return call(*xs)
@@ -59,7 +75,7 @@ def _carry_lengths(
 
 @rule("scan")
 def _(eqn: JaxprEqn, *xs: Value) -> list[Value]:
-    scan, n = _jaxprs.Scan.of(eqn, xs), known(*xs)
+    scan, n = jaxprs.Scan.of(eqn, xs), known(*xs)
     count = len(scan.carry)
 
     def body(carry: list[Value], inputs: list[Value]) -> list[Value]:

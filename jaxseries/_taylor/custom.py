@@ -14,7 +14,8 @@ from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import partial_eval
 
-from jaxseries import _jaxprs, _linear
+from jaxseries._core import jaxprs
+from jaxseries._ops.linear import derivative, integral
 from jaxseries._taylor.interpreter import (
     Value,
     at_zero,
@@ -40,19 +41,19 @@ def _is_approximate(body: Any) -> bool:
     return any(
         (eqn.params["name"] if eqn.primitive.name == "jit" else eqn.primitive.name)
         in _APPROXIMATIONS
-        for eqn in _jaxprs.equations(body)
+        for eqn in jaxprs.equations(body)
     )
 
 
 @rule("custom_jvp_call")
 def _custom_jvp(eqn: JaxprEqn, *xs: Value, depth: int = 0) -> list[Value]:
-    if not _is_approximate(_jaxprs.callee(eqn)):
+    if not _is_approximate(jaxprs.callee(eqn)):
         with contextlib.suppress(NotImplementedError):  # The rule may need only known primitives.
-            return run(_jaxprs.callee(eqn), *xs)
+            return run(jaxprs.callee(eqn), *xs)
     if depth == _DEEPEST:
         raise NotImplementedError(
-            f"taylor: {_jaxprs.source(_jaxprs.callee(eqn))} has a custom_jvp that keeps calling "
-            f"others. Ask for at most {_DEEPEST + 1} coefficients, or use other operations."
+            f"taylor: {jaxprs.callee(eqn).debug_info.func_src_info} has a custom_jvp that keeps "
+            f"calling others. Ask for at most {_DEEPEST + 1} coefficients, or use other operations."
         )
     return _integrate_rule(eqn, *xs, depth=depth)
 
@@ -68,31 +69,27 @@ def _cut(x: Value, n: int) -> Value:
 def _integrate_rule(eqn: JaxprEqn, *xs: Value, depth: int = 0) -> list[Value]:
     n, heads = known(*xs), at_zero(eqn, *xs)
     moving = [i for i, x in enumerate(xs) if varies(x)]
-    floats = [j for j, y in enumerate(heads) if _jaxprs.is_inexact(y)]
+    floats = [j for j, y in enumerate(heads) if jaxprs.is_inexact(y)]
 
     def push(operands: list[Array], tangents: list[Array]) -> list[Array]:
-        def apply(*inputs: Array) -> list[Array]:
-            given = dict(zip(moving, inputs, strict=True))
-            out = _jaxprs.bind(eqn, [given.get(i, x) for i, x in enumerate(operands)])
-            return [out[j] for j in floats]
+        apply = jaxprs.with_operands(lambda *xs: jaxprs.bind(eqn, xs), operands, moving)
+        out = jax.jvp(apply, [operands[i] for i in moving], tangents)[1]
+        return [out[j] for j in floats]
 
-        return jax.jvp(apply, [operands[i] for i in moving], tangents)[1]
-
-    jaxpr, consts = _jaxprs.parts(
+    jaxpr, consts = jaxprs.parts(
         jax.make_jaxpr(push)(list(map(first, xs)), [first(xs[i]) for i in moving])
     )
     jaxpr = partial_eval.dce_jaxpr_consts(jaxpr, [True] * len(floats), True)[0]
     operands = [_cut(x, n - 1) for x in xs]
-    slopes = [_cut(_linear.derivative(xs[i]), n - 1) for i in moving]
+    slopes = [_cut(derivative(xs[i]), n - 1) for i in moving]
     needs_itself = False
 
     def is_this_call(other: JaxprEqn, args: list[Value]) -> bool:
         return (
-            other.primitive is eqn.primitive
-            and other.primitive.name == "custom_jvp_call"
+            other.primitive.name == eqn.primitive.name == "custom_jvp_call"
             and len(args) == len(operands)
             and all(map(operator.is_, args, operands))
-            and str(_jaxprs.callee(other)) == str(_jaxprs.callee(eqn))
+            and str(jaxprs.callee(other)) == str(jaxprs.callee(eqn))
         )
 
     def improve(ys: list[Value]) -> list[Value]:
@@ -106,13 +103,13 @@ def _integrate_rule(eqn: JaxprEqn, *xs: Value, depth: int = 0) -> list[Value]:
             if other.primitive.name == "custom_jvp_call" and any(map(varies, args)):
                 return _custom_jvp(other, *args, depth=depth + 1)
             if other.primitive.name == "jit":
-                return _jaxprs.interpret(_jaxprs.callee(other), args, visit)
+                return jaxprs.interpret(jaxprs.callee(other), args, visit)
             return handle(other, args)
 
         out = list(heads)
-        rates = _jaxprs.interpret(ClosedJaxpr(jaxpr, consts), [*operands, *slopes], visit)
+        rates = jaxprs.interpret(ClosedJaxpr(jaxpr, consts), [*operands, *slopes], visit)
         for j, rate in zip(floats, rates, strict=True):
-            out[j] = series(coefficients(_linear.integral(lift(rate, n - 1), heads[j]), n), n)
+            out[j] = series(coefficients(integral(lift(rate, n - 1), heads[j]), n), n)
         return out
 
     ys = improve(heads)

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
-from jaxseries import _arithmetic, _composition, _elementary, _linear, _powers
-from jaxseries._arrays import with_constant
-from jaxseries._rules import elementary
+from jaxseries._kernels.product import whole_power
+from jaxseries._numbers.arrays import with_constant
+from jaxseries._ops import composition, elementary, exponentials, linear, powers, products
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import (
     RULES,
@@ -29,23 +29,26 @@ from jaxseries._taylor.interpreter import (
     varies,
 )
 
+_WAVES = "sin", "cos", "tan", "sinh", "cosh", "tanh"
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "add_any": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
-    "square": _arithmetic.sqr,
+    "square": products.sqr,
     "one_minus_square": lambda x: (1 - x) * (1 + x),
     "fma": lambda a, b, c: a * b + c,
     "fmuladd": lambda a, b, c: a * b + c,
-    "exp": _arithmetic.exp,
-    "expm1": _arithmetic.expm1,
-    "log": _arithmetic.log,
-    "log1p": _arithmetic.log1p,
-    "sqrt": _powers.sqrt,
-    "rsqrt": _powers.rsqrt,
-    **{name.replace("arc", "a"): getattr(_elementary, name) for name in elementary.RULES},
+    "exp": exponentials.exp,
+    "expm1": exponentials.expm1,
+    "log": exponentials.log,
+    "log1p": exponentials.log1p,
+    "sqrt": powers.sqrt,
+    "rsqrt": powers.rsqrt,
+    "erf": elementary.erf,
+    **{f: getattr(elementary, f) for f in _WAVES},
+    **{f"a{f}": getattr(elementary, f"arc{f}") for f in _WAVES},
 }
 
 
@@ -55,11 +58,11 @@ def _atan2(y: Value, x: Value) -> Series:
     cos, sin = first(x) / radius, first(y) / radius
     across = y * cos - x * sin
     across = series(with_constant(across.coeffs, 0), across.known)
-    return _elementary.arctan(across / (x * cos + y * sin))
+    return elementary.arctan(across / (x * cos + y * sin))
 
 
 def _exp2(x: Series) -> Series:
-    return _arithmetic.exp(x * math.log(2))
+    return exponentials.exp(x * math.log(2))
 
 
 # These are right past the constant term, which the primitive itself supplies.
@@ -68,9 +71,9 @@ _UP_TO_A_CONSTANT: dict[str, Callable[..., Series]] = {
     "erfc": lambda x: -_FUNCTIONS["erf"](x),
     "exp2": _exp2,
     "exp2m1": _exp2,
-    "log2p1": lambda x: _arithmetic.log1p(x) / math.log(2),
-    "log2": lambda x: _arithmetic.log(x) / math.log(2),
-    "cbrt": lambda x: _powers.pow(x / first(x), 1 / 3) * jnp.cbrt(first(x)),
+    "log2p1": lambda x: exponentials.log1p(x) / math.log(2),
+    "log2": lambda x: exponentials.log(x) / math.log(2),
+    "cbrt": lambda x: powers.pow(x / first(x), 1 / 3) * jnp.cbrt(first(x)),
     "atan2": _atan2,
     "atan2pi": lambda y, x: _atan2(y, x) / math.pi,
     **{f"{f}pi": lambda x, f=f: _FUNCTIONS[f](math.pi * x) for f in ("sin", "cos", "tan")},
@@ -90,20 +93,17 @@ RULES.update(dict.fromkeys([*_FUNCTIONS, *_UP_TO_A_CONSTANT], _apply))
 
 
 def _whole_power(x: Series, p: int) -> Value:
-    """Squares and multiplies, so that a low degree stays short and x may start with zeros."""
-    if p < 0:
-        return _powers.pow(x, p)
-    if p < 2:
-        return x if p else jnp.ones_like(first(x))
-    square = _arithmetic.sqr(_whole_power(x, p // 2))
-    return square * x if p % 2 else square
+    """Unrolled, so that a low degree stays short, and `taylor` can expand the result again."""
+    if p <= 0:
+        return powers.pow(x, p) if p else jnp.ones_like(first(x))
+    return whole_power(x, p, lambda a, b: products.sqr(a) if a is b else a * b)
 
 
 @rule("polynomial")
 def _(eqn: JaxprEqn, x: Value, *terms: Value) -> Value:
     if any(map(varies, terms)):
         return functools.reduce(lambda y, term: y * x + term, reversed(terms))
-    return _composition.compose(jnp.stack(jnp.broadcast_arrays(*terms), -1), x, n=x.known)
+    return composition.compose(jnp.stack(jnp.broadcast_arrays(*terms), -1), x, n=x.known)
 
 
 @rule("integer_pow")
@@ -117,8 +117,8 @@ def _(eqn: JaxprEqn, x: Value, p: Value) -> Value:
         number = complex(literal.val)
         if number.imag == 0 and number.real.is_integer():
             return _whole_power(x, int(number.real))
-        return _powers.pow(x, number if number.imag else number.real)
-    return _powers.pow(lift(x, known(x, p)), p)
+        return powers.pow(x, number if number.imag else number.real)
+    return powers.pow(lift(x, known(x, p)), p)
 
 
 def _choose(condition: Array, a: Value, b: Value) -> Series:
@@ -150,8 +150,8 @@ def sinc(x: Series) -> Series:
     maclaurin = np.cumprod(np.append(1, np.pi / (k + 1))) * np.resize([1, 0, -1, 0], len(k) + 1)
     one = jnp.ones_like(first(x))
     inner, outer = _choose(near, x, 0 * one), math.pi * _choose(near, one, x)
-    small = _composition.compose(maclaurin.astype(x.dtype), inner, n=x.known)
-    return _choose(near, small, _elementary.sin(outer) / outer)
+    small = composition.compose(maclaurin.astype(x.dtype), inner, n=x.known)
+    return _choose(near, small, elementary.sin(outer) / outer)
 
 
 def _modulus(x: Series) -> Series:
@@ -160,7 +160,7 @@ def _modulus(x: Series) -> Series:
         return _choose(first(x) < 0, -x, x)
     size = lax.stop_gradient(jnp.abs(first(x)))
     real, imag = (series(part, x.known) / size for part in (x.coeffs.real, x.coeffs.imag))
-    return _powers.sqrt(real * real + imag * imag) * size
+    return powers.sqrt(real * real + imag * imag) * size
 
 
 @rule("abs")
@@ -178,7 +178,7 @@ def _(eqn: JaxprEqn, x: Series) -> Series:
     axes = eqn.params["axes"]
     data = jnp.moveaxis(x.coeffs, axes, range(len(axes)))
     count = math.prod(data.shape[: len(axes)])
-    return _composition.prod(series(data.reshape(count, *data.shape[len(axes) :]), x.known))
+    return products.prod(series(data.reshape(count, *data.shape[len(axes) :]), x.known))
 
 
 @rule("cumprod")
@@ -188,9 +188,9 @@ def _(eqn: JaxprEqn, x: Series) -> Series:
     length = min(x.known, (x.nonzero - 1) * len(factors) + 1)
 
     def step(total: Array, factor: Array) -> tuple[Array, Array]:
-        total = _arithmetic.mul(total, factor, n=length)
+        total = products.mul(total, factor, n=length)
         return total, total
 
-    one = _linear.constant(jnp.ones(factors.shape[1:-1], x.dtype), length)
-    products = lax.scan(step, one, factors, reverse=eqn.params["reverse"])[1]
-    return series(jnp.moveaxis(products, 0, axis), x.known)
+    one = linear.constant(jnp.ones(factors.shape[1:-1], x.dtype), length)
+    totals = lax.scan(step, one, factors, reverse=eqn.params["reverse"])[1]
+    return series(jnp.moveaxis(totals, 0, axis), x.known)

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 from jax.extend.core import Primitive
 
-from jaxseries import _checks
+from jaxseries._core import checks
+from jaxseries._core.trees import is_number_list
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import USER_RULES, coefficients, first, run, series, varies
-from jaxseries._trees import is_number_list
 
 
 def _is_leaf(x: Any) -> bool:
@@ -55,7 +55,7 @@ def taylor(f: Callable[..., Any], *xs: Any) -> Any:
     if not leaves:
         raise ValueError("taylor: got no series. Pass at least one after f.")
     operands = [
-        x if varies(x) else Series(_checks.coefficients("taylor", "an operand", x)) for x in leaves
+        x if varies(x) else Series(checks.coefficients("taylor", "an operand", x)) for x in leaves
     ]
     return _expand(f, structure, operands, min(x.known for x in operands), any(map(varies, leaves)))
 
@@ -69,9 +69,9 @@ def taylor_coefficients(f: Callable[[Any], Any], x0: Any, n: int) -> Any:
       >>> print(js.taylor_coefficients(lambda x: 1 / (1 - x), 0.5, 4))
       [ 2.  4.  8. 16.]
     """
-    n = _checks.length("taylor_coefficients", "n", n)
+    n = checks.length("taylor_coefficients", "n", n)
     leaves, structure = jax.tree.flatten((x0,), is_leaf=is_number_list)
-    points = [_checks.numbers("taylor_coefficients", "x0", x) for x in leaves]
+    points = [checks.numbers("taylor_coefficients", "x0", x) for x in leaves]
     return _expand(f, structure, [Series.variable(max(n, 1), x) for x in points], n, False)
 
 

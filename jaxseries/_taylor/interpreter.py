@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from jaxseries import _jaxprs
-from jaxseries._arrays import constant_term, fit
+from jaxseries._core import jaxprs
+from jaxseries._numbers.arrays import constant_term, fit
 from jaxseries._series import Series
 
 Value: TypeAlias = Any  # A Series or an array.
@@ -67,7 +67,7 @@ def stored(*xs: Value) -> int:
 @rule("stop_gradient", "floor", "ceil", "round")
 def at_zero(eqn: core.JaxprEqn, *xs: Value) -> list[Array]:
     """Applies the primitive to the constant terms alone."""
-    return _jaxprs.bind(eqn, [first(x) for x in xs])
+    return jaxprs.bind(eqn, [first(x) for x in xs])
 
 
 def _settle(x: Value, aval: Any) -> Value:
@@ -81,7 +81,7 @@ def _settle(x: Value, aval: Any) -> Value:
 
 def handle(eqn: core.JaxprEqn, xs: list[Value]) -> Sequence[Value]:
     """Applies one equation."""
-    if not any(map(varies, xs)) or not any(_jaxprs.is_inexact(v.aval) for v in eqn.outvars):
+    if not any(map(varies, xs)) or not any(jaxprs.is_inexact(v.aval) for v in eqn.outvars):
         return at_zero(eqn, *xs)
     apply = USER_RULES.get(eqn.primitive) or RULES.get(eqn.primitive.name)
     if apply is None:
@@ -92,7 +92,7 @@ def handle(eqn: core.JaxprEqn, xs: list[Value]) -> Sequence[Value]:
         )
     operands = (
         x if varies(x) else jnp.asarray(x, aval.dtype)
-        for x, aval in zip(xs, _jaxprs.types(eqn.invars), strict=True)
+        for x, aval in zip(xs, jaxprs.types(eqn.invars), strict=True)
     )
     out = apply(eqn, *operands)
     out = out if isinstance(out, list | tuple) else [out]
@@ -101,4 +101,4 @@ def handle(eqn: core.JaxprEqn, xs: list[Value]) -> Sequence[Value]:
 
 def run(jaxpr: Any, *xs: Value) -> list[Value]:
     """Runs a jaxpr on Series and arrays."""
-    return _jaxprs.interpret(jaxpr, xs, handle)
+    return jaxprs.interpret(jaxpr, xs, handle)

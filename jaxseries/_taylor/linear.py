@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxseries import _jaxprs, _kernels
-from jaxseries._arrays import degrees, fit, select, with_constant
+from jaxseries._core import jaxprs
+from jaxseries._kernels import online, primitives
+from jaxseries._numbers.arrays import degrees, fit, with_constant
+from jaxseries._ops.powers import to_series
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import (
     Value,
@@ -51,15 +53,12 @@ def _linear(eqn: JaxprEqn, *xs: Value) -> list[Value]:
     n, length = known(*xs), stored(*xs)
     moving = [i for i, x in enumerate(xs) if varies(x)]
 
-    def apply(*inputs: Array) -> list[Array]:
-        given = dict(zip(moving, inputs, strict=True))
-        return _jaxprs.bind(eqn, [given.get(i, x) for i, x in enumerate(xs)])
-
+    apply = jaxprs.with_operands(lambda *xs: jaxprs.bind(eqn, xs), xs, moving)
     data = [coefficients(xs[i], length) for i in moving]
     if len(xs) == 1 and eqn.primitive.name in _LINEAR:
         return [series(y, n) for y in _each(apply)(*data)]
     heads = at_zero(eqn, *xs)
-    floats = [j for j, y in enumerate(heads) if _jaxprs.is_inexact(y)]
+    floats = [j for j, y in enumerate(heads) if jaxprs.is_inexact(y)]
 
     def push(*tangents: Array) -> list[Array]:
         out = jax.jvp(apply, [first(xs[i]) for i in moving], list(tangents))[1]
@@ -69,64 +68,21 @@ def _linear(eqn: JaxprEqn, *xs: Value) -> list[Value]:
     return [series(with_constant(tails[j], y), n) if j in tails else y for j, y in enumerate(heads)]
 
 
-def _convolve(times: Callable[[Array, Array], Array], a: Array, b: Array, length: int) -> Array:
-    """Returns the coefficients `sum_i times(a_i, b_(k-i))`, looping over the shorter operand."""
-    if a.shape[-1] > b.shape[-1]:
-        return _convolve(lambda y, x: times(x, y), b, a, length)
-
-    def terms(a_i: Array) -> Array:
-        return jax.vmap(functools.partial(times, a_i), in_axes=-1)(b)
-
-    def step(pending: Array, a_i: Array) -> tuple[Array, Array]:
-        total = pending + terms(a_i)
-        return jnp.concatenate([total[1:], jnp.zeros_like(total[:1])]), total[0]
-
-    like = jax.eval_shape(terms, a[..., 0])
-    pending, done = lax.scan(step, jnp.zeros(like.shape, like.dtype), jnp.moveaxis(a, -1, 0))
-    return jnp.moveaxis(jnp.concatenate([done, pending[:-1]])[:length], 0, -1)
-
-
 @rule("dot_general", "conv_general_dilated", "series_product")
 def _(eqn: JaxprEqn, a: Value, b: Value) -> Series:
     def times(x: Array, y: Array) -> Array:
-        return _jaxprs.bind(eqn, [x, y])[0]
+        return jaxprs.bind(eqn, [x, y])[0]
 
     n = known(a, b)
     if varies(a) and varies(b):
-        return series(_convolve(times, a.coeffs, b.coeffs, n), n)
+        return series(online.convolve(times, a.coeffs, b.coeffs, n), n)
     if varies(a):
         return series(_each(lambda x: times(x, b))(a.coeffs), n)
     return series(_each(lambda y: times(a, y))(b.coeffs), n)
 
 
-def _recurrence(
-    start: Any, taps: Any, rhs: Any, n: int, times: Callable[..., Any], solve: Callable[..., Any]
-) -> Any:
-    """Solves `y_k = solve(rhs_k - sum_(j>=1) times(taps_j, y_(k-j), j, k), k)` from y_0 = start.
-
-    start, taps and rhs may be pytrees; the last two have their coefficients on the last axis.
-    """
-    taps = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0)[1:], taps)
-    lags = jnp.arange(1, len(jax.tree.leaves(taps)[0]) + 1, dtype=jnp.int32)
-
-    def step(recent: Any, inputs: tuple[Any, Array]) -> tuple[Any, Any]:
-        rhs_k, k = inputs
-        terms = jax.vmap(times, (0, 0, 0, None))(taps, recent, lags, k)
-
-        def subtract(r: Array, t: Array) -> Array:
-            return r - select(lax.expand_dims(lags <= k, range(1, t.ndim)), t, 0).sum(0)
-
-        y = solve(jax.tree.map(subtract, rhs_k, terms), k)
-        return jax.tree.map(
-            lambda new, old: jnp.concatenate([new[None], old])[: len(lags)], y, recent
-        ), y
-
-    recent = jax.tree.map(lambda y: jnp.moveaxis(fit(y[..., None], len(lags)), -1, 0), start)
-    later = jax.tree.map(lambda r: jnp.moveaxis(fit(r, n), -1, 0)[1:], rhs)
-    rest = lax.scan(step, recent, (later, jnp.arange(1, n, dtype=jnp.int32)))[1]
-    return jax.tree.map(
-        lambda y, r: series(jnp.moveaxis(jnp.concatenate([y[None], r]), 0, -1), n), start, rest
-    )
+def _recurrence(start: Any, taps: Any, rhs: Any, n: int, *steps: Callable[..., Any]) -> Any:
+    return jax.tree.map(lambda y: series(y, n), online.solve(start, taps, rhs, n, *steps))
 
 
 def _divide(
@@ -135,7 +91,7 @@ def _divide(
     """Solves `times(matrix, y) = rhs`, where the primitive does so for constants."""
 
     def solve(r: Array, _: Any = None) -> Array:
-        return _jaxprs.bind(eqn, [first(matrix), r][::order])[0]
+        return jaxprs.bind(eqn, [first(matrix), r][::order])[0]
 
     n = known(matrix, rhs)
     if not varies(matrix):
@@ -168,7 +124,7 @@ def _(eqn: JaxprEqn, *xs: Value) -> Sequence[Value]:
     moving = [i for i, x in enumerate(matrix) if varies(x)]
 
     def solve(r: list[Array], _: Any = None) -> list[Array]:
-        return _jaxprs.bind(eqn, [*map(first, consts), *r])[: len(rhs)]
+        return jaxprs.bind(eqn, [*map(first, consts), *r])[: len(rhs)]
 
     def times(taps: list[Array], y: list[Array], *_: Any) -> list[Array]:
         given = dict(zip(moving, taps, strict=True))
@@ -196,12 +152,12 @@ def _(eqn: JaxprEqn, *xs: Value) -> Sequence[Value]:
 
 
 def _times(eqn: JaxprEqn) -> Callable[[Array, Array], Array]:
-    return lambda a, b: _kernels.product(a, b, eqn.params["length"], eqn.params["method"])
+    return lambda a, b: primitives.product(a, b, eqn.params["n"], eqn.params["method"])
 
 
 @rule("series_quotient")
 def _(eqn: JaxprEqn, a: Value, b: Value) -> Series:
-    padded = series(_each(lambda v: fit(v, eqn.params["length"]))(coefficients(a)), known(a, b))
+    padded = series(_each(lambda v: fit(v, eqn.params["n"]))(coefficients(a)), known(a, b))
     return _divide(eqn, b, padded, _times(eqn), -1)
 
 
@@ -217,19 +173,16 @@ def _(eqn: JaxprEqn, x: Series) -> Series:
 @rule("series_power")
 def _(eqn: JaxprEqn, x: Value, p: Value) -> Series:
     """Solves x y' = p x' y, one coefficient at a time."""
-    length, method, times = eqn.params["length"], eqn.params["method"], _times(eqn)
+    length, method, times = eqn.params["n"], eqn.params["method"], _times(eqn)
     if varies(p):
-
-        def through_log(x: Array, p: Array) -> Array:
-            return _kernels.exponential(p * _kernels.logarithm(x, length, method), length, method)
-
+        through_log = functools.partial(to_series, n=length, method=method)
         return run(jax.make_jaxpr(through_log)(first(x), first(p)), x, p)[0]
 
     def term(a: Array, y: Array, j: Array, k: Array) -> Array:
         return (k.astype(y.dtype) - (p + 1) * j.astype(y.dtype)) * times(a, y)
 
     def solve(r: Array, k: Array) -> Array:
-        return _kernels.quotient(r, first(x), length, method) / k.astype(r.dtype)
+        return primitives.quotient(r, first(x), length, method) / k.astype(r.dtype)
 
     (start,) = at_zero(eqn, x, p)
     return _recurrence(start, x.coeffs, jnp.zeros_like(start)[..., None], x.known, term, solve)

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxseries import _jaxprs
-from jaxseries._rules.define import OP_PREFIX
-from jaxseries._trees import is_data, split
+from jaxseries._core import jaxprs
+from jaxseries._core.op import OP_PREFIX
+from jaxseries._core.trees import is_data, split
 from jaxseries.autograd._variable import is_variable, values
 
 # Primitives whose results are one list of like arrays: they share a slot, and differ in rank.
@@ -129,27 +129,26 @@ def _depends(jaxpr: Any, sources: Sequence[bool]) -> list[bool]:
     """Says which results of a jaxpr are computed from the marked operands."""
 
     def handle(eqn: core.JaxprEqn, marks: list[bool]) -> list[bool]:
-        if eqn.primitive.name in _jaxprs.CALLS:
-            return _depends(_jaxprs.callee(eqn), marks)
+        if eqn.primitive.name in jaxprs.CALLS:
+            return _depends(jaxprs.callee(eqn), marks)
         return [any(marks)] * len(eqn.outvars)
 
-    return _jaxprs.interpret(jaxpr, sources, handle, lambda _: False)
+    return jaxprs.interpret(jaxpr, sources, handle, lambda _: False)
 
 
 def _analyse(eqn: core.JaxprEqn, live: list[int]) -> tuple[list[set[int]], int]:
     """Returns the live operands that each result's gradient reaches, and the residual bytes."""
     avals, cts = (
-        [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in _jaxprs.types(side)]
+        [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in jaxprs.types(side)]
         for side in (eqn.invars, eqn.outvars)
     )
 
     def vjp(operands: list[Any], results: list[int]) -> Any:
-        def apply(*inputs: Any) -> list[Any]:
-            given = dict(zip(live, inputs, strict=True))
-            out = _jaxprs.bind(eqn, [given.get(i, x) for i, x in enumerate(operands)])
+        def apply(*xs: Any) -> list[Any]:
+            out = jaxprs.bind(eqn, xs)
             return [out[j] for j in results]
 
-        return jax.vjp(apply, *(operands[i] for i in live))[1]
+        return jax.vjp(jaxprs.with_operands(apply, operands, live), *(operands[i] for i in live))[1]
 
     def reach(j: int) -> set[int]:
         jaxpr = jax.make_jaxpr(lambda operands, ct: vjp(operands, [j])([ct]))(avals, cts[j])
@@ -159,9 +158,9 @@ def _analyse(eqn: core.JaxprEqn, live: list[int]) -> tuple[list[set[int]], int]:
             if flows
         }
 
-    floats = [j for j, v in enumerate(eqn.outvars) if _jaxprs.is_inexact(v.aval)]
+    floats = [j for j, v in enumerate(eqn.outvars) if jaxprs.is_inexact(v.aval)]
     reaches = [reach(j) if j in floats else set() for j in range(len(eqn.outvars))]
-    return reaches, _jaxprs.result_bytes(
+    return reaches, jaxprs.result_bytes(
         jax.make_jaxpr(lambda operands: vjp(operands, floats))(avals)
     )
 
@@ -173,7 +172,7 @@ class _Builder:
         self.flows: dict[tuple[Node, int], list[Output]] = {}
 
     def run(self, jaxpr: Any, operands: Sequence[Output]) -> list[Output]:
-        return _jaxprs.interpret(
+        return jaxprs.interpret(
             jaxpr, operands, self._handle, lambda c: _stopped("a constant", np.shape(c))
         )
 
@@ -181,9 +180,9 @@ class _Builder:
         name, kind = eqn.primitive.name, "primitive"
         if name == "jit":
             if not eqn.params["name"].startswith(OP_PREFIX):
-                return self.run(_jaxprs.callee(eqn), edges)
+                return self.run(jaxprs.callee(eqn), edges)
             name, kind = eqn.params["name"].removeprefix(OP_PREFIX), "jaxseries"
-        shapes = tuple(aval.shape for aval in _jaxprs.types(eqn.outvars))
+        shapes = tuple(aval.shape for aval in jaxprs.types(eqn.outvars))
         live = [i for i, edge in enumerate(edges) if edge.grad_node]
         if not live:
             reasons = [edge.reason for edge in edges if edge.reason != "a constant"]
@@ -240,7 +239,7 @@ def graph(f: Callable[..., Any], *args: Any) -> Graph:
     builder, inputs = _Builder(), []
     for (path, leaf), aval in zip(traced, jaxpr.in_avals, strict=True):
         name = f"args{jax.tree_util.keystr(path)}"
-        if is_variable(leaf) and leaf.tracked if with_variables else _jaxprs.is_inexact(aval):
+        if is_variable(leaf) and leaf.tracked if with_variables else jaxprs.is_inexact(aval):
             builder.nodes.append(Node(name, "input", (), (aval.shape,), 0))
             inputs.append(Output(builder.nodes[-1], 0, 0, aval.shape))
         else:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from jaxseries import _jaxprs
+from jaxseries._core import jaxprs
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def hook(x: T, fn: Callable[[T], T | None]) -> T:
                 f"hook: fn turned shapes {shapes[1]} into {shapes[0]}. It must keep them."
             )
         return jax.tree.map(
-            lambda a, b: jnp.asarray(a, b.dtype) if _jaxprs.is_inexact(b) else b, new, ct
+            lambda a, b: jnp.asarray(a, b.dtype) if jaxprs.is_inexact(b) else b, new, ct
         )
 
     consts: Sequence[Any] = ()
@@ -107,15 +107,15 @@ class _Site(NamedTuple):
 
 
 def _taps_in(eqn: core.JaxprEqn) -> list[str]:
-    return [e.params["name"] for e in _jaxprs.with_nested(eqn) if e.primitive is tap_p]
+    return [e.params["name"] for e in jaxprs.with_nested(eqn) if e.primitive is tap_p]
 
 
 def _collect(jaxpr: Any, steps: tuple[int, ...], sites: dict[str, _Site]) -> None:
     """Finds the taps. `steps` has the length of each scan around this jaxpr."""
-    for eqn in _jaxprs.parts(jaxpr)[0].eqns:
+    for eqn in jaxprs.own_equations(jaxpr):
         kind, names = eqn.primitive.name, _taps_in(eqn)
         if eqn.primitive is tap_p:
-            avals = [v.aval for v in eqn.outvars]
+            avals = jaxprs.types(eqn.outvars)
             problem = None
             if names[0] in sites:
                 problem = "is used twice. Give each tap its own name"
@@ -124,7 +124,7 @@ def _collect(jaxpr: Any, steps: tuple[int, ...], sites: dict[str, _Site]) -> Non
                     "is inside a vmap, on a value that is not mapped, so its gradient would be a "
                     "sum over the batch. Tap it outside the vmap"
                 )
-            elif not all(map(_jaxprs.is_inexact, avals)):
+            elif not all(map(jaxprs.is_inexact, avals)):
                 problem = "holds integers, which have no gradient. Tap a float value"
             if problem:
                 raise ValueError(f"tapped_grad: the tap {names[0]!r} {problem}.")
@@ -148,14 +148,14 @@ def _perturbed(jaxpr: Any, nudges: dict[str, list[Array]], *operands: Any) -> li
         own = {name: nudges[name] for name in _taps_in(eqn)}
         kind = eqn.primitive.name
         if not own:
-            return _jaxprs.bind(eqn, operands)
+            return jaxprs.bind(eqn, operands)
         if eqn.primitive is tap_p:
             return list(map(jnp.add, operands, own[eqn.params["name"]]))
         if kind == "cond":
             branches = [functools.partial(_perturbed, b, own) for b in eqn.params["branches"]]
             return lax.switch(operands[0], branches, *operands[1:])
         if kind == "scan":
-            scan = _jaxprs.Scan.of(eqn, operands)
+            scan = jaxprs.Scan.of(eqn, operands)
 
             def step(carry: list[Any], inputs: Any) -> tuple[list[Any], list[Any]]:
                 out = _perturbed(scan.body, inputs[0], *scan.consts, *carry, *inputs[1])
@@ -163,12 +163,12 @@ def _perturbed(jaxpr: Any, nudges: dict[str, list[Array]], *operands: Any) -> li
 
             carry, ys = lax.scan(step, scan.carry, (own, scan.xs), **scan.options)
             return [*carry, *ys]
-        call = functools.partial(_perturbed, _jaxprs.callee(eqn))
+        call = functools.partial(_perturbed, jaxprs.callee(eqn))
         return (jax.checkpoint(call, policy=eqn.params["policy"]) if kind == "remat2" else call)(
             own, *operands
         )
 
-    return _jaxprs.interpret(jaxpr, operands, handle)
+    return jaxprs.interpret(jaxpr, operands, handle)
 
 
 def tapped_grad(f: Callable[..., Any]) -> Callable[..., tuple[Array, dict[str, Any]]]:

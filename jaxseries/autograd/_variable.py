@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxseries import _checks
-from jaxseries._jaxprs import is_inexact
+from jaxseries._core import checks
+from jaxseries._core.jaxprs import is_inexact
+from jaxseries._core.trees import split
 from jaxseries._series import Series
-from jaxseries._trees import split
 
 _FLAGS = ("stop_gradient", "persistable")
 
@@ -49,7 +49,7 @@ class Variable:
                     f"Variable: got {name}={getattr(self, name)!r}. Pass a Python bool."
                 )
         if not isinstance(self.value, Series | jax.ShapeDtypeStruct):
-            _checks.numbers("Variable", "value", self.value)
+            checks.numbers("Variable", "value", self.value)
             object.__setattr__(self, "value", _strong(self.value))
         if self.stop_gradient is False and not is_inexact(self.value):
             raise TypeError(

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxseries._arrays import fit
+from jaxseries._core.trees import is_number_list
+from jaxseries._numbers.arrays import fit
 from jaxseries._series import Series
-from jaxseries._trees import is_number_list
 
 _SHOWN = 5
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxseries._trees import is_data, split
+from jaxseries._core.trees import is_data, split
 from jaxseries.testing._close import array_pairs, compare, default_rtol, widened
 from jaxseries.testing._subject import concrete, flatten, random_like
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries import _jaxprs
+from jaxseries._core import jaxprs
 from jaxseries.testing import _ladder
 from jaxseries.testing._close import widened
 from jaxseries.testing._subject import Subject, concrete, flatten, float_leaves
@@ -36,8 +36,8 @@ def _entry_sampler(subject: Subject, place: int, cts: list[Array]) -> Callable[[
     indices = jnp.arange(x.size)
     batched = None
     if subject.jaxpr is not None:
-        avals = [v.aval for eqn in _jaxprs.equations(subject.jaxpr) for v in eqn.outvars]
-        largest = max([x.nbytes, *(_jaxprs.nbytes(a) for a in avals if _jaxprs.is_inexact(a))])
+        avals = [v.aval for eqn in jaxprs.equations(subject.jaxpr) for v in eqn.outvars]
+        largest = max([x.nbytes, *(jaxprs.nbytes(a) for a in avals if jaxprs.is_inexact(a))])
         batch = min(max(_BATCH_BYTES // largest, 1), x.size)
         batched = jax.jit(lambda steps: lax.map(one, (indices, steps), batch_size=batch))
         try:
@@ -148,7 +148,7 @@ def estimate_gradient(
     found = iter(gradients)
 
     def result(leaf: Any) -> Any:
-        if _jaxprs.is_inexact(leaf):
+        if jaxprs.is_inexact(leaf):
             return jnp.asarray(next(found).astype(leaf.dtype))
         return np.zeros(np.shape(leaf), jax.dtypes.float0)
 

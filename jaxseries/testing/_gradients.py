@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries._trees import is_data, split
+from jaxseries._core.trees import is_data, split
 from jaxseries.testing import _ladder
 from jaxseries.testing._close import widened
 from jaxseries.testing._directions import Probe, Push, Tolerance

@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
-from jaxseries import _jaxprs
-from jaxseries._trees import is_data, split
+from jaxseries._core import jaxprs
+from jaxseries._core.trees import is_data, split
 from jaxseries.testing._subject import float_leaves
 
 _SHOWN = 10
@@ -96,7 +96,7 @@ def residual_bytes(f: Callable[..., Any], *args: Any) -> int:
     _, arrays, rebuild = split(args, is_data)
 
     def pullback(arrays: list[Any]) -> Any:
-        _, floats, with_floats = split(rebuild(arrays), _jaxprs.is_inexact)
+        _, floats, with_floats = split(rebuild(arrays), jaxprs.is_inexact)
         return jax.vjp(lambda *xs: float_leaves(f(*with_floats(xs))), *floats)[1]
 
-    return _jaxprs.result_bytes(jax.make_jaxpr(pullback)(arrays))
+    return jaxprs.result_bytes(jax.make_jaxpr(pullback)(arrays))

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries import _jaxprs
-from jaxseries._trees import is_data, split
+from jaxseries._core import jaxprs
+from jaxseries._core.trees import is_data, split
 from jaxseries.testing._close import widened
 
 Flat = Callable[..., list[Array]]
@@ -23,7 +23,7 @@ def epsilon(dtype: Any) -> float:
 
 def random_like(rng: np.random.Generator, x: Any) -> np.ndarray:
     """Returns standard normal entries, with the shape and dtype of x."""
-    if not _jaxprs.is_inexact(x):
+    if not jaxprs.is_inexact(x):
         return rng.integers(0, 2 if x.dtype == bool else 3, x.shape).astype(x.dtype)
     values = rng.standard_normal(x.shape)
     if jnp.issubdtype(x.dtype, jnp.complexfloating):
@@ -44,12 +44,12 @@ def concrete(args: Any, rng: np.random.Generator) -> Any:
 def float_leaves(tree: Any) -> list[Array]:
     """Returns the leaves that can have a gradient."""
     arrays = (jnp.asarray(x) for x in jax.tree.leaves(tree) if is_data(x))
-    return [x for x in arrays if _jaxprs.is_inexact(x)]
+    return [x for x in arrays if jaxprs.is_inexact(x)]
 
 
 def flatten(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Flat, list[str], list[Array]]:
     """Returns f as a function of the float leaves of its arguments, their paths, and the leaves."""
-    paths, leaves, rebuild = split(tuple(args), _jaxprs.is_inexact)
+    paths, leaves, rebuild = split(tuple(args), jaxprs.is_inexact)
     names = [f"args{jax.tree_util.keystr(path)}" for path in paths]
     return lambda *xs: float_leaves(f(*rebuild(xs))), names, leaves
 
@@ -63,12 +63,10 @@ def coarsest_epsilon(jaxpr: Any) -> float:
     """Returns the precision of the narrowest float that a jaxpr computes from another."""
     dtypes = {
         aval.dtype
-        for eqn in _jaxprs.equations(jaxpr)
-        if any(
-            isinstance(u, jax.extend.core.Var) and _jaxprs.is_inexact(u.aval) for u in eqn.invars
-        )
-        for aval in _jaxprs.types(eqn.outvars)
-        if _jaxprs.is_inexact(aval)
+        for eqn in jaxprs.equations(jaxpr)
+        if any(isinstance(u, jax.extend.core.Var) and jaxprs.is_inexact(u.aval) for u in eqn.invars)
+        for aval in jaxprs.types(eqn.outvars)
+        if jaxprs.is_inexact(aval)
     }
     return max(map(epsilon, dtypes), default=0.0)
 

@@ -1,0 +1,159 @@
+"""What every series function does around its op: check, promote, work out lengths."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxseries._core import checks, eager
+from jaxseries._core.guard import guard
+from jaxseries._core.op import compiled
+from jaxseries._core.truncated import Truncated
+from jaxseries._kernels.plan import METHODS
+from jaxseries._numbers.arrays import broadcast_batches, fit
+
+Operand: TypeAlias = Truncated | checks.Coefficients
+# A Series if any operand is one, and otherwise an Array. Not a union, which every caller would
+# have to narrow.
+Result: TypeAlias = Any
+
+_ABSENT = object()
+# Padding copies the operands. Beyond this many entries, that is worth it only where each
+# coefficient costs as much as a product of this many terms.
+_LARGE, _COSTLY = 2**16, 1024
+
+
+class Domain(NamedTuple):
+    """Where a function is undefined, for `checkify`."""
+
+    outside: Callable[..., Array]  # Gets the result, then the op's arrays.
+    cause: str
+
+
+def at_or_below(x: Array, edge: float) -> Array:
+    """Marks the rows whose constant term is `edge` or, if real, less."""
+    return x[..., 0] == edge if jnp.iscomplexobj(x) else x[..., 0] <= edge
+
+
+def _execute(job: tuple[Any, ...], exponent: Array | None, *values: Array) -> Array:
+    name, op, options, domain, dtype, used, stored, length = job
+    dtype = checks.common_dtype(values) if dtype is None else dtype
+    floats = [jnp.asarray(x, checks.working_dtype(dtype)) for x in values]
+    arrays = [fit(x, max(m, 1)) for x, m in zip(floats, used, strict=False)]
+    scalars = floats[len(arrays) :] + ([] if exponent is None else [jnp.asarray(exponent)])
+    arrays += [a[..., None] for a in scalars]
+    checks.batch_shape(name, [x.shape[:-1] for x in arrays])
+    arrays = list(broadcast_batches(*arrays))
+    out = op(*arrays, n=max(stored, 1), **dict(options))
+    if domain is not None and stored:
+        out = guard(out, domain.outside(out, *arrays), f"jaxseries.{name}: {domain.cause}")
+    return (out if length is None else fit(out, length)).astype(dtype)
+
+
+class Call:
+    """One call of a series function, with its arguments checked.
+
+    Attributes:
+      arrays: the series operands' coefficients.
+      stored: how many coefficients each stores.
+      known: how many each determines: infinitely many for an array under `n=`.
+      series: an operand that is a `Series`, if any is. The result is then one too.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        series: Mapping[str, Operand],
+        scalars: Mapping[str, Any] | None = None,
+        *,
+        n: int | None = None,
+        method: Any = _ABSENT,
+        exponent: Any = None,
+    ):
+        self.name, self._n = name, None if n is None else checks.length(name, "n", n)
+        if method is not _ABSENT and not (isinstance(method, str) and method in METHODS):
+            raise ValueError(f"{name}: got method={method!r}. Pass one of {METHODS}.")
+        self._method = () if method is _ABSENT else (("method", method),)
+        self.arrays, self.stored, self.known, self.series = [], [], [], None
+        for key, x in series.items():
+            known: float = math.inf
+            if isinstance(x, Truncated):
+                self.series, known, x = x, x.known, x.coeffs
+            self.arrays.append(data := checks.coefficients(name, key, x))
+            self.stored.append(stored := data.shape[-1])
+            self.known.append(stored if n is None and known == math.inf else known)
+        self._scalars = [checks.numbers(name, *item) for item in scalars.items()] if scalars else []
+        self._exponent = None if exponent is None else checks.exponents(name, exponent)
+
+    def length(self, shift: int = 0) -> int:
+        """Returns the result's length, if the last operand only enters from `shift` on."""
+        known = min(self.known[0], self.known[-1] + min(shift, checks.MAX_LENGTH))
+        if self._n is None:
+            return int(known)
+        if self._n > known:
+            raise ValueError(
+                f"{self.name}: got n={self._n}, but the Series operands determine only {known} "
+                "coefficients. Lower n, or pass `.coeffs` to treat one as a polynomial."
+            )
+        return self._n
+
+    def run(
+        self,
+        op: Callable[..., Array],
+        known: int,
+        stored: int | None = None,
+        *,
+        whole: tuple[int, ...] = (),
+        domain: Domain | None = None,
+        **options: Any,
+    ) -> Result:
+        """Applies the op.
+
+        Args:
+          op: gets the series, then the scalars and the exponent as series of one term.
+          known: the result's length.
+          stored: a length beyond which the result is zero.
+          whole: which series operands are needed beyond the result's length.
+          domain: where the function is undefined.
+          **options: static arguments of the op.
+        """
+        stored = known if stored is None else min(stored, known)
+        used = [m if i in whole else min(m, stored) for i, m in enumerate(self.stored)]
+        if self.series is None:
+            return self._apply(op, options, domain, used, stored, known)
+        out = self._apply(op, options, domain, used, stored, stored)
+        return self.series.tree_unflatten(known, [out])
+
+    def solve(self, op: Callable[..., Array], constant: bool = True, **arguments: Any) -> Result:
+        """Applies a function of one series that, if `constant`, maps constants to constants."""
+        short = constant and self.series is not None and self.stored[0] <= 1
+        return self.run(op, self.length(), 1 if short else None, **arguments)
+
+    def plain(self, op: Callable[..., Array], domain: Domain | None = None, **options: Any) -> Any:
+        """Applies an op to the whole operands, and returns its array as it is."""
+        return self._apply(op, options, domain, self.stored, 1, None)
+
+    def _apply(self, op: Any, options: dict[str, Any], domain: Domain | None, *sizes: Any) -> Array:
+        used, stored, length = sizes
+        values, dtype = checks.for_jit(self.arrays + self._scalars)
+        static = (*self._method, *options.items())
+        job = self.name, op, static, domain, dtype, tuple(used), stored, length
+        if max(0, length or 0, *self.stored) <= eager.EXACT or not self._pads(*sizes):
+            return compiled(_execute, job)(self._exponent, *values)
+        rounded, padded = tuple(map(eager.rounded, used)), eager.rounded(stored)
+        if any(getattr(x, "weak_type", False) for x in self.arrays):  # Padding would drop it.
+            dtype = checks.common_dtype(self.arrays + self._scalars)
+        job = *job[:4], dtype, rounded, padded, length and padded
+        arrays = map(eager.resized, values, used, rounded)
+        out = compiled(_execute, job)(self._exponent, *arrays, *values[len(used) :])
+        return out if length is None else eager.as_array(eager.resized(out, stored, length))
+
+    def _pads(self, used: Sequence[int], stored: int, length: int | None) -> bool:
+        if all(m == eager.rounded(m) for m in (*self.stored, stored, length or 0)):
+            return False
+        if not eager.is_eager():
+            return False
+        entries = max([stored, *(x.size for x in self.arrays)])
+        return entries <= _LARGE or (bool(self._method) and min(used) >= _COSTLY)

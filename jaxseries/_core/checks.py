@@ -1,0 +1,145 @@
+"""Argument checks and type promotion. Every message names the function, the value and a remedy."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+Coefficients: TypeAlias = ArrayLike | Sequence[Any]
+Weak = int | float | complex
+MAX_LENGTH = 2**30
+_FLOATS = set(map(np.dtype, "fdFD"))
+_HOST = np.ndarray, np.generic
+
+
+def count(function: str, name: str, value: Any) -> int:
+    """Checks a static integer that is at least 0."""
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{function}: {name} is traced ({value}), but it fixes a shape. Pass a Python int; "
+            "under jit, name it in static_argnames."
+        )
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{function}: got {name}={value!r}. Pass a Python int.") from None
+    if number < 0:
+        raise ValueError(f"{function}: got {name}={number}. Pass {name} >= 0.")
+    return number
+
+
+def length(function: str, name: str, value: Any) -> int:
+    """Checks a number of coefficients."""
+    number = count(function, name, value)
+    if number > MAX_LENGTH:
+        raise ValueError(f"{function}: got {name}={number}. Pass {name} <= 2**30.")
+    return number
+
+
+def sign(function: str, value: Any) -> int:
+    """Checks a static 1 or -1."""
+    if isinstance(value, jax.core.Tracer) or np.ndim(value) or value not in (1, -1):
+        raise ValueError(f"{function}: got sign={value!r}. Pass the Python int 1 or -1.")
+    return int(value)
+
+
+def numbers(function: str, name: str, value: Any) -> Any:
+    """Returns an array, or a Python number, which is weakly typed. Moves nothing to a device."""
+    if isinstance(value, Array) and value.dtype in _FLOATS:
+        return value
+    if isinstance(value, Weak) and not isinstance(value, np.generic):
+        return float(value) if isinstance(value, int) else value
+    if isinstance(value, Array) or hasattr(value, "__jax_array__"):
+        data = value if isinstance(value, Array) else value.__jax_array__()
+    else:
+        try:
+            data = np.asarray(value)
+            if data.dtype == object and isinstance(value, list | tuple):
+                data = _from_objects(data)
+        except jax.errors.TracerArrayConversionError:
+            data = jnp.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"{function}: {name} is not a rectangular array of numbers ({error}). "
+                "Pass one, with rows of equal length."
+            ) from None
+    if not (jnp.issubdtype(data.dtype, jnp.number) or data.dtype == bool):
+        raise TypeError(
+            f"{function}: got {name} of type {type(value).__name__} with dtype {data.dtype}. "
+            "Pass real or complex numbers."
+        )
+    return data
+
+
+def _from_objects(data: np.ndarray) -> np.ndarray:
+    """Converts integers beyond 64 bits, fractions and the like."""
+    values = np.array([complex(v) for v in data.flat]).reshape(data.shape)
+    return values if values.imag.any() else values.real
+
+
+def coefficients(function: str, name: str, value: Any) -> Any:
+    """Returns an array that has a coefficient axis."""
+    data = numbers(function, name, value)
+    if not getattr(data, "shape", ()):
+        raise ValueError(
+            f"{function}: {name} is 0-d ({value}), so it has no coefficient axis. "
+            "Pass [a] with n=, or js.constant(a, n), for a constant series."
+        )
+    return data
+
+
+def exponents(function: str, value: Any) -> Any:
+    """Checks integer exponents of two, and returns them as int32."""
+    limit = 2**20  # Beyond any float's range, so clipping changes no result.
+    if isinstance(value, int):
+        return np.int32(min(max(value, -limit), limit))
+    data = numbers(function, "exponent", value)
+    if isinstance(data, Weak) or not jnp.issubdtype(data.dtype, jnp.integer):
+        raise TypeError(f"{function}: got exponent={value}. Pass an integer or an integer array.")
+    if data.dtype.itemsize >= 4:
+        data = data.clip(max(-limit, jnp.iinfo(data.dtype).min), limit)
+    return data.astype(np.int32)
+
+
+def common_dtype(values: Iterable[Any]) -> np.dtype:
+    """Promotes as JAX does. Integers and booleans alone give the default float."""
+    inexact = [v for v in values if isinstance(v, Weak) or jnp.issubdtype(v.dtype, jnp.inexact)]
+    return jnp.result_type(float, *inexact)
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """Returns the dtype to compute in: narrow floats compute in float32."""
+    return np.dtype(np.float32) if dtype.itemsize < 4 else dtype
+
+
+def for_jit(values: Sequence[Any]) -> tuple[Sequence[Any], np.dtype | None]:
+    """Casts host integers now, since jit would wrap those beyond 32 bits when x64 is off.
+
+    Returns the values, and their `common_dtype` if they no longer show it.
+    """
+    if not any(map(_is_host_integer, values)):
+        return values, None
+    dtype = common_dtype(values)
+    return [v.astype(working_dtype(dtype)) if _is_host_integer(v) else v for v in values], dtype
+
+
+def _is_host_integer(value: Any) -> bool:
+    return isinstance(value, _HOST) and value.dtype.kind in "biu"
+
+
+def batch_shape(function: str, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """Broadcasts batch shapes."""
+    try:
+        return lax.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"{function}: the batch shapes {' and '.join(map(str, shapes))} do not broadcast. "
+            "Coefficients go on the last axis; make the other axes equal, or 1."
+        ) from None

@@ -1,0 +1,47 @@
+"""Outside `jit`, lengths are rounded up, so that a program serves many of them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxseries._numbers.arrays import fit, round_up
+
+# Lengths up to this one are not rounded: their programs are small.
+EXACT = 64
+
+_probe = jax.jit(lambda: False)
+
+
+def is_eager() -> bool:
+    """Says whether ops run now, perhaps under `grad` or `vmap`, and are not being staged."""
+    return not isinstance(_probe(), jax.core.Tracer)
+
+
+def rounded(n: int) -> int:
+    """Returns one of nine lengths per octave: at most 1/9 more, or 1/4 more quadratic work."""
+    if n <= EXACT:
+        return n
+    unit = 1 << (n - 1).bit_length() - 5
+    return round_up(n, unit if n <= 18 * unit else 2 * unit)
+
+
+def resized(x: Any, kept: int, length: int) -> Any:
+    """Returns the first `kept` coefficients, padded to `length`. On the host, nothing compiles."""
+    if kept == length == x.shape[-1]:
+        return x
+    on_device = isinstance(x, Array)
+    if isinstance(x, jax.core.Tracer) or (
+        on_device and [d.platform for d in x.devices()] != ["cpu"]
+    ):
+        return fit(fit(x, kept), length)
+    data = np.asarray(x)[..., :kept]
+    if kept < length:
+        data = np.concatenate([data, np.zeros((*x.shape[:-1], length - kept), x.dtype)], -1)
+    return jax.device_put(data, x.sharding) if on_device and x.committed else data
+
+
+def as_array(x: Array | np.ndarray) -> Array:
+    """Moves what `resized` left on the host to the default device."""
+    return x if isinstance(x, Array) else jax.device_put(x)

@@ -1,0 +1,134 @@
+"""Reading and re-running jaxprs, the same way on every supported JAX."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax.extend import core
+
+from jaxseries._core.upgrades import classic
+
+# Primitives that only call a jaxpr, and the parameter that holds it.
+CALLS = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "core_call": "call_jaxpr",
+    "eval_jaxpr": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+
+Handler = Callable[[core.JaxprEqn, list[Any]], Sequence[Any]]
+
+
+def parts(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """Returns the open jaxpr and the constants of an open or a closed one."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def callee(eqn: core.JaxprEqn) -> Any:
+    """Returns the jaxpr that one of the `CALLS` calls."""
+    return eqn.params[CALLS[eqn.primitive.name]]
+
+
+def bind(eqn: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """Applies an equation's primitive to other operands."""
+    with eqn.ctx.manager:
+        out = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+    return list(out) if eqn.primitive.multiple_results else [out]
+
+
+def with_operands(
+    f: Callable[..., Any], operands: Sequence[Any], places: Sequence[int]
+) -> Callable[..., Any]:
+    """Returns f as a function of the operands at these places, with the others fixed."""
+
+    def apply(*inputs: Any) -> Any:
+        given = dict(zip(places, inputs, strict=True))
+        return f(*(given.get(i, x) for i, x in enumerate(operands)))
+
+    return apply
+
+
+def interpret(
+    jaxpr: Any,
+    operands: Sequence[Any],
+    handle: Handler,
+    constant: Callable[[Any], Any] = lambda c: c,
+) -> list[Any]:
+    """Runs a jaxpr with `handle` in place of each primitive, and `constant` on its constants."""
+    jaxpr, consts = parts(jaxpr)
+    jaxpr = classic(jaxpr)
+    values = dict(zip(jaxpr.constvars, map(constant, consts), strict=True))
+    values.update(zip(jaxpr.invars, operands, strict=True))
+
+    def read(atom: Any) -> Any:
+        return constant(atom.val) if isinstance(atom, core.Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        values.update(zip(eqn.outvars, handle(eqn, [read(a) for a in eqn.invars]), strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def own_equations(jaxpr: Any) -> Sequence[core.JaxprEqn]:
+    """Returns the equations that `interpret` meets."""
+    return classic(parts(jaxpr)[0]).eqns
+
+
+def equations(jaxpr: Any) -> Iterator[core.JaxprEqn]:
+    """Yields every equation, those of nested jaxprs too."""
+    for eqn in own_equations(jaxpr):
+        yield from with_nested(eqn)
+
+
+def with_nested(eqn: core.JaxprEqn) -> Iterator[core.JaxprEqn]:
+    """Yields an equation and all those inside it."""
+    yield eqn
+    for inner in core.jaxprs_in_params(eqn.params):
+        yield from equations(inner)
+
+
+class Scan(NamedTuple):
+    """A scan equation, with its operands split by role."""
+
+    body: Any
+    consts: list[Any]
+    carry: list[Any]
+    xs: list[Any]
+    options: dict[str, Any]  # Keywords for `lax.scan`.
+
+    @classmethod
+    def of(cls, eqn: core.JaxprEqn, operands: Sequence[Any]) -> "Scan":
+        """Splits the operands."""
+        params = eqn.params
+        if "num_consts" in params:
+            consts, carry = params["num_consts"], params["num_carry"]
+        else:
+            consts, carry, _ = map(len, params["ft_in"].unpack())
+        groups = operands[:consts], operands[consts : consts + carry], operands[consts + carry :]
+        options = {key: params[key] for key in ("length", "reverse", "unroll")}
+        return cls(params["jaxpr"], list(groups[0]), list(groups[1]), list(groups[2]), options)
+
+
+def types(variables: Sequence[Any]) -> list[Any]:
+    """Returns the array types of an equation's operands or results."""
+    return [v.aval for v in variables]
+
+
+def is_inexact(x: Any) -> bool:
+    """Says whether x has a floating or complex dtype."""
+    return hasattr(x, "dtype") and bool(jnp.issubdtype(x.dtype, jnp.inexact))
+
+
+def nbytes(aval: Any) -> int:
+    """Returns the size of an array of this type."""
+    return math.prod(aval.shape) * aval.dtype.itemsize
+
+
+def result_bytes(jaxpr: Any) -> int:
+    """Returns the total size of a jaxpr's distinct results."""
+    return sum(
+        nbytes(v.aval) for v in {v for v in parts(jaxpr)[0].outvars if isinstance(v, core.Var)}
+    )

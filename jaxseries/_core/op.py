@@ -1,0 +1,119 @@
+"""Turns a function and its pullback into an op that is differentiable in every mode."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+
+from jaxseries._core.jaxprs import is_inexact, with_operands
+from jaxseries._kernels.primitives import product_transposed
+
+Pullback = Callable[..., Sequence[Array | None]]
+
+# A library op is a jit whose name has this prefix, which is how `autograd.graph` knows one.
+OP_PREFIX = "jaxseries."
+
+
+@functools.lru_cache(maxsize=4096)
+def compiled(f: Callable[..., Any], job: Any) -> Callable[..., Any]:
+    """Jits `f(job, *arrays)` under the job's name. A static argument would slow each call."""
+
+    def op(*arrays: Any) -> Any:
+        return f(job, *arrays)
+
+    op.__name__ = op.__qualname__ = OP_PREFIX + job[0]
+    return jax.jit(op)
+
+
+class Op:
+    """A `jax.custom_vjp` that also has forward mode, which is the transpose of its pullback.
+
+    Arrays are passed by position and static options by keyword:
+
+        @Op
+        def square(x, *, option): ...
+
+        @square.pullback
+        def _(ct, out, x, *, option): return (...,)
+
+    The pullback returns one cotangent per array, or None for an integer array. What it does to
+    `ct` must be linear and transposable; what it does to the rest must be differentiable.
+    """
+
+    def __init__(self, value: Callable[..., Array]):
+        self._value = value
+        self._pullback: Pullback
+
+    @classmethod
+    def of(cls, primitive: Primitive) -> "Op":
+        """Wraps a kernel. Where pullbacks call the bare kernel, it has this op's derivative."""
+        op = cls(primitive.bind)
+        ad.primitive_jvps[primitive] = lambda xs, ts, **options: op._rules(options)[1](xs, ts)
+        return op
+
+    def pullback(self, pullback: Pullback) -> Pullback:
+        """Registers the op's one derivative."""
+        self._pullback = pullback
+        return pullback
+
+    def _rules(self, options: dict[str, Any]) -> tuple[Callable[..., Array], Callable[..., Any]]:
+        """Returns the `custom_vjp`, and the forward mode that follows from it."""
+
+        def value(*xs: Array) -> Array:
+            return self._value(*xs, **options)
+
+        def forward(*xs: Array) -> tuple[Array, tuple[Array, ...]]:
+            out = inner(*xs)
+            return out, (out, *xs)
+
+        def push(xs: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+            # Constant operands are left out: their cotangents may be NaN, or cost a solve.
+            live = [i for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero | ad.Zero)]
+            out, pull = jax.vjp(with_operands(reverse, xs, live), *(xs[i] for i in live))
+            return out, jax.linear_transpose(pull, out)(tuple(tangents[i] for i in live))[0]
+
+        reverse = jax.custom_vjp(value)
+        reverse.defvjp(forward, lambda saved, ct: tuple(self._pullback(ct, *saved, **options)))
+        # Partial evaluation in a scan can strip a custom_jvp from a value that is then
+        # differentiated again. So `forward` calls `inner`, which hides no bare custom_vjp.
+        inner = jax.custom_jvp(value)
+        inner.defjvp(push, symbolic_zeros=True)
+        return reverse, push
+
+    def __call__(self, *arrays: Array, **options: Any) -> Array:
+        reverse, push = self._rules(options)
+        both = jax.custom_jvp(lambda *xs: reverse(*xs))
+        both.defjvp(push, symbolic_zeros=True)
+        return both(*arrays)
+
+
+def linear(value: Callable[..., Array]) -> Op:
+    """Returns the op for a map that is linear in its float operands, which come first."""
+    op = Op(value)
+
+    @op.pullback
+    def _(ct: Array, out: Array, *xs: Array, **options: Any) -> list[Array | None]:
+        floats = [x for x in xs if is_inexact(x)]
+        apply = with_operands(functools.partial(value, **options), xs, range(len(floats)))
+        return [*jax.linear_transpose(apply, *floats)(ct), *[None] * (len(xs) - len(floats))]
+
+    return op
+
+
+def with_slope(op: Op) -> Callable[[Callable[..., Array]], Op]:
+    """Gives an op f(x) of one series its pullback, from `slope(out, x, **options)`, or f'(x)."""
+
+    def register(slope: Callable[..., Array]) -> Op:
+        @op.pullback
+        def _(ct: Array, out: Array, x: Array, **options: Any) -> tuple[Array]:
+            factor = slope(out, x, **options)
+            return (product_transposed(ct, factor, x.shape[-1], options["method"]),)
+
+        return op
+
+    return register

@@ -1,0 +1,94 @@
+"""Solves one tile of a long recurrence, with the lags that are shorter than a tile."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxseries._kernels.direct import add_sums, hankel
+from jaxseries._kernels.loops import Index, entry, loop, put, take
+from jaxseries._kernels.plan import Plan
+from jaxseries._kernels.recurrence import Recurrence, weigh
+from jaxseries._numbers.arrays import fit, magnitude, window
+
+
+class Near:
+    """Solves a triangle of `base` equations at a time, and takes its terms off the later ones."""
+
+    def __init__(self, r: Recurrence, rows: Index, base: int, tile: int, plan: Plan):
+        self._r, self._rows, self._base, self._tile, self._plan = r, rows, base, tile, plan
+        self._taps = window(fit(r.taps, tile), -base, 2 * base + tile)
+        self._late_taps = window(r.taps, -plan.head, r.taps.shape[-1] + tile + 2 * plan.head)
+        self._looped = plan.cheap_loops and base <= plan.span
+        if not self._looped:
+            # upper[r, j, i] = taps[r, i - j]: the transpose, since LAPACK reads by columns.
+            self._upper = jax.vmap(lambda a: hankel(a[1:], base, base, 1)[::-1])(self._taps)
+        if not self._looped and len(r.diagonal) == 1:
+            # XLA would transpose even a constant matrix anew at every step.
+            self._fixed = lax.optimization_barrier(self._matrix(0))
+
+    def _diagonal(self, k: Index) -> Array:
+        return weigh(self._r.diagonal, jnp.maximum(k, 1))
+
+    def _matrix(self, start: Index) -> Array:
+        k = start + jnp.arange(self._base)[:, None]
+        return jnp.where(jnp.eye(len(k), dtype=bool), self._diagonal(k), weigh(self._upper, k)).T
+
+    def _triangle(self, rhs: Array, start: Array) -> Array:
+        if not self._looped:
+            matrix = self._fixed if len(self._r.diagonal) == 1 else self._matrix(start)
+            return lax.linalg.triangular_solve(matrix, rhs, left_side=True, lower=True)
+        index = jnp.arange(self._base)
+
+        def column(j: Array, y: Array) -> Array:
+            value = entry(y, j) / self._diagonal(start + j)
+            taps = weigh(take(self._taps, self._base - j, self._base), start + j)
+            return lax.select(index > j, y - taps * value, jnp.where(index == j, value, y))
+
+        return loop(0, self._base, column, rhs)
+
+    def graded(self, y: Array, start: Array) -> Array:
+        """Returns what the rows of taps multiply: y, and z y' if there are two."""
+        if len(self._taps) == 1:
+            return y[None]
+        return jnp.stack([y, (start + jnp.arange(len(y))).astype(y.dtype) * y])
+
+    def solve(self, rhs: Array, start: Array) -> tuple[Array, Array]:
+        """Returns the tile at `start`, and what it adds to the next one's rhs."""
+        base, tile, plan = self._base, self._tile, self._plan
+        spans = base // min(base, plan.span)
+
+        def step(i: Index, state: Array) -> Array:
+            offset = i * base
+            y = self._triangle(take(state, offset, base), start + offset)
+            factors = -self.graded(y, start + offset)
+
+            def push(row: Index, state: Array) -> Array:
+                later = take(state, offset + base, tile)
+                later = add_sums(later, row, factors, self._taps, 2 * base, (0, spans), plan)
+                return put(state, later, offset + base)
+
+            return loop(0, self._rows, push, put(state, y, offset))
+
+        state = loop(0, tile // base, step, fit(rhs, 2 * tile))
+        return fit(state, tile), window(state, tile, tile)
+
+    def least_sum(self, y: Array, head: Array, start: Array) -> Array:
+        """Bounds the sum of magnitudes in each equation of a tile from below.
+
+        It counts the terms with the first few taps, and those with the first few of y.
+
+        Args:
+          y: the `graded` tile, after as many earlier coefficients as `head` has.
+          head: the start of the `graded` solution.
+          start: where the tile starts.
+        """
+        tile, count = self._tile, head.shape[-1]
+        # Past the last tap this reads zeros.
+        first, late = fit(self._r.taps, count), take(self._late_taps, start, tile + count)
+        terms = (
+            magnitude(window(a, j, 1) * window(b, count - j, tile))
+            for a, b in ((first, y), (head, late))
+            for j in range(1, count)
+        )
+        own = self._diagonal(start + jnp.arange(tile)) * y[0, count:]
+        return sum(sum(terms), magnitude(own))  # type: ignore[arg-type]

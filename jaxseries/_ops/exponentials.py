@@ -1,0 +1,128 @@
+"""exp and log."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxseries._core import checks
+from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below
+from jaxseries._core.op import Op, with_slope
+from jaxseries._kernels.primitives import exponential_p, quotient, quotient_transposed
+from jaxseries._numbers import arrays
+from jaxseries._numbers.arrays import constant_term, fit, nan_like, select, window, with_constant
+from jaxseries._ops.linear import part, restarted
+from jaxseries._ops.quotients import one_plus, solve_shifted
+
+_LOG = Domain(
+    lambda out, x: at_or_below(x, 0),
+    "the constant term is zero or negative. A negative one needs a complex dtype.",
+)
+_LOG_1P = Domain(
+    lambda out, x: at_or_below(x, -1),
+    "1 + x has a zero or negative constant term. A negative one needs a complex dtype.",
+)
+
+
+def exp(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns exp(x). Later coefficients are right even if exp(x[0]) underflows.
+
+    Examples:
+      >>> js.exp(js.Series.variable(4))
+      1 + z + 0.5 z^2 + 0.166667 z^3 + O(z^4)
+    """
+    return Call("exp", {"x": x}, n=n, method=method).solve(exponential, bounded=False)
+
+
+@with_slope(Op.of(exponential_p))
+def exponential(out: Array, x: Array, **_: Any) -> Array:
+    return out
+
+
+def expm1(
+    x: Operand, shift: int = 0, *, sign: int = 1, n: int | None = None, method: str = "auto"
+) -> Result:
+    """Returns z^-shift (exp(sign z^shift x) - 1), accurately for tiny x too. sign is 1 or -1.
+
+    Examples:
+      >>> print(js.expm1([1, 0], 1, sign=-1))
+      [-1.   0.5]
+    """
+    call = Call("expm1", {"x": x}, n=n, method=method)
+    return solve_shifted(call, _expm1, shift, None, sign=checks.sign("expm1", sign))
+
+
+def _expm1(x: Array, *, n: int, method: str, shift: int, sign: int) -> Array:
+    x = sign * x
+    if shift >= n:
+        return part(x, n=n)
+    shifted = window(x, -shift, x.shape[-1] + shift)
+    y = exponential(shifted, n=n + shift, method=method, bounded=shift > 0)
+    return window(y, shift, n) if shift else restarted(y, jnp.expm1(constant_term(x)))
+
+
+def log(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns log(x). A constant term that is zero, or real and negative, gives inf or NaN.
+
+    Examples:
+      >>> js.log(1 + js.Series.variable(4))
+      z - 0.5 z^2 + 0.333333 z^3 + O(z^4)
+    """
+    return Call("log", {"x": x}, n=n, method=method).solve(logarithm, domain=_LOG)
+
+
+def log1p(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns z^-shift log(1 + z^shift x), accurately for tiny x too.
+
+    Examples:
+      >>> print(js.log1p([1, 0], 1))
+      [ 1.  -0.5]
+    """
+    return solve_shifted(Call("log1p", {"x": x}, n=n, method=method), logarithm, shift, _LOG_1P)
+
+
+def _argument(x: Array, shift: int | None, n: int) -> Array:
+    return x if shift is None else one_plus(x, shift, n)
+
+
+@Op
+def logarithm(x: Array, *, n: int, method: str, shift: int | None = None) -> Array:
+    """Returns log(x) or, with a shift, `log1p`. Each is the integral of a quotient."""
+    if shift is not None and shift >= n:
+        return fit(x, n)
+    slope = quotient(arrays.times_degrees(x, shift or 0), _argument(x, shift, n), n, method)
+    y = arrays.over_degrees(slope, shift or 0)
+    if shift:
+        return y
+    y = with_constant(y, (jnp.log if shift is None else jnp.log1p)(constant_term(x)))
+    return nan_like(y, y)
+
+
+@logarithm.pullback
+def _(
+    ct: Array, out: Array, x: Array, *, n: int, method: str, shift: int | None = None
+) -> tuple[Array]:
+    divisor = nan_like(_argument(x, shift, n), out)
+    return (fit(quotient_transposed(ct, divisor, method), x.shape[-1]),)
+
+
+def log1p_exp(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns z^-shift log(1 + z^shift exp(x)). With no shift, a large x[0] does not overflow.
+
+    Examples:
+      >>> js.log1p_exp(js.Series.variable(3))
+      0.693147 + 0.5 z + 0.125 z^2 + O(z^3)
+    """
+    return solve_shifted(Call("log1p_exp", {"x": x}, n=n, method=method), _log1p_exp, shift, None)
+
+
+def _log1p_exp(x: Array, *, n: int, method: str, shift: int) -> Array:
+    # Where x starts above 0, it is x + log(1 + exp(-x)).
+    flipped = (x[..., :1].real > 0) & (shift == 0)
+    small = exponential(select(flipped, -x, x), n=n, method=method, bounded=False)
+    y = logarithm(small, n=n, method=method, shift=shift)
+    if shift:
+        return y
+    first = constant_term(x)
+    y = y + select(flipped, fit(x, n), 0)
+    return restarted(y, jnp.logaddexp(first, jnp.zeros_like(first)))

@@ -1,0 +1,130 @@
+"""Roots and powers. Each slope p x^(p-1) is a power too, so a short base stays cheap."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxseries._core import checks, eager
+from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below
+from jaxseries._core.op import Op
+from jaxseries._core.truncated import Truncated
+from jaxseries._kernels.primitives import power_p, product, product_transposed
+from jaxseries._kernels.product import whole_power
+from jaxseries._kernels.solve import WHOLE_LIMIT
+from jaxseries._numbers.arrays import fit, one, select
+from jaxseries._ops.exponentials import exponential, logarithm
+from jaxseries._ops.linear import part
+from jaxseries._ops.products import square, times
+from jaxseries._ops.quotients import inverse
+
+# Whole powers up to this one are unrolled, so that their first products are short.
+_UNROLLED = 4
+_ROOTS: dict[complex, str] = {0.5: "sqrt", -0.5: "rsqrt"}
+_BASE = Domain(
+    lambda out, x, *_: at_or_below(x, 0) & ~jnp.isfinite(out).all(-1),
+    "the constant term is zero or negative, so this power has no series. "
+    "A negative one needs a complex dtype.",
+)
+
+
+def sqrt(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns the square root of x. A constant term that is zero, or real and negative, gives NaN.
+
+    Examples:
+      >>> js.sqrt(1 + js.Series.variable(4))
+      1 + 0.5 z - 0.125 z^2 + 0.0625 z^3 + O(z^4)
+    """
+    return Call("sqrt", {"x": x}, n=n, method=method).solve(root, domain=_BASE, p=0.5)
+
+
+def rsqrt(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns 1 / sqrt(x).
+
+    Examples:
+      >>> js.rsqrt(1 - 4 * js.Series.variable(4))
+      1 + 2 z + 6 z^2 + 20 z^3 + O(z^4)
+    """
+    return Call("rsqrt", {"x": x}, n=n, method=method).solve(root, domain=_BASE, p=-0.5)
+
+
+def root(x: Array, *, n: int, method: str, p: float) -> Array:
+    """Returns x^p, where p is 1/2 or -1/2."""
+    return _power(x, p * one(x), n=n, method=method, kind=_ROOTS[p])
+
+
+def pow(
+    x: Operand, p: Truncated | ArrayLike, *, n: int | None = None, method: str = "auto"
+) -> Result:
+    """Returns x^p.
+
+    A whole p >= 0, even a traced float, allows any constant term; a negative whole p allows any
+    but zero. Later coefficients are right even if x[0]^p underflows. The gradient in p involves
+    log(x), so it is NaN where that is.
+
+    Args:
+      x: the base.
+      p: a number, an array of numbers that broadcasts against the batch, or a `Series`.
+      n: the number of coefficients; an array x then counts as a polynomial.
+      method: "auto", "fft" or "direct".
+
+    Examples:
+      >>> print(js.pow([1, 1], 3, n=5))
+      [1. 3. 3. 1. 0.]
+    """
+    if isinstance(p, Truncated):
+        call = Call("pow", {"x": x, "p": p}, n=n, method=method)
+        return call.run(to_series, call.length(), domain=_BASE)
+    p = int(p) if isinstance(p, np.integer) else p
+    call = Call("pow", {"x": x}, {"p": p}, n=n, method=method)
+    if not isinstance(p, checks.Weak) or isinstance(p, np.generic):
+        return call.solve(_power, domain=_BASE, kind="any")
+    whole = p.imag == 0 and 0 <= p.real < WHOLE_LIMIT and p.real == int(p.real)
+    # Outside jit, one program serves every float.
+    general = not isinstance(p, int) and eager.is_eager()
+    kind = "any" if general else "whole" if whole else _ROOTS.get(p, "other")
+    op: Any = _power
+    options: dict[str, Any] = {"kind": kind}
+    if not general and (p == -1 or (whole and p.real <= _UNROLLED)):
+        op, options = _small_power, {"p": int(p.real)}
+    if whole and (call.series is not None or not general):
+        return call.run(op, call.length(), max(call.stored[0] - 1, 0) * int(p.real) + 1, **options)
+    return call.solve(op, domain=_BASE, **options)
+
+
+_power = Op.of(power_p)
+
+
+@_power.pullback
+def _(
+    ct: Array, out: Array, x: Array, p: Array, *, n: int, method: str, kind: str
+) -> tuple[Array, Array]:
+    # The slope is 0 for p = 0, even where x has no inverse.
+    lower = select((p == 0) & ((kind == "whole") | (fit(x, 1) == 0)), 0, p - 1)
+    kind = {"sqrt": "rsqrt", "rsqrt": "other"}.get(kind, kind)
+    slope = p * power_p.bind(x, lower, n=n, method=method, kind=kind)
+    rate = product(out, logarithm(x, n=n, method=method), n, method)
+    x_ct = product_transposed(ct, slope, x.shape[-1], method)
+    return x_ct, product_transposed(ct, rate, 1, method)
+
+
+def _small_power(x: Array, _: Array, *, n: int, method: str, p: int) -> Array:
+    """Uses the static exponent; the traced copy only took part in promotion."""
+
+    def multiply(a: Array, b: Array) -> Array:
+        length = min(n, a.shape[-1] + b.shape[-1] - 1)
+        if a is b:
+            return square(a, n=length, method=method)
+        return times(a, b, n=length, method=method)
+
+    if p < 0:
+        return inverse(x, n=n, method=method)
+    return part(whole_power(x, p, multiply) if p else one(x), n=n)
+
+
+def to_series(x: Array, p: Array, *, n: int, method: str) -> Array:
+    """Returns x^p, where p is a series."""
+    exponent = times(p, logarithm(x, n=n, method=method), n=n, method=method)
+    return exponential(exponent, n=n, method=method, bounded=False)

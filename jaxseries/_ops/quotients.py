@@ -1,0 +1,110 @@
+"""Quotients."""
+
+from collections.abc import Callable
+
+from jax import Array
+
+from jaxseries._core import checks
+from jaxseries._core.call import Call, Domain, Operand, Result
+from jaxseries._core.op import Op
+from jaxseries._kernels.primitives import product_transposed, quotient_p, quotient_transposed
+from jaxseries._numbers.arrays import fit, one, window
+from jaxseries._ops.linear import part, restarted
+
+_DIVISOR = Domain(
+    lambda out, *xs: xs[-1][..., 0] == 0,
+    "the divisor's constant term is zero. Cancel the common power of z with js.high first.",
+)
+_DIVISOR_1P = Domain(
+    lambda out, *xs: xs[-1][..., 0] == -1,
+    "the constant term is -1, so the divisor's constant term is zero.",
+)
+
+
+def one_plus(x: Array, shift: int, n: int) -> Array:
+    """Returns the polynomial 1 + z^shift x, cut to n coefficients."""
+    if shift >= n:
+        return one(x)
+    x = window(x, -shift, min(x.shape[-1] + shift, n))
+    return x + fit(one(x), x.shape[-1])
+
+
+def solve_shifted(
+    call: Call, op: Callable[..., Array], shift: int, domain: Domain | None, **options: int
+) -> Result:
+    """Applies a function of z^shift x. A shift beyond the length acts like the length."""
+    shift = min(checks.count(call.name, "shift", shift), max(call.length(), 1))
+    return call.solve(op, shift == 0, shift=shift, domain=None if shift else domain, **options)
+
+
+def div(a: Operand, b: Operand, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns a / b, as long as the shorter operand. A zero b[0] gives inf or NaN.
+
+    Examples:
+      >>> print(js.div([1, 1], [1, -1], n=4))
+      [1. 2. 2. 2.]
+    """
+    call = Call("div", {"a": a, "b": b}, n=n, method=method)
+    stored = max(call.stored[0], 1) if call.series is not None and call.stored[1] == 1 else None
+    return call.run(_div, call.length(), stored, domain=_DIVISOR)
+
+
+_div = Op.of(quotient_p)
+
+
+@_div.pullback
+def _(ct: Array, out: Array, a: Array, b: Array, *, n: int, method: str) -> tuple[Array, Array]:
+    ct = quotient_transposed(ct, b, method)
+    return fit(ct, a.shape[-1]), -product_transposed(ct, out, b.shape[-1], method)
+
+
+def inv(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns 1 / x. A zero constant term gives inf or NaN.
+
+    Examples:
+      >>> print(js.inv([1, -1, -1], n=6))
+      [1. 1. 2. 3. 5. 8.]
+    """
+    return Call("inv", {"x": x}, n=n, method=method).solve(inverse, domain=_DIVISOR)
+
+
+def inverse(x: Array, *, n: int, method: str) -> Array:
+    """Returns n coefficients of 1 / x."""
+    return _div(one(x), x, n=n, method=method)
+
+
+def div1p(
+    a: Operand, b: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto"
+) -> Result:
+    """Returns a / (1 + z^shift b), with `min(len(a), len(b) + shift)` coefficients.
+
+    Examples:
+      >>> print(js.div1p([1], [-1], 2, n=5))
+      [1. 0. 1. 0. 1.]
+    """
+    call = Call("div1p", {"a": a, "b": b}, n=n, method=method)
+    shift = checks.count("div1p", "shift", shift)
+    known, domain = call.length(shift), None if shift else _DIVISOR_1P
+    return call.run(_div1p, known, domain=domain, shift=min(shift, known))
+
+
+def _div1p(a: Array, b: Array, *, n: int, method: str, shift: int) -> Array:
+    return _div(a, one_plus(b, shift, n), n=n, method=method)
+
+
+def inv1p(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns z^-shift (1 / (1 + z^shift x) - 1), accurately for tiny x too.
+
+    Examples:
+      >>> print(js.inv1p([1, 0, 0], 1))
+      [-1.  1. -1.]
+    """
+    return solve_shifted(Call("inv1p", {"x": x}, n=n, method=method), _inv1p, shift, _DIVISOR_1P)
+
+
+def _inv1p(x: Array, *, n: int, method: str, shift: int) -> Array:
+    if shift >= n:
+        return part(-x, n=n)
+    # Past the constant term, subtracting 1 changes nothing.
+    y = inverse(one_plus(x, shift, n + shift), n=n + shift, method=method)
+    return window(y, shift, n) if shift else restarted(y, -x[..., 0] / (1 + x[..., 0]))

@@ -1,0 +1,148 @@
+"""Properties of the kernels on random coefficient envelopes, with tiny blocks forced."""
+
+import functools
+
+import hypothesis
+import numpy as np
+from absl.testing import absltest, parameterized
+from hypothesis import strategies as st
+
+import jaxseries as js
+from jaxseries import testing
+from tests import EXHAUSTIVE, sample
+from tests import reference as ref
+from tests.kernels.plans import PLANS, Kernels, random_plan
+
+N = 203
+both_plans = parameterized.parameters(*PLANS)
+seeded = hypothesis.settings(
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=400 if EXHAUSTIVE else 60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+
+
+@st.composite
+def envelopes(draw, n=N, span=60):
+    """Draws positive coefficients whose log is piecewise linear, with runs and combs of zeros."""
+    knots = draw(st.lists(st.floats(-span, 0), min_size=2, max_size=6))
+    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+    k = np.arange(n)
+    x = np.exp(np.interp(k, np.linspace(0, n - 1, len(knots)), knots))
+    x *= rng.uniform(draw(st.sampled_from([0.0, 0.5, 1.0])), 1, n)
+    x *= k % draw(st.sampled_from([1, 1, 1, 2, 3, 7])) == 0
+    start = draw(st.integers(0, n))
+    x[start : start + draw(st.sampled_from([0, 0, 5, 50, n]))] = 0
+    return x
+
+
+def with_signs(x, seed, dtype=float):
+    turns = np.random.default_rng(seed).random(len(x))
+    return x * (np.exp(2j * np.pi * turns) if dtype is complex else np.sign(turns - 0.5))
+
+
+class PromiseTest(testing.TestCase):
+    def assert_promise(self, actual, exact, magnitudes, tolerance=1e-10):
+        excess = np.abs(np.asarray(actual) - exact) - tolerance * magnitudes
+        self.assertLessEqual(excess.max(), 1e-290, f"at coefficient {excess.argmax()}")
+
+    @parameterized.product(name=list(PLANS), dtype=sample([float, complex], 2))
+    @seeded
+    @hypothesis.given(x=envelopes(), y=envelopes(), signed=st.booleans())
+    def test_product_and_its_late_part(self, name, dtype, x, y, signed):
+        if signed or dtype is complex:
+            x, y = with_signs(x, 1, dtype), with_signs(y, 2, dtype)
+        kernels = Kernels(PLANS[name])
+        exact, magnitudes = ref.long_mul(x, y, N), ref.long_mul(abs(x), abs(y), N)
+        self.assert_promise(kernels.mul(x, y), exact, magnitudes)
+        late = kernels.mul(x, y, n=N - 77, start=77, cotangents=(True, False))
+        self.assert_promise(late, exact[77:], magnitudes[77:])
+
+    @seeded
+    @hypothesis.given(x=envelopes(span=20), y=envelopes(span=20))
+    def test_product_in_single_precision(self, x, y):
+        x, y = x.astype(np.float32), y.astype(np.float32)
+        exact = ref.long_mul(x, y, N)
+        self.assert_promise(Kernels(PLANS["cpu"]).mul(x, y), exact, exact + 1e-33, 1e-4)
+
+    @both_plans
+    @seeded
+    @hypothesis.given(x=envelopes())
+    def test_positive_solves(self, name, x):
+        self.check_solves(Kernels(PLANS[name]), x)
+
+    @parameterized.parameters(range(24 if EXHAUSTIVE else 2))
+    @seeded
+    @hypothesis.given(x=envelopes(), y=envelopes())
+    def test_random_cutoffs(self, seed, x, y):
+        kernels, exact = Kernels(random_plan(seed)), ref.long_mul(x, y[: 60 + 5 * seed], N)
+        self.assert_promise(
+            kernels.mul(x, y[: 60 + 5 * seed], n=N - seed, start=seed), *[exact[seed:]] * 2
+        )
+        self.check_solves(kernels, x)
+
+    def check_solves(self, kernels, x):
+        denominator = np.concatenate([[1], -x[1:]])
+        for actual, exact in (
+            (kernels.exp(x), ref.long_exp(x, N)),
+            (kernels.inv(denominator), ref.long_inv(denominator, N)),
+            (kernels.rsqrt(denominator), ref.long_pow(denominator, -0.5, N)),
+        ):
+            self.assert_promise(actual, exact, exact, 1e-9)
+
+    @seeded
+    @hypothesis.given(a=envelopes(), b=envelopes())
+    def test_every_sum_in_a_signed_division(self, a, b):
+        a, b = with_signs(a, 1), with_signs(np.concatenate([[1], b[1:]]), 2)
+        y = np.asarray(Kernels(PLANS["cpu"]).div(a, b))
+        self.assert_promise(ref.long_mul(y, b, N), a, ref.long_mul(abs(y), abs(b), N))
+
+    @both_plans
+    @seeded
+    @hypothesis.given(x=envelopes(), k=st.integers(1, N - 1), bad=st.sampled_from([np.nan, np.inf]))
+    def test_a_nan_leaves_earlier_coefficients_alone(self, name, x, k, bad):
+        kernels, spoiled = Kernels(PLANS[name]), np.where(np.arange(N) == k, bad, x)
+        for f in (kernels.exp, functools.partial(kernels.mul, x + 1)):
+            actual = f(spoiled)
+            self.assert_close(actual[:k], f(x)[:k], rtol=1e-9, atol=1e-290)
+            self.assertFalse(np.isfinite(actual[k]))
+
+
+class ShapesTest(testing.TestCase):
+    @parameterized.product(
+        name=sample(PLANS, 2),
+        method=("auto", "fft", "direct"),
+        lengths=sample([(150, 23, 190), (97, 97, 97), (11, 140, 61), (40, 50, 120)], 4),
+    )
+    def test_uneven_lengths(self, name, method, lengths):
+        *stored, n = lengths
+        a, b = (np.asarray(self.random_series(m, constant=3, decay=0.95)) for m in stored)
+        kernels = Kernels(PLANS[name], method)
+        self.assert_close(kernels.mul(a, b, n=n), np.array(ref.mul(a, b, n), float), atol=1e-13)
+        self.assert_close(kernels.div(a, b, n=n), np.array(ref.div(a, b, n)), atol=1e-12)
+
+    @parameterized.parameters((2500, 2500, 2500), (9000, 8300, 11000))
+    def test_chunks_that_do_not_align_with_tiles(self, *lengths):
+        a, b = (np.asarray(self.random_series(m, constant=300)) for m in lengths[:2])
+        n = lengths[2]
+        product = np.convolve(a, b)[:n]
+        self.assert_close(js.mul(a, b, n=n, method="direct"), product, atol=1e-9)
+        quotient = js.div(product, b, n=n, method="direct")
+        self.assert_close(quotient, np.pad(a, (0, n - len(a))), atol=1e-9)
+
+    @parameterized.parameters((5, 7), (20, 300), (100, 20), (300, 3))
+    def test_batches_on_the_real_plan(self, n, rows):
+        x = self.random_series(n, batch=(rows,), constant=2, decay=0.7)
+        columns = list(np.asarray(x).T)
+        for actual, expected in (
+            (js.sqr(x), ref.mul(columns, columns, n)),
+            (js.exp(x), ref.exp(columns, n, np.exp(columns[0]))),
+            (js.sqrt(x), ref.power(columns, 0.5, n, np.sqrt(columns[0]))),
+        ):
+            self.assert_close(actual, np.stack(expected, -1), atol=1e-13)
+
+
+if __name__ == "__main__":
+    absltest.main()

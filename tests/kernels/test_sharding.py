@@ -1,0 +1,117 @@
+"""A sharded batch stays sharded, on host devices and across processes."""
+
+import functools
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+from absl.testing import absltest, parameterized
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from jaxseries import testing
+from tests import EXHAUSTIVE
+from tests.op_table import SERIES_OPS, rows, with_pullback
+
+# One op for each kernel and each other kind of loop.
+KERNELS = ("mul", "div", "exp", "pow")
+OTHERS = ("compose", "evaluate")
+CASES = [
+    (f"{name}_{n}", op, n)
+    for name, op in rows(SERIES_OPS)
+    for n in (12, 9000)
+    if (n == 12 and (EXHAUSTIVE or name in KERNELS[1:3] + OTHERS))
+    or name in KERNELS[: 4 if EXHAUSTIVE else 1]
+]
+NEWEST = jax.__version_info__ >= (0, 12)
+
+
+@functools.cache
+def unsharded(op, n):
+    return jax.device_get(jax.jit(with_pullback(op.call))(*op.arguments(n=n, batch=(8,))))
+
+
+class HostDevicesTest(testing.TestCase):
+    def check(self, op, n, kind, wrap):
+        mesh = jax.make_mesh((4,), ("batch",), (kind,), devices=jax.devices("cpu"))
+        sharding, f = NamedSharding(mesh, P("batch")), with_pullback(op.call)
+        args = op.arguments(n=n, batch=(8,))
+        expected = unsharded(op, n)
+        with jax.set_mesh(mesh):
+            args = jax.device_put(args, sharding)
+            compiled = jax.jit(wrap(f)).lower(*args).compile()
+            actual = compiled(*args)
+        self.assertNotIn("all-gather", compiled.as_text())
+        for y in jax.tree.leaves(actual):
+            self.assertTrue(y.sharding.is_equivalent_to(sharding, y.ndim))
+        self.assert_close(actual, expected, rtol=1e-7, atol=1e-10)
+
+    @parameterized.named_parameters(*CASES)
+    def test_shard_map(self, op, n):
+        self.check(op, n, AxisType.Auto, jax.shard_map(in_specs=P("batch"), out_specs=P("batch")))
+
+    @parameterized.named_parameters(*CASES)
+    @absltest.skipUnless(NEWEST, "Older JAX gathers the batch around an FFT.")
+    def test_automatic_axes(self, op, n):
+        self.check(op, n, AxisType.Auto, lambda f: f)
+
+    @parameterized.named_parameters(*CASES)
+    @absltest.skipUnless(NEWEST, "Older JAX gathers the batch around an FFT.")
+    def test_explicit_axes(self, op, n):
+        self.check(op, n, AxisType.Explicit, lambda f: f)
+
+    def test_a_replicated_operand_gets_the_summed_gradient(self):
+        op, mesh = (
+            SERIES_OPS["div"],
+            jax.make_mesh((4,), ("batch",), (AxisType.Auto,), devices=jax.devices("cpu")),
+        )
+        a, b = op.arguments(batch=(4,))[0], op.arguments()[1]
+        mapped = jax.shard_map(op.call, mesh=mesh, in_specs=(P("batch"), P()), out_specs=P("batch"))
+        actual, expected = (
+            jax.jit(jax.grad(lambda b, f=f: f(a, b).sum()))(b) for f in (mapped, op.call)
+        )
+        self.assert_close(actual, expected)
+
+
+WORKER = """
+import sys
+import jax, numpy as np
+from jax.sharding import NamedSharding, PartitionSpec as P
+import jaxseries as js
+
+address, rank = sys.argv[1], int(sys.argv[2])
+jax.config.update("jax_platforms", "cpu")
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+mesh = jax.make_mesh((2,), ("batch",))
+x = jax.make_array_from_process_local_data(
+    NamedSharding(mesh, P("batch")), np.float32([[0, rank + 1]])
+)
+slope = jax.grad(lambda x: js.exp(x, n=40).sum())
+y = jax.jit(jax.shard_map(slope, mesh=mesh, in_specs=P("batch"), out_specs=P("batch")))(x)
+assert not y.is_fully_addressable
+print(float(y.addressable_data(0)[0, 1]))
+"""
+
+
+class ProcessesTest(testing.TestCase):
+    def test_two_processes_on_loopback(self):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        workers = [
+            subprocess.Popen(
+                [sys.executable, "-c", WORKER, address, str(rank)], stdout=subprocess.PIPE
+            )
+            for rank in range(2)
+        ]
+        for worker in workers:
+            self.addCleanup(worker.kill)
+        for rank, worker in enumerate(workers):
+            output = worker.communicate(timeout=120)[0]
+            self.assertEqual(worker.returncode, 0)
+            self.assert_close(float(output.split()[-1]), np.exp(rank + 1), rtol=1e-5)
+
+
+if __name__ == "__main__":
+    absltest.main()

@@ -1,0 +1,53 @@
+"""Composition and reversion."""
+
+import math
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+from absl.testing import absltest, parameterized
+from scipy import stats
+
+import jaxseries as js
+from jaxseries import testing
+from tests import EXHAUSTIVE
+from tests import reference as ref
+
+N = 64
+
+
+def fractions(x):
+    return [Fraction(float(c)) for c in x]
+
+
+class CompositionTest(testing.TestCase):
+    @parameterized.parameters(float, complex)
+    def test_against_exact_arithmetic(self, dtype):
+        f, g = (np.array(self.random_series(N, dtype=dtype, decay=0.5)) for _ in range(2))
+        g[:2] = 0, 1
+        with mpmath.workdps(50):
+            exact_f, exact_g = ([mpmath.mpmathify(c) for c in v] for v in (f, g))
+            composed = np.array(ref.compose(exact_f, exact_g, N), dtype)
+            reverted = np.array(ref.revert(exact_g, N), dtype)
+        self.assert_close(js.compose(f, g), composed, rtol=1e-11, atol=1e-15)
+        self.assert_close(js.revert(g), reverted, rtol=1e-11)
+
+    def test_positive_coefficients_are_each_right(self):
+        # A Poisson law, thinned by a coin, is Poisson again.
+        k = np.arange(1500)
+        thinned = js.compose(stats.poisson.pmf(k, 100), [0.5, 0.5], n=400)
+        self.assert_close(thinned, stats.poisson.pmf(k[:400], 50), rtol=1e-10)
+
+    def test_reversion_gives_the_catalan_numbers(self):
+        n = 1024 if EXHAUSTIVE else 200
+        catalan = [float(Fraction(math.comb(2 * k, k), (k + 1) * 4**k)) for k in range(n - 1)]
+        self.assert_close(js.revert([0, 1, -0.25], n=n)[1:], catalan, rtol=1e-11)
+
+    def test_recenter(self):
+        x = self.random_series(N, decay=0.5)
+        exact = ref.compose(fractions(x), [Fraction(1, 4), 1], N)
+        self.assert_close(js.recenter(x, 0.25), list(map(float, exact)), rtol=1e-11)
+
+
+if __name__ == "__main__":
+    absltest.main()

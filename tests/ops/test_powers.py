@@ -1,0 +1,40 @@
+"""Roots and powers."""
+
+import math
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+from scipy import special
+
+import jaxseries as js
+from jaxseries import testing
+from tests import reference as ref
+
+
+class PowerTest(testing.TestCase):
+    @parameterized.parameters((20,), (20.0,), (np.array(20.0),))
+    def test_a_whole_power_of_a_polynomial_ends_in_zeros(self, p):
+        exact = [1]
+        for _ in range(20):
+            exact = ref.mul(exact, [Fraction(1, 64), 3, 2], 100)
+        self.assert_close(js.pow([1 / 64, 3, 2], p, n=100), list(map(float, exact)), rtol=1e-13)
+
+    def test_each_row_has_its_own_exponent(self):
+        expected = special.binom([[2], [0.5], [-1.5]], np.arange(5))
+        self.assert_close(js.pow([1, 1], [2, 0.5, -1.5], n=5), expected)
+
+    def test_a_short_base_at_a_million_terms(self):
+        # The root of (1 - z)(1.5 - 0.5 z) falls like -k^-1.5 / (2 sqrt(pi)).
+        y = js.pow([1.5, -2, 0.5], 0.5, n=10**6 + 1)
+        self.assert_close(y[-1], -1e-9 / (2 * math.sqrt(math.pi)), rtol=1e-5)
+
+    def test_gradient_of_a_whole_power_with_no_constant_term(self):
+        gradient = jax.grad(lambda x: js.pow(x, 2.0).sum())(jnp.array([0.0, 2, 1]))
+        self.assert_close(gradient, [6, 4, 0])
+
+
+if __name__ == "__main__":
+    absltest.main()

@@ -4,11 +4,12 @@ import argparse
 
 import jax
 
-from benchmarks import accelerator, auto, checkers, core, functions, plots
+from benchmarks import accelerator, auto, checkers, core, functions, plots, timing, waiting
 
 SECTIONS = {
     section.__name__: section
     for section in (
+        *(waiting.first_calls, waiting.eager),
         *(core.speed, core.lengths, core.short, core.long, core.mandelbrot),
         *(auto.shapes, auto.overheads),
         *(functions.further, functions.taylor, functions.tensors, checkers.scoreboard),
@@ -25,11 +26,13 @@ def main() -> None:
     names = parser.parse_args().sections or list(SECTIONS)[:-1]
     if unknown := [name for name in names if name not in SECTIONS]:
         parser.error(f"unknown sections {unknown}; choose from {', '.join(SECTIONS)}")
+    timing.keep_memory()
     jax.config.update("jax_enable_x64", True)
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
     for name in names:
         print(f"\n## {name}: {SECTIONS[name].__doc__}")
         SECTIONS[name]()
+        jax.clear_caches()
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxseries as js
 from benchmarks import peers
-from benchmarks.timing import compiled, header, operand, plain_product, race, row
+from benchmarks.timing import assert_same, compiled, header, operand, plain_product, race, row
 from jaxseries import testing
 
 _CHECKED = {"mul": 2, "div": 2, "log": 1, "exp": 1, "sqrt": 1, "sin": 1, "tanh": 1, "arctan": 1}
@@ -32,10 +32,14 @@ def measure(dtype: type) -> None:
         x, y = (operand(n, *batch, seed=seed).astype(dtype) for seed in range(2))
         xs, methods = (x, y)[: _CHECKED[name]], ("fft", "auto")
         tasks = [compiled(functools.partial(getattr(js, name), method=m), *xs) for m in methods]
-        *times, plain = race(*tasks, compiled(plain_product, x, y))
+        tasks.append(compiled(plain_product, x, y))
+        assert_same(tasks[0](), tasks[2 if name == "mul" else 1]())
+        *times, plain = race(*tasks)
         scan = None
         if name == "div" and jax.default_backend() != "cpu":
-            (scan,) = race(compiled(jax.vmap(peers.divide_by_scan), x, y), rounds=2)
+            rival = compiled(jax.vmap(peers.divide_by_scan), x, y)
+            assert_same(tasks[1](), rival())
+            (scan,) = race(rival, rounds=2)
         for method, seconds in zip(methods, times, strict=True):
             row(
                 f"{name} {x.shape}",

@@ -7,7 +7,7 @@ import numpy as np
 
 import jaxseries as js
 from benchmarks import families
-from benchmarks.timing import compile_seconds, compiled, header, race, row
+from benchmarks.timing import compile_seconds, compiled, duel, header, row
 
 # Direct sums over the whole of these shapes are quadratic, and take minutes at 2^20 terms.
 _SLOW = ("wide bell", "two bumps", "every third")
@@ -40,9 +40,7 @@ def shapes() -> None:
 
     def ratio(op: str, xs: tuple[np.ndarray, ...], rival: str) -> float:
         tasks = [functools.partial(program(op, m), *jax.device_put(xs)) for m in ("auto", rival)]
-        jax.block_until_ready([task() for task in tasks])
-        ours, theirs = race(*tasks, rounds=4)
-        return ours / theirs
+        return duel(*tasks, seconds=0.3, rounds=2)
 
     for name in short:
         first = [ratio(op, short[name][op], "fft") for op in ops]
@@ -54,29 +52,22 @@ def overheads() -> None:
     """Zero padding, vmap, compile time, and the direct product."""
     header("default method", "")
     padded = np.pad([-5.0, 5.0], (0, 2**20 - 2))
-    auto, fft = race(
-        *(compiled(functools.partial(js.exp, method=m), padded) for m in ("auto", "fft"))
-    )
-    row('`exp([-5, 5])` padded to 2^20 terms, over "fft"', auto / fft)
+    tasks = (compiled(functools.partial(js.exp, method=m), padded) for m in ("auto", "fft"))
+    row('`exp([-5, 5])` padded to 2^20 terms, over "fft"', duel(*tasks))
     sizes = families.shapes(2**14)["power law"]
     rows = jax.device_put(
         np.stack([families.compound_poisson(sizes, m) for m in np.linspace(4, 6, 64)])
     )
     for name, f in {"sqr": js.sqr, "exp": js.exp}.items():
         each = list(rows)
-        f(each[0])
-        mapped, calls = race(
-            compiled(jax.vmap(f), rows), lambda f=f, each=each: [f(x) for x in each]
-        )
-        row(f"`vmap({name})` over 64 rows of 2^14 terms, over 64 calls", mapped / calls)
+        ratio = duel(compiled(jax.vmap(f), rows), lambda f=f, each=each: [f(x) for x in each])
+        row(f"`vmap({name})` over 64 rows of 2^14 terms, over 64 calls", ratio)
     for name, xs in {"mul": (padded, padded), "inv": (padded,), "exp": (padded,)}.items():
         auto, fft = (
-            compile_seconds(functools.partial(getattr(js, name), method=m), *xs)
+            compile_seconds(functools.partial(getattr(js, name), method=m), *xs, rounds=2)
             for m in ("auto", "fft")
         )
         row(f'compile time of `{name}` at 2^20 terms, over "fft"', auto / fft)
     x = families.shapes(2**16)["flat"]
-    direct, numpy = race(
-        compiled(functools.partial(js.mul, method="direct"), x, x), lambda: np.convolve(x, x)
-    )
-    row('`np.convolve` at 2^16 terms, over "direct"', numpy / direct)
+    direct = compiled(functools.partial(js.mul, n=2 * len(x) - 1, method="direct"), x, x)
+    row('"direct" at 2^16 terms, over `np.convolve`', duel(direct, lambda: np.convolve(x, x)))

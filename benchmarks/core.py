@@ -1,4 +1,4 @@
-"""The core functions with method="fft", and short series with the default method."""
+"""The core functions, long and short."""
 
 import functools
 import pathlib
@@ -14,11 +14,12 @@ from scipy import signal
 import jaxseries as js
 from benchmarks import peers
 from benchmarks.timing import (
+    assert_same,
     compile_seconds,
     compiled,
+    duel,
     header,
     operand,
-    plain_product,
     race,
     row,
     unit,
@@ -27,9 +28,11 @@ from benchmarks.timing import (
 OPS = {"mul": 2, "inv": 1, "div": 2, "log": 1, "exp": 1}
 
 
-def problem(name: str, n: int) -> tuple[Callable[..., jax.Array], list[np.ndarray]]:
-    """Returns an op with method="fft", and its operands."""
-    f = functools.partial(getattr(js, name), method="fft")
+def problem(
+    name: str, n: int, method: str = "fft"
+) -> tuple[Callable[..., jax.Array], list[np.ndarray]]:
+    """Returns an op and its operands."""
+    f = functools.partial(getattr(js, name), method=method)
     return f, [operand(n, seed=seed) for seed in range(OPS.get(name, 1))]
 
 
@@ -44,27 +47,25 @@ def with_gradient(f: Callable[..., jax.Array]) -> Callable[..., object]:
 
 
 def speed() -> None:
-    """Time in F, the gradient's cost, and compile time."""
-    header(
-        "op",
-        "F at 2^14",
-        "F at 2^20",
-        "FLINT, F at 2^14",
-        "with gradient, 2^14",
-        "with gradient, 2^20",
-        "compile",
+    """Time in F, the gradient's cost, and FLINT beside the default method."""
+    columns = (
+        f"{what}, 2^{k}" for what in ('"fft", F', "default, F", "gradient") for k in (14, 20)
     )
+    header("op", *columns, "default, times faster than FLINT", "compile, s")
     for name in OPS:
-        times = []
+        ratios = []
         for n in (2**14, 2**20):
-            f, xs = problem(name, n)
-            tasks = unit(n), compiled(f, *xs), compiled(with_gradient(f), *xs)
-            times.append(race(*tasks, seconds=3, rounds=15))
-        slower = compile_seconds(f, *xs) / compile_seconds(plain_product, xs[0], xs[0])
+            (fft, xs), (auto, _) = problem(name, n), problem(name, n, "auto")
+            tasks = unit(n), *(compiled(f, *xs) for f in (fft, auto, with_gradient(auto)))
+            assert_same(tasks[1](), tasks[0]()[:n] if name == "mul" else tasks[2]())
+            assert_same(tasks[1](), tasks[2]())
+            f, *times = race(*tasks, seconds=2, rounds=7)
+            ratios.append([times[0] / f, times[1] / f, times[2] / times[1]])
+        seconds = compile_seconds(auto, *xs, rounds=2)
         # A slow rival would leave the others few turns, so it has its own race.
-        rival = race(unit(2**14), *peers.flint_tasks(name, *problem(name, 2**14)[1]))
-        flint = rival[1] / rival[0] if peers.flint else "-"
-        row(name, *(t[1] / t[0] for t in times), flint, *(t[2] / t[1] for t in times), slower)
+        xs = problem(name, 2**14)[1]
+        ours, flint = race(task := compiled(auto, *xs), peers.by_flint(name, xs, task))
+        row(name, *np.transpose(ratios).ravel(), flint / ours, seconds)
 
 
 def lengths() -> None:
@@ -83,30 +84,30 @@ def lengths() -> None:
 
 def short() -> None:
     """Batches of short series, and short denominators."""
-    header("16,384 series", "times faster than jet, 8 terms", "32 terms")
+    counts = 4, 8, 16, 32
+    header("16,384 series, times faster than `jet`", *(f"{n} terms" for n in counts))
     for name, plain in {"mul": jnp.multiply, "exp": jnp.exp, "log": jnp.log}.items():
         ratios = []
-        for n in (8, 32):
+        for n in counts:
             xs = [operand(n, 16384, seed=seed) for seed in range(OPS[name])]
-            ours, theirs = race(
-                compiled(getattr(js, name), *xs), compiled(peers.by_jet(plain), *xs)
-            )
+            orders = [list(np.ascontiguousarray(x.T)) for x in xs]
+            tasks = compiled(getattr(js, name), *xs), compiled(peers.by_jet(plain), *orders)
+            assert_same(tasks[0](), np.stack(tasks[1](), -1))
+            ours, theirs = race(*tasks)
             ratios.append(theirs / ours)
         row(name, *ratios)
 
     header("short denominators", "")
     a, b = operand(2**20), operand(9)
-    ours, theirs = race(
-        compiled(functools.partial(js.div, n=len(a)), a, b), lambda: signal.lfilter([1], b, a)
-    )
-    row("2^20 terms by 9: time over `scipy.signal.lfilter`", ours / theirs)
+    ours = compiled(functools.partial(js.div, n=len(a)), a, b)
+    ratio = duel(ours, lambda: signal.lfilter([1], b, a))
+    row("2^20 terms by 9: time over `scipy.signal.lfilter`", ratio)
     a, b = operand(10**5), operand(1000)
-    for name, divide in {
-        "js.div": functools.partial(js.div, n=len(a)),
-        "scan": peers.divide_by_scan,
-    }.items():
-        program = jax.jit(with_gradient(divide)).lower(a, b).compile()
-        megabytes = program.memory_analysis().temp_size_in_bytes / 1e6
+    rivals = {"js.div": functools.partial(js.div, n=len(a)), "scan": peers.divide_by_scan}
+    tasks = [compiled(with_gradient(divide), a, b) for divide in rivals.values()]
+    assert_same(*(np.concatenate(jax.tree.leaves(task())) for task in tasks))
+    for name, task in zip(rivals, tasks, strict=True):
+        megabytes = task.func.memory_analysis().temp_size_in_bytes / 1e6
         row(f"10^5 terms by 1000: temporary MB for the gradient, `{name}`", megabytes)
 
 
@@ -126,6 +127,6 @@ def mandelbrot() -> None:
     """The whole process of the Mandelbrot example, at 2^20 terms."""
     script = pathlib.Path(__file__).parents[1] / "examples" / "mandelbrot_area.py"
     command = [sys.executable, script, "--log2-terms=20"]
-    f, seconds = race(unit(2**20), lambda: subprocess.check_output(command), rounds=3)
+    f, seconds = race(unit(2**20), lambda: subprocess.check_output(command), rounds=2)
     header("seconds", "F")
     row(seconds, seconds / f)

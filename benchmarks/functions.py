@@ -1,6 +1,7 @@
 """The further functions, Taylor mode and the tensor ops, each beside its peer."""
 
 import functools
+import time
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +9,14 @@ import numpy as np
 
 import jaxseries as js
 from benchmarks import peers
-from benchmarks.core import problem
+from benchmarks.core import problem, with_gradient
 from benchmarks.timing import (
+    assert_same,
     compile_seconds,
     compiled,
+    duel,
     header,
     operand,
-    plain_product,
     race,
     row,
     unit,
@@ -23,21 +25,21 @@ from jaxseries import tensor
 
 
 def further() -> None:
-    """Elementary functions and composition, with method="fft"."""
-    header("op", "terms", "F", "times faster than FLINT", "compile")
-    large = operand(2**20)
-    plain = compile_seconds(plain_product, large, large)
+    """Elementary functions and composition, with the default method."""
+    header("op", "terms", "F", "times faster than FLINT", "gradient", "compile, s")
     for name in ("pow", "sin", "tan", "arctan", "compose", "revert"):
-        f, xs = problem(name, n := 2**14)
+        f, xs = problem(name, n := 2**14, "auto")
         if name == "pow":
             f = functools.partial(f, p=1.7)
         elif name in ("compose", "revert"):
             # This inner series and its inverse both have a radius of convergence near 1.
             inner = np.append([0, 1], 1e-3 * operand(n := 2**10)[2:] / np.arange(2, n))
             xs = [operand(n), inner] if name == "compose" else [inner]
-        times = race(unit(n), compiled(f, *xs), *peers.flint_tasks(name, *xs), rounds=3)
-        slower = compile_seconds(f, *([large] if n == 2**14 else xs)) / plain
-        row(name, n, times[1] / times[0], times[2] / times[1] if peers.flint else "-", slower)
+        task = compiled(f, *xs)
+        tasks = unit(n), task, peers.by_flint(name, xs, task), compiled(with_gradient(f), *xs)
+        times = race(*tasks, rounds=3)
+        seconds = compile_seconds(f, *xs, rounds=2)
+        row(name, n, times[1] / times[0], *(times[2:] / times[1]), seconds)
 
 
 def taylor() -> None:
@@ -60,20 +62,23 @@ def taylor() -> None:
     )
     cases = (("exp(sin x)/(1 + x²)", scalar, (256,)), ("tanh network", network, (256, 64)))
     for name, f, shape in cases:
-        for order in (4, 32, 1000):
+        for order in (4, 8, 16, 32, 1000):
             point = rng.uniform(-1, 1, shape)
 
             def ours(x: jax.Array, f=f, order=order) -> jax.Array:
                 return js.taylor_coefficients(f, x, order + 1)
 
-            def theirs(x: jax.Array, f=f, order=order) -> jax.Array:
-                return peers.by_jet(f)(js.Series.variable(order + 1, x).to_array())
+            def theirs(x: jax.Array, f=f, order=order) -> list[jax.Array]:
+                zeros = [jnp.zeros_like(x)] * (order - 1)
+                return peers.by_jet(f)([x, jnp.ones_like(x), *zeros])
 
-            seconds, ratios = compile_seconds(ours, point), ["-", "-"]
+            seconds, ratios = compile_seconds(ours, point, rounds=2), ["-", "-"]
             if order < 1000:
-                slower = compile_seconds(theirs, point, rounds=1) / seconds
-                tasks = compiled(ours, point), compiled(theirs, point)
-                np.testing.assert_allclose(*(task()[..., :5] for task in tasks), atol=1e-10)
+                start = time.perf_counter()
+                rival = compiled(theirs, point)
+                slower = (time.perf_counter() - start) / seconds
+                tasks = compiled(ours, point), rival
+                assert_same(tasks[0](), np.stack(rival(), -1))
                 times = race(*tasks)
                 ratios = [slower, times[1] / times[0]]
             row(name, order, seconds, *ratios)
@@ -91,5 +96,5 @@ def tensors() -> None:
         "norm2": (tensor.norm2, lambda x: jnp.vdot(x, x)),
     }
     header("op", *pairs)
-    times = [race(*(compiled(f, x) for f in pair)) for pair in pairs.values()]
-    row("time over `jax.numpy`", *(ours / plain for ours, plain in times))
+    ratios = (duel(*(compiled(f, x) for f in pair)) for pair in pairs.values())
+    row("time over `jax.numpy`", *ratios)

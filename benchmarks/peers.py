@@ -1,19 +1,14 @@
 """Other ways to compute the same series."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import flint
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import jet
 
-from benchmarks.timing import Task
-
-try:
-    import flint
-except ImportError:
-    flint = None
+from benchmarks.timing import Task, assert_same
 
 _FLINT = {
     "mul": lambda x, y: x * y,
@@ -26,25 +21,21 @@ _FLINT = {
 }
 
 
-def flint_tasks(name: str, *xs: np.ndarray) -> list[Task]:
-    """Returns the task for python-flint's `arb_series` at 53 bits, or none if it is missing."""
-    if flint is None:
-        return []
+def by_flint(name: str, xs: Sequence[np.ndarray], ours: Task) -> Task:
+    """Returns the task for python-flint's `arb_series` at 53 bits, checked against ours."""
     flint.ctx.prec, flint.ctx.cap = 53, len(xs[0])
     series = [flint.arb_series(x.tolist(), prec=len(x)) for x in xs]
     f = _FLINT.get(name, lambda x: getattr(x, name)())
-    return [lambda: f(*series) and None]
+    assert_same(ours(), [float(c.mid()) for c in f(*series).coeffs()])
+    return lambda: f(*series) and None
 
 
-def by_jet(f: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """Returns f on series by `jax.experimental.jet`. It takes and returns what `js.taylor` does."""
+def by_jet(f: Callable[..., jax.Array]) -> Callable[..., list[jax.Array]]:
+    """Returns f on series by `jax.experimental.jet`, each a list of one array for each order."""
 
-    def series(*xs: jax.Array) -> jax.Array:
-        n = xs[0].shape[-1]
-        factorials = [float(math.factorial(k)) for k in range(n)]
-        terms = [[x[..., k] * factorials[k] for k in range(1, n)] for x in xs]
-        first, rest = jet.jet(f, [x[..., 0] for x in xs], terms)
-        return jnp.stack([y / c for y, c in zip([first, *rest], factorials, strict=True)], -1)
+    def series(*xs: Sequence[jax.Array]) -> list[jax.Array]:
+        first, rest = jet.jet(f, [x[0] for x in xs], [x[1:] for x in xs], factorial_scaled=False)
+        return [first, *rest]
 
     return series
 

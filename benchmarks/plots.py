@@ -26,10 +26,10 @@ def scaling_plot() -> None:
     for n in 4 ** np.arange(3, 12):
         tasks = {"scipy.signal.fftconvolve": unit(n)}
         for name in ("mul", "div", "exp"):
-            f, xs = problem(name, n)
+            f, xs = problem(name, n, "auto")
             tasks[f"js.{name}"] = compiled(f, *xs)
             if name != "div" and n <= 2**14:
-                tasks |= {f"FLINT {name}": task for task in peers.flint_tasks(name, *xs)}
+                tasks[f"FLINT {name}"] = peers.by_flint(name, xs, tasks[f"js.{name}"])
         for name, seconds in zip(tasks, race(*tasks.values(), rounds=3), strict=True):
             curves.setdefault(name, {})[n] = 1e9 * seconds / n
     figure = Figure(figsize=(9, 4), layout="constrained")
@@ -38,7 +38,7 @@ def scaling_plot() -> None:
         axes.loglog(
             curve.keys(), curve.values(), "o-" if name.startswith("js") else ".--", label=name
         )
-    axes.set(title='float64, method="fft"', xlabel="terms", ylabel="nanoseconds per term")
+    axes.set(title="float64, the default method", xlabel="terms", ylabel="nanoseconds per term")
     _save(figure, "scaling.png")
 
 

@@ -1,6 +1,8 @@
 """Timing on a noisy machine: rivals take turns, and each keeps its best time."""
 
+import ctypes
 import functools
+import platform
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +12,28 @@ import numpy as np
 from scipy import signal
 
 Task = Callable[[], Any]
+
+
+def keep_memory() -> None:
+    """Stops glibc from handing memory back. Otherwise page faults are 40% of a long FFT's time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def assert_same(ours: Any, theirs: Any) -> None:
+    """Checks that rivals agree to half their digits, against the largest entry."""
+    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    tolerance = np.sqrt(np.finfo(ours.dtype).eps) * np.abs(theirs).max()
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def duel(ours: Task, theirs: Task, **options: Any) -> float:
+    """Returns our time over theirs, for tasks that must give the same array."""
+    assert_same(ours(), theirs())
+    times = race(ours, theirs, **options)
+    return times[0] / times[1]
 
 
 def compiled(f: Callable[..., Any], *args: Any) -> Task:

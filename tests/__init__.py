@@ -3,6 +3,7 @@
 import os
 
 import jax
+from absl.testing import absltest
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
@@ -16,3 +17,8 @@ jax.config.update("jax_disable_most_optimizations", not EXHAUSTIVE)
 def sample(cases, every):
     """Returns all the cases, or in a quick run one in so many."""
     return list(cases)[:: 1 if EXHAUSTIVE else every]
+
+
+# With this flag on, JAX's own scan has no reverse mode and no vmap, and under jit loses its carry.
+SCAN3 = jax.config.values["jax_scan3"]
+needs_scan = absltest.skipIf(SCAN3, "lax.scan is unfinished in jax_scan3.")

@@ -4,8 +4,12 @@ import contextlib
 import doctest
 import inspect
 import io
+import os
 import pathlib
 import re
+import subprocess
+import sys
+import tempfile
 
 import jax
 import jax.numpy as jnp
@@ -51,6 +55,20 @@ class ManualTest(parameterized.TestCase):
             with contextlib.redirect_stdout(io.StringIO()) as printed:
                 exec(code, names)
             self.assertMultiLineEqual(printed.getvalue(), expected)
+
+    def test_the_persistent_cache_serves_a_second_process(self):
+        (line,) = re.findall(r"^export (JAX_COMPILATION.*)", PAGES["guide"].read_text(), re.M)
+        home = self.enter_context(tempfile.TemporaryDirectory())
+        settings = dict(word.replace("~", home).split("=") for word in line.split())
+        code = (
+            "import jax, jaxseries; jax.monitoring.register_event_listener(print); "
+            "jaxseries.inv([1.0] * 1024)"
+        )
+        for hit in (False, True):
+            events = subprocess.check_output(
+                [sys.executable, "-c", code], env=os.environ | settings
+            )
+            self.assertEqual(b"cache_hits" in events, hit)
 
     @parameterized.named_parameters(*PAGES.items())
     def test_links_lead_somewhere(self, page):

@@ -9,7 +9,7 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import Series, testing
-from tests import sample
+from tests import needs_scan, sample
 from tests.op_table import SERIES_OPS, rows
 
 Z = Series.variable(4)
@@ -78,6 +78,7 @@ class SeriesTest(testing.TestCase):
     def test_repr(self, s, text):
         self.assertEqual(repr(s), text)
 
+    @needs_scan
     def test_scan_vmap_and_grad(self):
         def power(at):
             z = Series.variable(4, at)

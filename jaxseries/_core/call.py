@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -147,7 +148,8 @@ class Call:
             dtype = checks.common_dtype(self.arrays + self._scalars)
         job = *job[:4], dtype, rounded, padded, length and padded
         arrays = map(eager.resized, values, used, rounded)
-        out = compiled(_execute, job)(self._exponent, *arrays, *values[len(used) :])
+        with jax.transfer_guard_host_to_device("allow"):  # A CPU array is padded on the host.
+            out = compiled(_execute, job)(self._exponent, *arrays, *values[len(used) :])
         return out if length is None else eager.as_array(eager.resized(out, stored, length))
 
     def _pads(self, used: Sequence[int], stored: int, length: int | None) -> bool:

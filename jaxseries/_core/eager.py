@@ -31,10 +31,9 @@ def resized(x: Any, kept: int, length: int) -> Any:
     """Returns the first `kept` coefficients, padded to `length`. On the host, nothing compiles."""
     if kept == length == x.shape[-1]:
         return x
-    on_device = isinstance(x, Array)
-    if isinstance(x, jax.core.Tracer) or (
-        on_device and [d.platform for d in x.devices()] != ["cpu"]
-    ):
+    on_device = not isinstance(x, np.ndarray)
+    traced = isinstance(x, jax.core.Tracer)
+    if traced or (on_device and [device.platform for device in x.devices()] != ["cpu"]):
         return fit(fit(x, kept), length)
     data = np.asarray(x)[..., :kept]
     if kept < length:
@@ -44,4 +43,4 @@ def resized(x: Any, kept: int, length: int) -> Any:
 
 def as_array(x: Array | np.ndarray) -> Array:
     """Moves what `resized` left on the host to the default device."""
-    return x if isinstance(x, Array) else jax.device_put(x)
+    return jax.device_put(x) if isinstance(x, np.ndarray) else x

@@ -129,6 +129,5 @@ def nbytes(aval: Any) -> int:
 
 def result_bytes(jaxpr: Any) -> int:
     """Returns the total size of a jaxpr's distinct results."""
-    return sum(
-        nbytes(v.aval) for v in {v for v in parts(jaxpr)[0].outvars if isinstance(v, core.Var)}
-    )
+    results = {v for v in parts(jaxpr)[0].outvars if isinstance(v, core.Var)}
+    return sum(nbytes(v.aval) for v in results)

@@ -20,9 +20,8 @@ def is_number_list(x: Any) -> bool:
 
 def is_data(x: Any) -> bool:
     """Says whether a leaf is an array, its description or a Python float. Others stay static."""
-    return (hasattr(x, "shape") and hasattr(x, "dtype") and not isinstance(x, type)) or isinstance(
-        x, float | complex
-    )
+    array = hasattr(x, "shape") and hasattr(x, "dtype") and not isinstance(x, type)
+    return array or isinstance(x, float | complex)
 
 
 def split(

@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax import lax
 from jax.extend import core
+
+from jaxseries._numbers.scan import scan
 
 _CUSTOM = {"CustomVJPTraced": "custom_vjp_call", "CustomJVPTraced": "custom_jvp_call"}
 
@@ -95,7 +96,7 @@ def _scan(eqn: core.JaxprEqn, operands: list[Any], now: dict[Any, Any]) -> core.
             out = jax.core.eval_jaxpr(body, (), *xs[:consts], *carry, *inputs)
             return out[:count], out[count:]
 
-        carry, ys = lax.scan(step, list(xs[consts:][:count]), xs[consts + count :], **options)
+        carry, ys = scan(step, list(xs[consts:][:count]), xs[consts + count :], **options)
         return [*carry, *ys]
 
     results = {eqn.invars[i]: core.Var(eqn.invars[i].aval.inner_aval) for i in carries}  # type: ignore[attr-defined]

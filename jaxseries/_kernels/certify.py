@@ -47,10 +47,8 @@ def measure(blocks: Array) -> Array:
     size, info, values = blocks.shape[-1], jnp.finfo(blocks.dtype), magnitude(blocks)
     peak, total = reduce_each((values, larger), (values, lax.add))
     level = total / (2 * size)
-    squares, filled = reduce_each(
-        (lax.square(values / lax.max(peak, info.tiny)[..., None]), lax.add),
-        (lax.min(values, level[..., None]), lax.add),
-    )
+    squares = lax.square(values / lax.max(peak, info.tiny)[..., None])
+    squares, filled = reduce_each((squares, lax.add), (lax.min(values, level[..., None]), lax.add))
     # Flushing subnormals inside the FFT acts like an error of `tiny` in every input.
     flush = lax.sign(peak) * (info.tiny / info.eps)
     norm = peak * lax.sqrt(jnp.maximum(squares, 1)) + flush * math.sqrt(size)

@@ -37,9 +37,8 @@ def loop(first: Index, last: Index, body: Callable[[Any, T], T], state: T) -> T:
     """`lax.fori_loop`, with no loop around a single step, and quicker to trace."""
     if isinstance(first, int) and isinstance(last, int) and last == first + 1:
         return body(first, state)
-    return lax.while_loop(
-        lambda s: s[0] < last, lambda s: (s[0] + 1, body(*s)), (lax.full((), first, int), state)
-    )[1]
+    start = lax.full((), first, int), state
+    return lax.while_loop(lambda s: s[0] < last, lambda s: (s[0] + 1, body(*s)), start)[1]
 
 
 def inside_loop(x: T, varying: Array) -> T:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxseries._numbers.arrays import fit, select
+from jaxseries._numbers.scan import scan
 
 
 def convolve(times: Callable[[Array, Array], Array], a: Array, b: Array, length: int) -> Array:
@@ -27,7 +28,7 @@ def convolve(times: Callable[[Array, Array], Array], a: Array, b: Array, length:
         return jnp.concatenate([total[1:], jnp.zeros_like(total[:1])]), total[0]
 
     like = jax.eval_shape(terms, a[..., 0])
-    pending, done = lax.scan(step, jnp.zeros(like.shape, like.dtype), jnp.moveaxis(a, -1, 0))
+    pending, done = scan(step, jnp.zeros(like.shape, like.dtype), jnp.moveaxis(a, -1, 0))
     return jnp.moveaxis(jnp.concatenate([done, pending[:-1]])[:length], 0, -1)
 
 
@@ -53,7 +54,7 @@ def solve(
 
     recent = jax.tree.map(lambda y: jnp.moveaxis(fit(y[..., None], len(lags)), -1, 0), start)
     later = jax.tree.map(lambda r: jnp.moveaxis(fit(r, n), -1, 0)[1:], rhs)
-    rest = lax.scan(step, recent, (later, jnp.arange(1, n, dtype=jnp.int32)))[1]
+    rest = scan(step, recent, (later, jnp.arange(1, n, dtype=jnp.int32)))[1]
     return jax.tree.map(lambda y, r: jnp.moveaxis(_prepend(y, r), 0, -1), start, rest)
 
 

@@ -90,10 +90,6 @@ class Plan:
         block = min(ceil_div(longest, blocks), max(self.longest_block, ceil_div(longest, 32)))
         return _smooth(min(block, shortest))
 
-    def group_for(self, block: int) -> int:
-        """Returns how many blocks of this length are transformed at a time."""
-        return max(self.group, self.longest_block // block)
-
     def solve_blocks(self, n: int, taps: int, method: str) -> tuple[int, int]:
         """Returns the size of a solve's triangles, and of its tiles."""
         least, most = self.base

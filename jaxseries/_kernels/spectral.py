@@ -11,6 +11,7 @@ from jaxseries._kernels import certify
 from jaxseries._kernels.loops import entry, loop, put
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import blocks_of, ceil_div, fit, window
+from jaxseries._numbers.scan import scan
 
 # Longer twiddle tables are computed on the device, not stored in the program.
 _LONGEST_TABLE = 2**15
@@ -120,12 +121,12 @@ class BlockProduct:
 
         zeros = lax.full([size], 0, x.dtype)
         firsts = self._diagonals[::count]
-        blocks = (lax.scan(group, zeros, firsts) if groups > 1 else group(zeros, first))[1]
+        blocks = (scan(group, zeros, firsts) if groups > 1 else group(zeros, first))[1]
         self.values = window(blocks.ravel(), *self._window)
 
     def _groups(self, count: int) -> tuple[int, int]:
         """Returns the number and size of groups that hold this many blocks."""
-        groups = ceil_div(count, self._plan.group_for(self.size))
+        groups = ceil_div(count, max(self._plan.group, self._plan.longest_block // self.size))
         return groups, ceil_div(count, groups)
 
     def _spectra(self, x: Array, headless: bool) -> Any:

@@ -118,9 +118,8 @@ def vary_alike(*xs: Array) -> tuple[Array, ...]:
     """Inside `shard_map`, makes arrays of any shapes vary over the same mesh axes."""
     axes = [jax.typeof(x).manual_axis_type.varying for x in xs]
     missing = [tuple(frozenset().union(*axes) - own) for own in axes]
-    return tuple(
-        lax.pcast(x, m, to="varying") if m else x for x, m in zip(xs, missing, strict=True)
-    )
+    pairs = zip(xs, missing, strict=True)
+    return tuple(lax.pcast(x, m, to="varying") if m else x for x, m in pairs)
 
 
 def ceil_div(a: int, b: int) -> int:

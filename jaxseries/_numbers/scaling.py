@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._numbers.arrays import magnitude, select
+from jaxseries._numbers.scan import scan
 
 # Far beyond any float's range, and small enough that sums of exponents fit in 32 bits.
 _EXPONENT_LIMIT = 2**20
@@ -54,7 +55,7 @@ def times_powers(x: Array, r: Array, stride: int = 1) -> Array:
         return _normalized(state[0] * state[0], 2 * state[1]), state
 
     start = _normalized(r, jnp.zeros_like(r, np.int32))
-    mantissas, exponents = lax.scan(square, start, length=skipped + bits)[1]
+    mantissas, exponents = scan(square, start, length=skipped + bits)[1]
     k = lax.broadcasted_iota(np.int32, x.shape, x.ndim - 1)
     mantissa, exponent = jnp.ones_like(r), jnp.zeros_like(start[1])
     for bit in range(bits):

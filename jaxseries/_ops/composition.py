@@ -12,6 +12,7 @@ from jaxseries._core.op import Op
 from jaxseries._kernels.primitives import product, product_transposed
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import ceil_div, differentiate, fit, one, select, with_constant
+from jaxseries._numbers.scan import scan
 
 # Newton's iteration for the reversion runs at lengths this far apart, down to the shortest.
 _STAGE_RATIO, _SHORTEST_STAGE = 8, 160
@@ -33,7 +34,7 @@ class _Substitution:
         self.width = math.isqrt(terms - 1) + 1
         self.rows = ceil_div(terms, self.width)
         length = min(n, (g.shape[-1] - 1) * self.width + 1)
-        self.giant, self.babies = lax.scan(
+        self.giant, self.babies = scan(
             lambda y, _: (product(y, g, length, method), y), fit(one(g), length), length=self.width
         )
 
@@ -44,7 +45,7 @@ class _Substitution:
         def horner(total: Array, part: Array) -> tuple[Array, None]:
             return product(total, self.giant, self.n, self.method) + fit(part, self.n), None
 
-        return lax.scan(horner, fit(parts[-1], self.n), parts[:-1][::-1])[0]
+        return scan(horner, fit(parts[-1], self.n), parts[:-1], reverse=True)[0]
 
     def transposed(self, ct: Array) -> Array:
         """Returns the inner products of ct with the powers of g: the power projection."""
@@ -53,7 +54,7 @@ class _Substitution:
         def step(ct: Array, _: None) -> tuple[Array, Array]:
             return product_transposed(ct, self.giant, self.n, self.method), fit(ct, length)
 
-        parts = lax.scan(step, ct, length=self.rows)[1]
+        parts = scan(step, ct, length=self.rows)[1]
         table = jnp.einsum("r...k,w...k->...rw", parts, self.babies, precision="highest")
         return fit(table.reshape(*ct.shape[:-1], self.rows * self.width), self.terms)
 
@@ -137,7 +138,7 @@ def _newton(f: Array, g: Array, valid: int, n: int, method: str) -> Array:
         residual = select(k < length, select(k == 1, residual - 1, residual), 0)
         return select(k < length, g - product(residual, differentiate(g), n, method), 0), None
 
-    return lax.scan(step, fit(g, n), jnp.asarray(lengths, np.int32))[0]
+    return scan(step, fit(g, n), jnp.asarray(lengths, np.int32))[0]
 
 
 @Op

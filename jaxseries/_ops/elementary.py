@@ -6,7 +6,7 @@ Each function is a value and a slope; the pullback is the transposed product wit
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -29,10 +29,10 @@ def _singular(out: Array, x: Array) -> Array:
     return jnp.isfinite(x[..., :2]).all(-1) & ~jnp.isfinite(out[..., :2]).all(-1)
 
 
-def _define(name: str, op: Op, example: str, at: float = 0, needs: str | None = None) -> _Function:
+def _define(name: str, op: Op, example: str, needs: str = "", at: float = 0) -> _Function:
     """Returns a public function. `needs` says what its constant term must satisfy."""
     cause = f"outside the domain: the constant term must {needs}."
-    domain = None if needs is None else Domain(_singular, cause)
+    domain = Domain(_singular, cause) if needs else None
 
     def function(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
         return Call(name, {"x": x}, n=n, method=method).solve(op, domain=domain)
@@ -106,9 +106,7 @@ def _decay(x: Array) -> tuple[Array, Array]:
 def _sech_squared(x: Array) -> Array:
     far = jnp.abs(x.real) > 1
     decay = _decay(x)[1]
-    return select(
-        far, 4 * decay / jnp.square(1 + decay), 1 / jnp.square(jnp.cosh(select(far, 0, x)))
-    )
+    return select(far, 4 * decay / (1 + decay) ** 2, 1 / jnp.cosh(select(far, 0, x)) ** 2)
 
 
 def _tanh(x: Array, n: int, method: str) -> Array:
@@ -194,13 +192,12 @@ def _arccosh_slope(x: Array, n: int, method: str) -> Array:
     return select(agreement.real < 0, -y, y)
 
 
-def _inverse(
-    name: str, slope: Callable[..., Array], example: str, needs: str, at: float = 0
-) -> _Function:
-    return _define(name, _antiderivative(getattr(jnp, name), slope), example, at, needs)
+def _inverse(name: str, slope: Callable[..., Array], *documentation: Any) -> _Function:
+    return _define(name, _antiderivative(getattr(jnp, name), slope), *documentation)
 
 
 _INSIDE = "not be 1 or -1, and if real must lie between them"
+_ABOVE = "not be 1 or -1, and if real must exceed 1"
 _NOT_I = "not be i or -i"
 
 arcsin = _inverse("arcsin", _Quadratic(1, -1, -0.5), "z + 0.166667 z^3", _INSIDE)
@@ -209,11 +206,7 @@ arctan = _inverse("arctan", _Quadratic(1, 1, -1), "z - 0.333333 z^3", _NOT_I)
 arcsinh = _inverse("arcsinh", _Quadratic(1, 1, -0.5), "z - 0.166667 z^3", _NOT_I)
 arctanh = _inverse("arctanh", _Quadratic(1, -1, -1), "z + 0.333333 z^3", _INSIDE)
 arccosh = _inverse(
-    "arccosh",
-    _arccosh_slope,
-    "0.693147 + 1.33333 z - 1.48148 z^2 + 2.89712 z^3",
-    "not be 1 or -1, and if real must exceed 1",
-    at=1.25,
+    "arccosh", _arccosh_slope, "0.693147 + 1.33333 z - 1.48148 z^2 + 2.89712 z^3", _ABOVE, 1.25
 )
 
 

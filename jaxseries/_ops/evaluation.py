@@ -1,7 +1,7 @@
 """Putting a number, or a multiple of z, in place of z."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxseries._core.call import Call, Operand, Result
@@ -9,6 +9,7 @@ from jaxseries._core.op import Op
 from jaxseries._kernels.primitives import product_transposed
 from jaxseries._numbers.arrays import blocks_of, differentiate, reverse, window
 from jaxseries._numbers.scaling import times_powers
+from jaxseries._numbers.scan import scan
 
 # Horner's rule runs on blocks of this many coefficients, side by side.
 _HORNER_BLOCK = 64
@@ -27,9 +28,7 @@ def evaluate(x: Operand, z: ArrayLike) -> Array:
 def _horner(x: Array, z: Array, *, n: int) -> Array:
     columns = jnp.moveaxis(reverse(blocks_of(x, min(x.shape[-1], _HORNER_BLOCK))), -1, 0)
     start = columns[0] + jnp.zeros_like(z)
-    blocks = lax.scan(
-        lambda total, column: (total * z + column, None), start, columns[1:], unroll=8
-    )
+    blocks = scan(lambda total, column: (total * z + column, None), start, columns[1:], unroll=8)
     return times_powers(blocks[0], z, _HORNER_BLOCK).sum(-1)
 
 

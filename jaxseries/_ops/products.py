@@ -15,13 +15,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, with_slope
 from jaxseries._kernels.primitives import product, product_p, product_transposed
 from jaxseries._numbers.arrays import ceil_div, fit
+from jaxseries._numbers.scan import scan
 from jaxseries._ops.linear import part
 
 # Each level of the tree in `prod` compiles kernels of its own, so it has only this many. Beyond
@@ -142,4 +143,4 @@ def _fold(x: Array, n: int, method: str) -> Array:
     """Multiplies along the first axis, one factor after another."""
     if len(x) == 2:
         return times(x[0], x[1], n=n, method=method)
-    return lax.scan(lambda y, f: (times(y, f, n=n, method=method), None), fit(x[0], n), x[1:])[0]
+    return scan(lambda y, f: (times(y, f, n=n, method=method), None), fit(x[0], n), x[1:])[0]

@@ -10,6 +10,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
 from jaxseries._core import jaxprs
+from jaxseries._numbers.scan import scan
 from jaxseries._taylor.elementwise import sinc
 from jaxseries._taylor.interpreter import (
     Value,
@@ -75,23 +76,23 @@ def _carry_lengths(
 
 @rule("scan")
 def _(eqn: JaxprEqn, *xs: Value) -> list[Value]:
-    scan, n = jaxprs.Scan.of(eqn, xs), known(*xs)
-    count = len(scan.carry)
+    loop, n = jaxprs.Scan.of(eqn, xs), known(*xs)
+    count = len(loop.carry)
 
     def body(carry: list[Value], inputs: list[Value]) -> list[Value]:
-        return run(scan.body, *scan.consts, *carry, *inputs)
+        return run(loop.body, *loop.consts, *carry, *inputs)
 
     def step(carry: list[Value], inputs: list[Value]) -> tuple[list[Value], list[Value]]:
         out = body(carry, inputs)
         return _widen(out[:count], lengths, n), out[count:]
 
     def trial(carry: list[Value]) -> list[Value]:
-        return body(carry, jax.tree.map(lambda x: jnp.zeros_like(x, shape=x.shape[1:]), scan.xs))[
+        return body(carry, jax.tree.map(lambda x: jnp.zeros_like(x, shape=x.shape[1:]), loop.xs))[
             :count
         ]
 
-    lengths = _carry_lengths(trial, scan.carry, n)
-    carry, ys = lax.scan(step, _widen(scan.carry, lengths, n), scan.xs, **scan.options)
+    lengths = _carry_lengths(trial, loop.carry, n)
+    carry, ys = scan(step, _widen(loop.carry, lengths, n), loop.xs, **loop.options)
     return [*carry, *ys]
 
 

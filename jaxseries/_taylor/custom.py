@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax import Array, lax
+from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.interpreters import partial_eval
 
 from jaxseries._core import jaxprs
+from jaxseries._numbers.scan import scan
 from jaxseries._ops.linear import derivative, integral
 from jaxseries._taylor.interpreter import (
     Value,
@@ -113,4 +114,6 @@ def _integrate_rule(eqn: JaxprEqn, *xs: Value, depth: int = 0) -> list[Value]:
         return out
 
     ys = improve(heads)
-    return lax.fori_loop(2, n, lambda _, ys: improve(ys), ys) if needs_itself else ys
+    return (
+        scan(lambda ys, _: (improve(ys), None), ys, length=max(n - 2, 0))[0] if needs_itself else ys
+    )

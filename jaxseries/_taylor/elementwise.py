@@ -13,6 +13,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from jaxseries._kernels.product import whole_power
 from jaxseries._numbers.arrays import with_constant
+from jaxseries._numbers.scan import scan
 from jaxseries._ops import composition, elementary, exponentials, linear, powers, products
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import (
@@ -154,7 +155,8 @@ def sinc(x: Series) -> Series:
     return _choose(near, small, elementary.sin(outer) / outer)
 
 
-def _modulus(x: Series) -> Series:
+@rule("abs")
+def _modulus(eqn: JaxprEqn, x: Series) -> Series:
     """Returns |x| for real z."""
     if not jnp.iscomplexobj(x.coeffs):
         return _choose(first(x) < 0, -x, x)
@@ -163,14 +165,9 @@ def _modulus(x: Series) -> Series:
     return powers.sqrt(real * real + imag * imag) * size
 
 
-@rule("abs")
-def _(eqn: JaxprEqn, x: Series) -> Series:
-    return _modulus(x)
-
-
 @rule("sign")
 def _(eqn: JaxprEqn, x: Series) -> Value:
-    return x / _modulus(x) if jnp.iscomplexobj(x.coeffs) else at_zero(eqn, x)
+    return x / _modulus(eqn, x) if jnp.iscomplexobj(x.coeffs) else at_zero(eqn, x)
 
 
 @rule("reduce_prod")
@@ -192,5 +189,5 @@ def _(eqn: JaxprEqn, x: Series) -> Series:
         return total, total
 
     one = linear.constant(jnp.ones(factors.shape[1:-1], x.dtype), length)
-    totals = lax.scan(step, one, factors, reverse=eqn.params["reverse"])[1]
+    totals = scan(step, one, factors, reverse=eqn.params["reverse"])[1]
     return series(jnp.moveaxis(totals, 0, axis), x.known)

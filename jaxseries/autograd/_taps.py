@@ -15,6 +15,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from jaxseries._core import jaxprs
+from jaxseries._numbers.scan import scan
 
 T = TypeVar("T")
 
@@ -155,13 +156,13 @@ def _perturbed(jaxpr: Any, nudges: dict[str, list[Array]], *operands: Any) -> li
             branches = [functools.partial(_perturbed, b, own) for b in eqn.params["branches"]]
             return lax.switch(operands[0], branches, *operands[1:])
         if kind == "scan":
-            scan = jaxprs.Scan.of(eqn, operands)
+            loop = jaxprs.Scan.of(eqn, operands)
 
             def step(carry: list[Any], inputs: Any) -> tuple[list[Any], list[Any]]:
-                out = _perturbed(scan.body, inputs[0], *scan.consts, *carry, *inputs[1])
+                out = _perturbed(loop.body, inputs[0], *loop.consts, *carry, *inputs[1])
                 return out[: len(carry)], out[len(carry) :]
 
-            carry, ys = lax.scan(step, scan.carry, (own, scan.xs), **scan.options)
+            carry, ys = scan(step, loop.carry, (own, loop.xs), **loop.options)
             return [*carry, *ys]
         call = functools.partial(_perturbed, jaxprs.callee(eqn))
         return (jax.checkpoint(call, policy=eqn.params["policy"]) if kind == "remat2" else call)(

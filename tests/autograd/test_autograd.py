@@ -12,6 +12,7 @@ from jax import lax
 import jaxseries as js
 from jaxseries import autograd, testing
 from jaxseries.autograd import Variable, backward, tap, tapped_grad
+from tests import needs_scan
 
 
 def model():
@@ -132,6 +133,7 @@ def doubling(x):
 
 
 class TapTest(testing.TestCase):
+    @needs_scan
     def test_is_the_identity_elsewhere(self):
         self.assert_close(jax.value_and_grad(doubling)(1.0), (8, 8))
         self.assert_close(jax.hessian(lambda x: doubling(x) ** 2)(1.0), 128)

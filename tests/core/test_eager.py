@@ -51,6 +51,12 @@ class LengthTest(testing.TestCase):
         self.assertFalse(js.neg(jnp.ones(99)).committed)
         self.assertEqual(js.add(jnp.full(99, 1.0), np.ones(99, np.float32)).dtype, np.float32)
 
+    def test_padding_is_no_implicit_transfer(self):
+        x = jax.device_put(np.ones(99))
+        with jax.transfer_guard("disallow"):
+            y = js.sqr(x)
+        self.assert_close(y, np.arange(1.0, 100))
+
     def test_jit_keeps_the_exact_length(self):
         self.assertNotIn("104", str(jax.make_jaxpr(lambda: js.exp(np.ones(99)))()))
 

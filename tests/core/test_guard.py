@@ -8,6 +8,7 @@ from jax.experimental import checkify
 
 import jaxseries as js
 from jaxseries import testing
+from tests import needs_scan
 
 BAD = np.array([[1.0, 1], [-1, 1]])
 
@@ -29,7 +30,6 @@ TRANSFORMS = {
     "grad of vmap": jax.grad(lambda x: jax.vmap(total)(x).sum()),
     "hessian": jax.hessian(total),
     "checkpoint": jax.grad(jax.checkpoint(total)),
-    "grad of scan": jax.grad(looped),
     "taylor": lambda x: js.taylor_coefficients(js.log, x, 3),
 }
 
@@ -66,6 +66,10 @@ class GuardTest(testing.TestCase):
         self.assertIsNone(checked(abs(BAD))[0].get())
         # An effect would slow every call of an enclosing jit, and could not be serialized.
         self.assertNotEmpty(jax.export.export(jax.jit(f))(BAD).serialize())
+
+    @needs_scan
+    def test_through_the_gradient_of_a_scan(self):
+        self.assertIn("jaxseries.log", checkify.checkify(jax.grad(looped))(BAD)[0].get())
 
     def test_vmap_of_checkify_names_the_row(self):
         message = jax.vmap(checkify.checkify(js.log))(BAD)[0].get()

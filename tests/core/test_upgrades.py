@@ -31,12 +31,13 @@ def program(x):
 
 class UpgradeTest(testing.TestCase):
     @parameterized.named_parameters(*FLAGS.items())
-    def test_taylor_and_taps(self, *flags):
+    def test_taylor_taps_and_ops_with_loops(self, *flags):
         for flag in set(flags) & set(jax.config.values):  # JAX 0.10 has no jax_custom_jvp3.
             self.addCleanup(jax.config.update, flag, jax.config.values[flag])
             jax.config.update(flag, True)
         series = js.taylor_coefficients(program, 1.0, 7)
         self.assert_close(series, np.array([7.0, 23, 40, 40, 20, 4, 0]))
+        self.assert_close(jax.grad(js.evaluate, 1)(js.compose([0, 0, 1], [1, 1], n=3), 2.0), 6)
         value, taps = autograd.tapped_grad(program)(2.0)
         self.assert_close((value, taps["carry"]), (134.0, np.array([8.0, 1])))
 

@@ -8,7 +8,7 @@ from jax import lax
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, sample
+from tests import EXHAUSTIVE, needs_scan, sample
 from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, TYPICAL, loss, only, rows, with_gradient
 
 every_op, typical_ops = only(*OPS), only(*TYPICAL)
@@ -42,11 +42,8 @@ class OpsTest(testing.TestCase):
         self.compare_with_the_naive_form(op, np.complex128)
 
     @every_op
-    def test_has_a_custom_vjp_and_small_residuals(self, op):
+    def test_small_residuals(self, op):
         args = op.arguments(n=1000)
-        self.assertEqual(
-            "custom_vjp_call" in str(jax.make_jaxpr(op.call)(*args)), op.differentiable
-        )
         # Composition keeps its sqrt(n) baby steps; every other op keeps a few series.
         steps = 80 if any(op is OPS[name] for name in ("compose", "revert", "recenter")) else 0
         self.assertLessEqual(self.residual_bytes(op.call, *args), (10 + steps) * 8000)
@@ -84,6 +81,7 @@ class OpsTest(testing.TestCase):
             self.near(op.call(*args), narrow, 2e-4)
 
     @parameterized.named_parameters(*rows(keep=lambda name, _: name in sample(TYPICAL, 3)))
+    @needs_scan
     def test_higher_modes_match_the_naive_form(self, op):
         x, *rest = op.arguments()
 

@@ -12,7 +12,7 @@ from jax.scipy import special
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, sample
+from tests import EXHAUSTIVE, SCAN3, sample
 
 
 def derivative(f):
@@ -121,6 +121,8 @@ class ValueTest(testing.TestCase):
 
     @parameterized.named_parameters(*sample(FUNCTIONS.items(), 2))
     def test_against_nested_jvp(self, f):
+        if SCAN3 and f is FUNCTIONS["scan"]:
+            self.skipTest("The reference needs a lax.scan that works.")
         self.check(f, 4 if EXHAUSTIVE else 3)
 
     @parameterized.parameters(

@@ -5,7 +5,7 @@ from absl.testing import absltest, parameterized
 
 from benchmarks import rule_catalog as catalog
 from jaxseries import testing
-from tests import EXHAUSTIVE, sample
+from tests import EXHAUSTIVE, SCAN3, sample
 
 SEEDS = range(3 if EXHAUSTIVE else 1)
 X = catalog.X
@@ -27,6 +27,8 @@ class CatalogTest(testing.TestCase):
 
     @parameterized.named_parameters(*sample(catalog.RIGHT.items(), 2))
     def test_accepts(self, case):
+        if SCAN3 and case is catalog.RIGHT["fast-growing series"]:
+            self.skipTest("It needs the gradient of a lax.scan.")
         for seed in SEEDS:
             self.check(case, seed=seed)
 

@@ -92,7 +92,7 @@ def _mul1p(x: Array, y: Array, *, n: int, method: str, shift: int) -> Array:
 
 
 def prod(x: Operand, axis: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
-    """Returns the product of the series along one batch axis, by a balanced tree.
+    """Returns the product of the series along one batch axis, by a tree of products.
 
     Args:
       x: a batch of series. An empty one gives 1.

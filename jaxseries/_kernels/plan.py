@@ -45,7 +45,7 @@ class Plan:
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
       group: how many blocks are transformed at a time, unless they are short.
       longest_block: up to 32 blocks are used when they would be longer than this, to stay in cache.
-      head: leading terms that "auto" keeps out of an FFT product, as they often dwarf the rest.
+      head: leading terms (2 or more) that "auto" keeps out of an FFT, as they often dwarf the rest.
       base: the least and greatest size of the triangles on a solve's diagonal.
       base_steps: between those, the size is chosen for this many steps.
       near: lags below this are summed directly in a solve, or all if that is at most twice as many.

@@ -43,7 +43,7 @@ def random_plan(seed):
         blocks=(choose(1, 5), choose(3, 16)),
         group=choose(2, 100),
         longest_block=choose(8, 64),
-        head=choose(1, 2, 4),
+        head=choose(2, 3, 4),
         base=(span * choose(1, 2),) * 2,
         near=choose(8, 16),
         radix=(choose(2, 50), choose(2, 5)),

@@ -15,33 +15,33 @@ from jaxseries._kernels.plan import Plan, power_of_two
 from jaxseries._numbers.arrays import blocks_of, fit, magnitude, reverse, round_up, window
 
 
-def hankel(y: Array, rows: int, width: int, step: int) -> Array:
+def hankel(y: Array, rows: int, width: int, step: int, looped: bool = False) -> Array:
     """Returns the matrix `y[step * r + u]`, with zeros past the end of y."""
-    y = fit(y, step * (rows - 1) + width)
-    return jax.vmap(lambda start: take(y, start, width))(step * jnp.arange(rows))
+    row = functools.partial(take, fit(y, step * (rows - 1) + width), length=width)
+    return (functools.partial(lax.map, row) if looped else jax.vmap(row))(step * jnp.arange(rows))
 
 
 @functools.partial(jax.jit, static_argnums=2, inline=True)
-def _slide(x: Array, y: Array, by_matrix: bool) -> Array:
+def _slide(x: Array, y: Array, plan: Plan) -> Array:
     """Returns the coefficients of x y in which every term of x takes part."""
     m, length = len(x), len(y) - len(x) + 1
-    if not by_matrix:
+    if plan.cheap_loops and m <= plan.span:
         factors = (lax.reshape(lax.slice(x, [i], [i + 1]), ()) for i in range(m))
         shifted = (lax.slice(y, [i], [i + length]) for i in reversed(range(m)))
         return functools.reduce(lax.add, map(lax.mul, factors, shifted))
     # Row s of the matrix product sums every count-th term from s on, for outputs shifted by s.
     count = min(power_of_two(math.sqrt(m / 2)), 1024)
     phases = blocks_of(reverse(x), count).T
-    windows = hankel(y, phases.shape[1], length + count, count)
+    windows = hankel(y, phases.shape[1], length + count, count, plan.cheap_loops)
     partial = jnp.matmul(phases, windows, precision="highest")
     return blocks_of(partial.ravel(), length + count + 1)[:, :length].sum(0)
 
 
 def add_sums(
-    total: Array, row: Index, x: Array, y: Array, at: Index, steps: tuple[Index, Index], plan: Plan
+    total: Array, row: Index, x: Array, y: Array, at: Index, spans: tuple[Any, ...], plan: Plan
 ) -> Array:
     """Adds `sum_i x[row, i] y[row, at + t - i]` to each `total[t]`, for a range of spans of i."""
-    span = min(plan.span, x.shape[-1])
+    first, last, span = spans
 
     def piece(v: Array, start: Index, length: int) -> Array:
         return lax.dynamic_slice(v, (row, start), (1, length), allow_negative_indices=False).ravel()
@@ -49,9 +49,9 @@ def add_sums(
     def add(step: Index, total: Array) -> Array:
         i = step * span
         recent = piece(y, at - (span - 1) - i, span - 1 + len(total))
-        return lax.add(total, _slide(piece(x, i, span), recent, not plan.cheap_loops))
+        return lax.add(total, _slide(piece(x, i, span), recent, plan))
 
-    return loop(*steps, add, total)
+    return loop(first, last, add, total)
 
 
 @functools.partial(jax.jit, static_argnums=1, inline=True)
@@ -86,7 +86,7 @@ class Sums:
         """Returns the layout for a y of so many `terms`, and x prepared for it."""
         m = x.shape[-1]
         chunk = plan.chunk_for(m, tile) if skips or m > 2 * plan.direct_total else 0
-        span = min(plan.span, chunk or m)
+        span = chunk if chunk and m > plan.matrix[0] else min(plan.span, chunk or m)
         x = fit(x, round_up(m, chunk or span))
         slack = chunk and x.shape[-1] // chunk + 2
         layout = cls((m, terms), tile, plan, chunk, span, tile + span, slack)
@@ -105,8 +105,8 @@ class Sums:
         (start, low, high), span = indices, self.span
         low = lax.max(start - self.terms[1] + 1, low)
         high = lax.min(lax.min(start + self.tile, self.terms[0]), high)
-        steps = lax.div(low, span), lax.div(high + span - 1, span)
-        return add_sums(total, row, x, y, start + self.margin, steps, self.plan)
+        spans = lax.div(low, span), lax.div(high + span - 1, span), span
+        return add_sums(total, row, x, y, start + self.margin, spans, self.plan)
 
     def _significant(
         self, x: Array, weights: Array, y: Array, peaks: Array, *where: Array

@@ -55,7 +55,7 @@ class Near:
     def solve(self, rhs: Array, start: Array) -> tuple[Array, Array]:
         """Returns the tile at `start`, and what it adds to the next one's rhs."""
         base, tile, plan = self._base, self._tile, self._plan
-        spans = base // min(base, plan.span)
+        spans = 0, base // min(base, plan.span), min(base, plan.span)
 
         def step(i: Index, state: Array) -> Array:
             offset = i * base
@@ -64,7 +64,7 @@ class Near:
 
             def push(row: Index, state: Array) -> Array:
                 later = take(state, offset + base, tile)
-                later = add_sums(later, row, factors, self._taps, 2 * base, (0, spans), plan)
+                later = add_sums(later, row, factors, self._taps, 2 * base, spans, plan)
                 return put(state, later, offset + base)
 
             return loop(0, self._rows, push, put(state, y, offset))

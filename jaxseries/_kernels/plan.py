@@ -42,6 +42,7 @@ class Plan:
       tiles: a direct product has at most this many tiles.
       span: how many terms a direct sum adds in one step.
       chunk: a long direct sum adds or skips at least this many terms at a time.
+      matrix: a direct sum longer than the first adds chunks of the second by matrix products.
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
       group: how many blocks are transformed at a time, unless they are short.
       longest_block: up to 32 blocks are used when they would be longer than this, to stay in cache.
@@ -66,6 +67,7 @@ class Plan:
     tiles: int = 2**30
     span: int = 8
     chunk: int = 512
+    matrix: tuple[int, int] = (2**15, 2048)
     blocks: tuple[int, int] = (8, 16)
     group: int = 8
     longest_block: int = 2**16
@@ -77,12 +79,14 @@ class Plan:
 
     def tile_for(self, length: int) -> int:
         """Returns the tile of a direct product with this many outputs."""
-        least = min(max(self.tile, power_of_two(length / self.tiles)), length)
+        wide = self.matrix[1] // 4 if length > self.matrix[0] else 0
+        least = min(max(self.tile, wide, power_of_two(length / self.tiles)), length)
         return round_up(ceil_div(length, ceil_div(length, least)), min(self.span, 16))
 
     def chunk_for(self, terms: int, tile: int) -> int:
         """Returns the chunk of a sum. Choosing one takes a step for each, so it grows as a root."""
-        return round_up(min(max(self.chunk, 2 * math.isqrt(terms)), terms), tile)
+        wide = self.matrix[1] if terms > self.matrix[0] else 0
+        return round_up(min(max(self.chunk, wide, 2 * math.isqrt(terms)), terms), tile)
 
     def block_for(self, shortest: int, longest: int, certified: bool) -> int:
         """Returns the block of an FFT product, from its operands' and output's lengths."""

@@ -121,7 +121,7 @@ def _certified(x: Array, y: Array, start: int, length: int, plan: Plan) -> Array
         values = jnp.where(shortfall <= least, values, jnp.nan)
         # The first blocks of a decaying series span too many magnitudes: use smaller ones there.
         end = 2 * product.size
-        if start == 0 and 2 * plan.direct_total < end <= length // 2:
+        if start == 0 and plan.direct_total < end <= length // 2:
             values = put(values, multiply(x[:end], y[:end], end), 0)
         return values
 

@@ -47,6 +47,7 @@ def random_plan(seed):
         base=(span * choose(1, 2),) * 2,
         near=choose(8, 16),
         radix=(choose(2, 50), choose(2, 5)),
+        matrix=(choose(20, 1000), choose(16, 64)),
     )
 
 

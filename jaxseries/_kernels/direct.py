@@ -85,7 +85,8 @@ class Sums:
     def of(cls, x: Array, terms: int, tile: int, skips: bool, plan: Plan) -> tuple["Sums", Any]:
         """Returns the layout for a y of so many `terms`, and x prepared for it."""
         m = x.shape[-1]
-        chunk = plan.chunk_for(m, tile) if skips or m > 2 * plan.direct_total else 0
+        skips |= m > plan.chunk and max(m, terms) > 2 * plan.direct_total
+        chunk = plan.chunk_for(m, tile) if skips else 0
         span = chunk if chunk and m > plan.matrix[0] else min(plan.span, chunk or m)
         x = fit(x, round_up(m, chunk or span))
         slack = chunk and x.shape[-1] // chunk + 2

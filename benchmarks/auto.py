@@ -40,7 +40,9 @@ def shapes() -> None:
 
     def ratio(op: str, xs: tuple[np.ndarray, ...], rival: str) -> float:
         tasks = [functools.partial(program(op, m), *jax.device_put(xs)) for m in ("auto", rival)]
-        return duel(*tasks, seconds=0.3, rounds=2)
+        # An FFT's noise follows its operands, which can dwarf their truncated product.
+        scale = np.abs(xs).max(-1).prod() if (op, rival) == ("mul", "fft") else 0
+        return duel(*tasks, scale=scale, seconds=0.5, rounds=2)
 
     for name in short:
         first = [ratio(op, short[name][op], "fft") for op in ops]

@@ -22,16 +22,16 @@ def keep_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def assert_same(ours: Any, theirs: Any) -> None:
-    """Checks that rivals agree to half their digits, against the largest entry."""
+def assert_same(ours: Any, theirs: Any, scale: float = 0) -> None:
+    """Checks that rivals agree to half their digits, against the largest entry or `scale`."""
     ours, theirs = np.asarray(ours), np.asarray(theirs)
-    tolerance = np.sqrt(np.finfo(ours.dtype).eps) * np.abs(theirs).max()
+    tolerance = np.sqrt(np.finfo(ours.dtype).eps) * max(np.abs(theirs).max(), scale)
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=False)
 
 
-def duel(ours: Task, theirs: Task, **options: Any) -> float:
+def duel(ours: Task, theirs: Task, scale: float = 0, **options: Any) -> float:
     """Returns our time over theirs, for tasks that must give the same array."""
-    assert_same(ours(), theirs())
+    assert_same(ours(), theirs(), scale)
     times = race(ours, theirs, **options)
     return times[0] / times[1]
 

@@ -39,8 +39,8 @@ def first_calls() -> None:
         trees = _ROOT, pathlib.Path(folder)
         for name in PROGRAMS:
             runs: list[list] = []
-            # Up to three rounds, of which each side keeps its best.
-            while len(runs) < 6 and sum(run[0] for run in runs) < 20:
+            # Up to five rounds, of which each side keeps its best.
+            while len(runs) < 10 and sum(run[0] for run in runs) < 45:
                 script = _ROOT / "benchmarks" / "programs.py"
                 runs += [json.loads(_python(tree, folder, script, name)[1]) for tree in trees]
             assert_same(runs[0][2], runs[1][2])

@@ -10,8 +10,9 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 # The sweeps over every length and every op, which take several times as long.
 EXHAUSTIVE = os.environ.get("JAXSERIES_EXHAUSTIVE") == "1"
-# Tests spend their time in the compiler, so a quick run asks less of it.
+# Tests spend their time in the compiler, so a quick run asks less of it, in subprocesses too.
 jax.config.update("jax_disable_most_optimizations", not EXHAUSTIVE)
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not EXHAUSTIVE)
 
 
 def sample(cases, every):

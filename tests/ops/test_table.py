@@ -69,10 +69,11 @@ class OpsTest(testing.TestCase):
     def test_devices_agree_in_single_precision(self, op):
         accelerators = [d for d in jax.devices() if d.platform != "cpu"]
         dtypes = (np.float32, np.complex64) if op.complex_ok and EXHAUSTIVE else (np.float32,)
+        check_grad = bool(accelerators) or (EXHAUSTIVE and op in map(OPS.get, TYPICAL))
         for dtype in dtypes:
             args = op.arguments(dtype=dtype)
             self.assert_devices_agree(
-                op.call, *args, devices=accelerators or jax.devices()[1:2], check_grad=EXHAUSTIVE
+                op.call, *args, devices=accelerators or jax.devices()[1:2], check_grad=check_grad
             )
             wide = op.call(*(a.astype(np.result_type(dtype, np.float64)) for a in args))
             narrow = jax.tree.map(
@@ -80,7 +81,7 @@ class OpsTest(testing.TestCase):
             )
             self.near(op.call(*args), narrow, 2e-4)
 
-    @parameterized.named_parameters(*rows(keep=lambda name, _: name in sample(TYPICAL, 3)))
+    @parameterized.named_parameters(*rows(keep=lambda name, _: name in sample(TYPICAL, 4)))
     @needs_scan
     def test_higher_modes_match_the_naive_form(self, op):
         x, *rest = op.arguments()

@@ -132,7 +132,7 @@ class ValueTest(testing.TestCase):
     def test_newer_primitives(self, name):
         self.check(getattr(lax, name))
 
-    @parameterized.parameters(*range(20 if EXHAUSTIVE else 4))
+    @parameterized.parameters(*range(20 if EXHAUSTIVE else 2))
     def test_random_expressions(self, seed):
         self.check(random_expression(np.random.default_rng(seed), 3))
 
@@ -230,7 +230,8 @@ class InterfaceTest(testing.TestCase):
 
     def test_composes_with_itself(self):
         def f(x):
-            return jnp.sin(x) * jnp.exp(x) / jnp.sqrt(1 + x * x) + jnp.arctan(x) * jnp.tanh(x)
+            y = jnp.exp(x) / jnp.sqrt(1 + x * x)
+            return jnp.sin(x) * y + jnp.arctan(x) * jnp.tanh(x) if EXHAUSTIVE else y
 
         inner = js.taylor_coefficients(lambda x: js.taylor_coefficients(f, x, 3)[2], 0.4, 3)
         self.assert_close(inner, js.taylor_coefficients(f, 0.4, 5)[2:] * np.array([1, 3, 6]))

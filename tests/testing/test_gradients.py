@@ -11,33 +11,38 @@ SEEDS = range(3 if EXHAUSTIVE else 1)
 X = catalog.X
 
 
-def is_narrow(case):
-    return all(np.asarray(x).dtype.itemsize <= 4 for x in jax.tree.leaves(case.args))
+def narrow(cases):
+    """Returns the named cases that have no 64-bit argument."""
+    return [
+        (name, case)
+        for name, case in cases.items()
+        if all(np.asarray(x).dtype.itemsize <= 4 for x in jax.tree.leaves(case.args))
+    ]
 
 
 class CatalogTest(testing.TestCase):
     def check(self, case, **options):
         self.assert_gradients(case.f, *case.args, order=case.order, **options)
 
-    @parameterized.named_parameters(*catalog.WRONG.items())
+    @parameterized.named_parameters(*sample(catalog.WRONG.items(), 2))
     def test_catches(self, case):
         for seed in SEEDS:
             with self.assertRaises(AssertionError):
                 self.check(case, seed=seed)
 
-    @parameterized.named_parameters(*sample(catalog.RIGHT.items(), 2))
+    @parameterized.named_parameters(*sample(catalog.RIGHT.items(), 4))
     def test_accepts(self, case):
         if SCAN3 and case is catalog.RIGHT["fast-growing series"]:
             self.skipTest("It needs the gradient of a lax.scan.")
         for seed in SEEDS:
             self.check(case, seed=seed)
 
-    @parameterized.named_parameters((k, c) for k, c in catalog.WRONG.items() if is_narrow(c))
+    @parameterized.named_parameters(*sample(narrow(catalog.WRONG), 4))
     def test_catches_without_x64(self, case):
         with jax.enable_x64(False), self.assertRaises(AssertionError):
             self.check(case)
 
-    @parameterized.named_parameters((k, c) for k, c in catalog.RIGHT.items() if is_narrow(c))
+    @parameterized.named_parameters(*sample(narrow(catalog.RIGHT), 4))
     def test_accepts_without_x64(self, case):
         with jax.enable_x64(False):
             self.check(case)

@@ -1,5 +1,6 @@
 """Turns a function and its pullback into an op that is differentiable in every mode."""
 
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,15 @@ Pullback = Callable[..., Sequence[Array | None]]
 
 # A library op is a jit whose name has this prefix, which is how `autograd.graph` knows one.
 OP_PREFIX = "jaxseries."
+# JAX 0.10 strips the custom_jvp from a value in a differentiated scan, and a custom_vjp left bare
+# has no forward mode. So ops that another op calls hold their custom_vjp only in their derivative.
+_NESTED = contextvars.ContextVar("nested", default=False)
+
+
+def _nested(f: Callable[..., Any], *xs: Array, **options: Any) -> Any:
+    context = contextvars.copy_context()
+    context.run(_NESTED.set, True)
+    return context.run(f, *xs, **options)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -46,49 +56,42 @@ class Op:
     """
 
     def __init__(self, value: Callable[..., Array]):
-        self._value = value
+        self._value = functools.partial(_nested, value)
         self._pullback: Pullback
 
     @classmethod
     def of(cls, primitive: Primitive) -> "Op":
         """Wraps a kernel. Where pullbacks call the bare kernel, it has this op's derivative."""
         op = cls(primitive.bind)
-        ad.primitive_jvps[primitive] = lambda xs, ts, **options: op._rules(options)[1](xs, ts)
+        ad.primitive_jvps[primitive] = lambda xs, ts, **options: op._push(options, xs, ts)
         return op
 
     def pullback(self, pullback: Pullback) -> Pullback:
         """Registers the op's one derivative."""
-        self._pullback = pullback
+        self._pullback = functools.partial(_nested, pullback)
         return pullback
 
-    def _rules(self, options: dict[str, Any]) -> tuple[Callable[..., Array], Callable[..., Any]]:
-        """Returns the `custom_vjp`, and the forward mode that follows from it."""
-
-        def value(*xs: Array) -> Array:
-            return self._value(*xs, **options)
+    def _reverse(self, options: dict[str, Any]) -> Callable[..., Array]:
+        """Returns the `custom_vjp`."""
 
         def forward(*xs: Array) -> tuple[Array, tuple[Array, ...]]:
-            out = inner(*xs)
+            out = _nested(self, *xs, **options)
             return out, (out, *xs)
 
-        def push(xs: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
-            # Constant operands are left out: their cotangents may be NaN, or cost a solve.
-            live = [i for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero | ad.Zero)]
-            out, pull = jax.vjp(with_operands(reverse, xs, live), *(xs[i] for i in live))
-            return out, jax.linear_transpose(pull, out)(tuple(tangents[i] for i in live))[0]
-
-        reverse = jax.custom_vjp(value)
+        reverse = jax.custom_vjp(lambda *xs: self._value(*xs, **options))
         reverse.defvjp(forward, lambda saved, ct: tuple(self._pullback(ct, *saved, **options)))
-        # Partial evaluation in a scan can strip a custom_jvp from a value that is then
-        # differentiated again. So `forward` calls `inner`, which hides no bare custom_vjp.
-        inner = jax.custom_jvp(value)
-        inner.defjvp(push, symbolic_zeros=True)
-        return reverse, push
+        return reverse
+
+    def _push(self, options: dict[str, Any], xs: Sequence[Array], ts: Any) -> tuple[Array, Array]:
+        # Constant operands are left out: their cotangents may be NaN, or cost a solve.
+        live = [i for i, t in enumerate(ts) if not isinstance(t, SymbolicZero | ad.Zero)]
+        out, pull = jax.vjp(with_operands(self._reverse(options), xs, live), *(xs[i] for i in live))
+        return out, jax.linear_transpose(pull, out)(tuple(ts[i] for i in live))[0]
 
     def __call__(self, *arrays: Array, **options: Any) -> Array:
-        reverse, push = self._rules(options)
-        both = jax.custom_jvp(lambda *xs: reverse(*xs))
-        both.defjvp(push, symbolic_zeros=True)
+        f = functools.partial(self._value, **options) if _NESTED.get() else self._reverse(options)
+        both = jax.custom_jvp(lambda *xs: f(*xs))
+        both.defjvp(lambda xs, ts: self._push(options, xs, ts), symbolic_zeros=True)
         return both(*arrays)
 
 

@@ -161,9 +161,8 @@ def tile_as(x: ArrayLike, shape: ShapeLike) -> Array:
     """
     x, shape = _array("tile_as", x), _shape("tile_as", shape)
     if not _aligned(np.shape(x), shape, _divides):
-        raise _misfit(
-            "tile_as", x, shape, "aligned at the end, each target size must be a multiple of x's"
-        )
+        rule = "aligned at the end, each target size must be a multiple of x's"
+        raise _misfit("tile_as", x, shape, rule)
     return _run("tile_as", _tile_as, x, moves=True, shape=shape)
 
 
@@ -176,12 +175,8 @@ def sum_as(x: ArrayLike, shape: ShapeLike) -> Array:
     """
     x, shape = _array("sum_as", x), _shape("sum_as", shape)
     if not _aligned(shape, np.shape(x), _divides):
-        raise _misfit(
-            "sum_as",
-            x,
-            shape,
-            "aligned at the end, each size of x must be a multiple of the target's",
-        )
+        rule = "aligned at the end, each size of x must be a multiple of the target's"
+        raise _misfit("sum_as", x, shape, rule)
     return _run("sum_as", _sum_as, x, shape=shape)
 
 

@@ -3,13 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from jax import lax
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, needs_scan, sample
-from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, TYPICAL, loss, only, rows, with_gradient
+from tests import EXHAUSTIVE, needs_scan
+from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, TYPICAL, loss, only, with_gradient
 
 every_op, typical_ops = only(*OPS), only(*TYPICAL)
 
@@ -81,7 +81,8 @@ class OpsTest(testing.TestCase):
             )
             self.near(op.call(*args), narrow, 2e-4)
 
-    @parameterized.named_parameters(*rows(keep=lambda name, _: name in sample(TYPICAL, 4)))
+    # The values of sin and norm call other ops, whose rules a scan strips on JAX 0.10.
+    @only("mul", "sin", "norm", table={name: OPS[name] for name in (*TYPICAL, "sin")})
     @needs_scan
     def test_higher_modes_match_the_naive_form(self, op):
         x, *rest = op.arguments()

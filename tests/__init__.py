@@ -8,7 +8,7 @@ from absl.testing import absltest
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
 
-# The sweeps over every length and every op, which take several times as long.
+# The sweeps over lengths and over every op, which take several times as long.
 EXHAUSTIVE = os.environ.get("JAXSERIES_EXHAUSTIVE") == "1"
 # Tests spend their time in the compiler, so a quick run asks less of it, in subprocesses too.
 jax.config.update("jax_disable_most_optimizations", not EXHAUSTIVE)

@@ -256,6 +256,11 @@ def only(*names, table=OPS):
     return parameterized.named_parameters(*rows(table, lambda name, _: EXHAUSTIVE or name in names))
 
 
+def some(*names):
+    """Runs a costly test on these ops, and in an exhaustive run on the typical ones too."""
+    return only(*names, table={name: OPS[name] for name in (*TYPICAL, *names)})
+
+
 def loss(f):
     """Returns a real scalar that depends on every entry of f's result, and not linearly."""
 

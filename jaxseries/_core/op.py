@@ -71,12 +71,13 @@ class Op:
         self._pullback = functools.partial(_nested, pullback)
         return pullback
 
-    def _reverse(self, options: dict[str, Any]) -> Callable[..., Array]:
+    def _reverse(self, options: dict[str, Any], staged: bool = False) -> Callable[..., Array]:
         """Returns the `custom_vjp`."""
 
         def forward(*xs: Array) -> tuple[Array, tuple[Array, ...]]:
             out = _nested(self, *xs, **options)
-            return out, (out, *xs)
+            # In a scan, JAX 0.10 mixes up saved operands with constants, unless they are copies.
+            return out, (out, *(map(jax.numpy.copy, xs) if staged else xs))
 
         reverse = jax.custom_vjp(lambda *xs: self._value(*xs, **options))
         reverse.defvjp(forward, lambda saved, ct: tuple(self._pullback(ct, *saved, **options)))
@@ -89,7 +90,8 @@ class Op:
         return out, jax.linear_transpose(pull, out)(tuple(ts[i] for i in live))[0]
 
     def __call__(self, *arrays: Array, **options: Any) -> Array:
-        f = functools.partial(self._value, **options) if _NESTED.get() else self._reverse(options)
+        value = functools.partial(self._value, **options)
+        f = value if _NESTED.get() else self._reverse(options, staged=True)
         both = jax.custom_jvp(lambda *xs: f(*xs))
         both.defjvp(lambda xs, ts: self._push(options, xs, ts), symbolic_zeros=True)
         return both(*arrays)

@@ -8,7 +8,7 @@ from absl.testing import absltest, parameterized
 import jaxseries as js
 from jaxseries import testing
 from tests import EXHAUSTIVE, sample
-from tests.op_table import SERIES_OPS, TENSOR_OPS, only, rows, with_pullback
+from tests.op_table import SERIES_OPS, TENSOR_OPS, TYPICAL, only, rows, with_pullback
 
 
 def shape_of(f, *shapes, **options):
@@ -128,7 +128,10 @@ class ErrorTest(testing.TestCase):
 class ExportTest(testing.TestCase):
     @only("mul", "exp", "pow", "compose", "pade", "prod", table=SERIES_OPS)
     def test_a_symbolic_batch(self, op):
-        for n in (5, 300) if EXHAUSTIVE or op is SERIES_OPS["exp"] else (5,):
+        long = map(
+            SERIES_OPS.get, (*TYPICAL, "pade", "prod", "evaluate") if EXHAUSTIVE else ["exp"]
+        )
+        for n in (5, 300) if op in long else (5,):
             self.check(with_pullback(op.call), op.arguments(n=n, batch=(3,)))
 
     @only("sum_as", table=TENSOR_OPS)

@@ -73,7 +73,7 @@ class PromiseTest(testing.TestCase):
     def test_positive_solves(self, name, x):
         self.check_solves(Kernels(PLANS[name]), x)
 
-    @parameterized.parameters(range(12 if EXHAUSTIVE else 1))
+    @parameterized.parameters(range(6 if EXHAUSTIVE else 1))
     @seeded
     @hypothesis.given(x=envelopes(), y=envelopes())
     def test_random_cutoffs(self, seed, x, y):

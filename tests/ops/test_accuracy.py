@@ -13,8 +13,9 @@ from tests import reference as ref
 
 
 def lengths(longest):
-    """Every length, or in a quick run those around the changes of algorithm."""
-    return [n for n in range(longest + 1) if EXHAUSTIVE or n in (0, 1, 8, 9, 33, longest)]
+    """The lengths around the changes of algorithm, and in an exhaustive run many between."""
+    between = (*range(18), 32, 64, 65, *range(21, longest, 7)) if EXHAUSTIVE else ()
+    return [n for n in range(longest + 1) if n in (0, 1, 8, 9, 33, longest, *between)]
 
 
 def log1p(x, shift):

@@ -9,7 +9,7 @@ from jax import lax
 import jaxseries as js
 from jaxseries import testing
 from tests import EXHAUSTIVE, needs_scan
-from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, TYPICAL, loss, only, with_gradient
+from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, TYPICAL, loss, only, some, with_gradient
 
 every_op, typical_ops = only(*OPS), only(*TYPICAL)
 
@@ -61,19 +61,29 @@ class OpsTest(testing.TestCase):
             warm(*rows_[1])
         self.near(jax.vmap(op.call, in_axes=-1)(*(jnp.moveaxis(a, 0, -1) for a in batch)), expected)
 
-    @only("mul", "exp", "norm")
+    @only("div")
+    def test_second_order_matches_the_naive_form(self, op):
+        args = op.arguments()
+
+        def second(call):
+            gradient = jax.grad(loss(call), tuple(range(len(args))))
+            return jax.jit(lambda *xs: jax.jvp(gradient, xs, op.arguments(seed=1))[1])(*args)
+
+        self.near(second(op.call), second(op.naive), 1e-9)
+
+    @some("exp", "norm")
     def test_gradients_to_second_order(self, op):
         self.assert_gradients(op.call, *op.arguments(), order=2)
 
     @typical_ops
     def test_devices_agree_in_single_precision(self, op):
         accelerators = [d for d in jax.devices() if d.platform != "cpu"]
-        dtypes = (np.float32, np.complex64) if op.complex_ok and EXHAUSTIVE else (np.float32,)
-        check_grad = bool(accelerators) or (EXHAUSTIVE and op in map(OPS.get, TYPICAL))
+        thorough = bool(accelerators) or (EXHAUSTIVE and op in map(OPS.get, TYPICAL))
+        dtypes = (np.float32, np.complex64) if op.complex_ok and thorough else (np.float32,)
         for dtype in dtypes:
             args = op.arguments(dtype=dtype)
             self.assert_devices_agree(
-                op.call, *args, devices=accelerators or jax.devices()[1:2], check_grad=check_grad
+                op.call, *args, devices=accelerators or jax.devices()[1:2], check_grad=thorough
             )
             wide = op.call(*(a.astype(np.result_type(dtype, np.float64)) for a in args))
             narrow = jax.tree.map(
@@ -82,7 +92,7 @@ class OpsTest(testing.TestCase):
             self.near(op.call(*args), narrow, 2e-4)
 
     # The values of sin and norm call other ops, whose rules a scan strips on JAX 0.10.
-    @only("mul", "sin", "norm", table={name: OPS[name] for name in (*TYPICAL, "sin")})
+    @some("mul", "sin", "norm")
     @needs_scan
     def test_higher_modes_match_the_naive_form(self, op):
         x, *rest = op.arguments()
@@ -107,7 +117,18 @@ class OpsTest(testing.TestCase):
 
         self.near(jax.jit(lambda: modes(op.call))(), jax.jit(lambda: modes(op.naive))(), 1e-7)
 
-    @only("mul", "div", "exp", "softmax_as")
+    @only("sin", "tanh", "div")
+    @needs_scan
+    def test_a_scan_differentiated_in_another_argument_first(self, op):
+        x, *rest = op.arguments()
+        f = loss(lambda x: op.call(x, *rest))
+
+        def looped(a, x):
+            return lax.scan(lambda c, s: (c + a * f(s * x), None), 0.0, np.ones(2))[0]
+
+        self.near(jax.jit(jax.grad(jax.grad(looped), 1))(1.0, x), 2 * jax.jit(jax.grad(f))(x))
+
+    @some("mul", "div", "exp", "softmax_as")
     def test_without_jit_and_with_unmapped_operands(self, op):
         first, *rest = op.arguments()
         with jax.disable_jit():

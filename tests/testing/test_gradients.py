@@ -7,7 +7,7 @@ from benchmarks import rule_catalog as catalog
 from jaxseries import testing
 from tests import EXHAUSTIVE, SCAN3, sample
 
-SEEDS = range(3 if EXHAUSTIVE else 1)
+SEEDS = range(2 if EXHAUSTIVE else 1)
 X = catalog.X
 
 

@@ -15,7 +15,6 @@ from jaxseries._core.guard import guard
 from jaxseries._core.op import compiled
 from jaxseries._core.truncated import Truncated, data_of, is_wide
 from jaxseries._core.widely import widely
-from jaxseries._kernels.plan import METHODS
 from jaxseries._numbers.arrays import broadcast_batches, fit
 from jaxseries._numbers.wide import Wide, each
 
@@ -100,9 +99,7 @@ class Call:
         constants: bool = False,
     ):
         self.name, self._n = name, None if n is None else checks.length(name, "n", n)
-        if method is not _ABSENT and not (isinstance(method, str) and method in METHODS):
-            raise ValueError(f"{name}: got method={method!r}. Pass one of {METHODS}.")
-        self._method = () if method is _ABSENT else (("method", method),)
+        self._method = () if method is _ABSENT else (("method", checks.method(name, method)),)
         self.arrays, self.stored, self.known, self.series = [], [], [], None
         beside = constants and any(isinstance(x, Truncated) for x in series.values())
         for key, x in series.items():

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxseries._kernels.plan import METHODS
 from jaxseries._numbers.wide import mantissa
 
 Coefficients: TypeAlias = ArrayLike | Sequence[Any]
@@ -42,6 +43,13 @@ def length(function: str, name: str, value: Any) -> int:
     if number > MAX_LENGTH:
         raise ValueError(f"{function}: got {name}={number}. Pass {name} <= 2**30.")
     return number
+
+
+def method(name: str, value: Any) -> str:
+    """Checks the name of a method."""
+    if not (isinstance(value, str) and value in METHODS):
+        raise ValueError(f"{name}: got method={value!r}. Pass one of {METHODS}.")
+    return value
 
 
 def sign(function: str, value: Any) -> int:

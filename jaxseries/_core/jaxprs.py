@@ -127,6 +127,11 @@ def types(variables: Sequence[Any]) -> list[Any]:
     return [v.aval for v in variables]
 
 
+def dtype(variable: Any) -> Any:
+    """Returns the dtype of an equation's operand or result, if it has one."""
+    return getattr(variable.aval, "dtype", bool)
+
+
 def is_inexact(x: Any) -> bool:
     """Says whether x has a floating or complex dtype."""
     return hasattr(x, "dtype") and bool(jnp.issubdtype(x.dtype, jnp.inexact))

@@ -4,7 +4,7 @@ The other kernels need coefficients that are numbers. These serve matrices and n
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -60,3 +60,25 @@ def solve(
 
 def _prepend(first: Array, rest: Array) -> Array:
     return jnp.concatenate([first[None], rest])
+
+
+def march(advance: Callable[..., Sequence[Array]], starts: Sequence[Array], n: int) -> list[Array]:
+    """Returns n coefficients of each unknown, where `advance(k, *histories)` gives the k-th.
+
+    A history has the degree on its first axis, and zeros from k on.
+    """
+
+    def step(histories: list[Array], k: Array) -> tuple[list[Array], None]:
+        pairs = zip(histories, advance(k, *histories), strict=True)
+        return [lax.dynamic_update_index_in_dim(h, y, k, 0) for h, y in pairs], None
+
+    histories = [jnp.moveaxis(fit(y[..., None], n), -1, 0) for y in starts]
+    ends = scan(step, histories, jnp.arange(1, n, dtype=jnp.int32))[0]
+    return [jnp.moveaxis(h, 0, -1) for h in ends]
+
+
+def cross(times: Callable[[Array, Array], Array], a: Array, history: Array, k: Array) -> Array:
+    """Returns `sum_(j=1..k) times(a[j], history[k - j])`, with the degree on the first axis."""
+    lags = jnp.arange(1, len(a), dtype=jnp.int32)
+    terms = jax.vmap(times)(a[1:], history[jnp.maximum(k - lags, 0)])
+    return select(lax.expand_dims(lags <= k, range(1, terms.ndim)), terms, 0).sum(0)

@@ -4,52 +4,94 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Primitive, jaxpr_as_fun
 
 from jaxseries._core import checks, read
 from jaxseries._core.trees import is_number_list
 from jaxseries._core.truncated import data_of, is_wide
 from jaxseries._core.widely import widely
+from jaxseries._numbers.arrays import fit
 from jaxseries._series import Series
-from jaxseries._taylor.interpreter import USER_RULES, coefficients, first, run, series, varies
+from jaxseries._taylor import outline
+from jaxseries._taylor.interpreter import USER_RULES, on_series, run
+from jaxseries._taylor.values import (
+    EXPANSION,
+    Expansion,
+    Terms,
+    Value,
+    coefficients,
+    first,
+    from_terms,
+    in_terms,
+    series,
+    setting,
+    stored,
+    terms_of,
+    varies,
+    with_head,
+)
+
+# Up to this length, straight-line code compiles faster than the ops' loops, whatever the function.
+_SHORT = 9
+# Up to this one it runs faster, and is used if it has at most so many multiplications.
+_LONGEST, _BUDGET = 25, 2**12
+# At most so many extra coefficients are computed, to make up for zeros that cancel.
+_SPARE = 4
 
 
 def _is_leaf(x: Any) -> bool:
     return isinstance(x, Series) or is_number_list(x)
 
 
-def _expand(
-    f: Callable[..., Any], structure: Any, xs: list[Series], n: int, as_series: bool
-) -> Any:
-    """Returns the series of f, for the flattened arguments xs."""
-    if any(map(is_wide, xs)):
-
-        def plain(*data: Any) -> Any:
-            return _expand(f, structure, [series(v, n) for v in data], n, True)
-
-        return widely(plain, [data_of(x) for x in xs])
-    cut = [series(coefficients(x, max(min(x.nonzero, n), 1)), n) for x in xs]
-    inputs = [x if x.nonzero > 1 else first(x) for x in cut]
-    jaxpr, shapes = jax.make_jaxpr(lambda xs: f(*structure.unflatten(xs)), return_shape=True)(
-        [first(x) for x in inputs]
-    )
-
-    def finish(y: Any) -> Any:
-        data = coefficients(y)
-        out = Series(data[..., :n], n)
-        return out if as_series else out.to_array()
-
-    return jax.tree.unflatten(jax.tree.structure(shapes), map(finish, run(jaxpr, *inputs)))
+def _value_kept(y: Value, value: Array) -> Value:
+    """Where f jumps at z = 0, the constant term is its value there, and not its limit."""
+    head, value = first(y), lax.stop_gradient(value)
+    if not jnp.issubdtype(value.dtype, jnp.inexact):
+        return value
+    return with_head(y, jnp.where(jnp.isfinite(value) & ~jnp.isclose(head, value), value, head))
 
 
-def taylor(f: Callable[..., Any], *xs: Any) -> Any:
+def _expand(f: Callable[..., Any], xs: list[Value], n: int, method: str, exact: bool) -> Any:
+    """Returns n coefficients of each leaf of `f(xs)`, as Series. `exact` xs are polynomials."""
+    # Inside another expansion, each step of straight-line code would become a product.
+    nested = EXPANSION.get(None) is not None
+    with setting(EXPANSION, Expansion(method)) as state:
+        heads = list(map(first, xs))
+        jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(heads)
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            products, zeros = outline.forecast(jaxpr, [stored(x) - 1 for x in xs])
+            m = n + min(zeros, _SPARE) * exact
+            short = m <= _SHORT or (n <= _LONGEST and products * m * m <= _BUDGET)
+            state.unrolled = short and not nested
+            ys = run(jaxpr, *(_operand(x, m) for x in xs))
+            if state.may_jump and not jaxpr.effects:
+                ys = list(map(_value_kept, ys, map(jnp.asarray, jaxpr_as_fun(jaxpr)(*heads))))
+            out = [Series(coefficients(y, min(stored(y), n)), n) for y in ys]
+    return jax.tree.unflatten(jax.tree.structure(shapes), out)
+
+
+def _operand(x: Value, n: int) -> Value:
+    length = min(stored(x), n)
+    if length <= 1:
+        return first(x)
+    return from_terms(terms_of(x), n) if in_terms(x) else series(coefficients(x, length), n)
+
+
+def _arrays(tree: Any) -> Any:
+    return jax.tree.map(Series.to_array, tree, is_leaf=varies)
+
+
+def taylor(f: Callable[..., Any], *xs: Any, method: str = "auto") -> Any:
     """Returns the series of `f(*xs)`, for an ordinary JAX function f.
 
-    Comparisons, `abs`, `max` and control flow are decided by the constant terms.
+    Comparisons, `abs`, `max` and control flow take the branch that holds near z = 0.
 
     Args:
       f: gets arrays shaped like `x[..., 0]`. It may close over traced values.
       *xs: series, or pytrees of them.
+      method: "auto", "fft" or "direct".
 
     Returns:
       f's pytree, with a last axis on each leaf that is as long as the shortest operand. The
@@ -65,10 +107,20 @@ def taylor(f: Callable[..., Any], *xs: Any) -> Any:
     operands = [
         x if varies(x) else Series(read.coefficients("taylor", "an operand", x)) for x in leaves
     ]
-    return _expand(f, structure, operands, min(x.known for x in operands), any(map(varies, leaves)))
+    n, method = min(x.known for x in operands), checks.method("taylor", method)
+
+    def plain(*data: Array) -> Any:
+        given = [series(fit(v, max(v.shape[-1], 1)), n) for v in data]
+        return _expand(lambda xs: f(*jax.tree.unflatten(structure, xs)), given, n, method, False)
+
+    if any(map(is_wide, operands)):
+        with setting(EXPANSION, Expansion(method)):  # As if nested: a wide step is costly too.
+            return widely(plain, [data_of(x) for x in operands])
+    out = plain(*(x.coeffs for x in operands))
+    return out if any(map(varies, leaves)) else _arrays(out)
 
 
-def taylor_coefficients(f: Callable[[Any], Any], x0: Any, n: int) -> Any:
+def taylor_coefficients(f: Callable[[Any], Any], x0: Any, n: int, *, method: str = "auto") -> Any:
     """Returns n coefficients of f(x0 + z), on a new last axis of each leaf of f's result.
 
     x0 is an array or a pytree of them, and z is added to every entry.
@@ -77,10 +129,13 @@ def taylor_coefficients(f: Callable[[Any], Any], x0: Any, n: int) -> Any:
       >>> print(js.taylor_coefficients(lambda x: 1 / (1 - x), 0.5, 4))
       [ 2.  4.  8. 16.]
     """
-    n = checks.length("taylor_coefficients", "n", n)
-    leaves, structure = jax.tree.flatten((x0,), is_leaf=is_number_list)
-    points = [read.numbers("taylor_coefficients", "x0", x) for x in leaves]
-    return _expand(f, structure, [Series.variable(max(n, 1), x) for x in points], n, False)
+    name = "taylor_coefficients"
+    n, method = checks.length(name, "n", n), checks.method(name, method)
+    leaves, structure = jax.tree.flatten(x0, is_leaf=is_number_list)
+    points = [read.numbers(name, "x0", x) for x in leaves]
+    points = [jnp.asarray(x, checks.common_dtype([x])) for x in points]
+    lines = [Terms((x, jnp.ones_like(x)), n) for x in points]
+    return _arrays(_expand(lambda xs: f(jax.tree.unflatten(structure, xs)), lines, n, method, True))
 
 
 def register_taylor_rule(primitive: Primitive, rule: Callable[..., Any]) -> None:
@@ -103,4 +158,4 @@ def register_taylor_rule(primitive: Primitive, rule: Callable[..., Any]) -> None
         raise TypeError(
             f"register_taylor_rule: got {primitive!r}. Pass a primitive, such as jax.lax.lgamma_p."
         )
-    USER_RULES[primitive] = lambda eqn, *operands: rule(*operands, **eqn.params)
+    USER_RULES[primitive] = on_series(lambda step, *xs: rule(*xs, **step.params))

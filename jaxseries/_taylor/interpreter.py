@@ -1,104 +1,111 @@
-"""The interpreter. A value that depends on z is a `Series`; any other stays a plain array."""
+"""The interpreter, and its table of rules."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
 from jaxseries._core import jaxprs
-from jaxseries._numbers.arrays import constant_term, fit
-from jaxseries._series import Series
+from jaxseries._taylor import outline
+from jaxseries._taylor.outline import Step
+from jaxseries._taylor.values import (
+    Terms,
+    Value,
+    coefficients,
+    first,
+    packed,
+    series,
+    stored,
+    varies,
+)
 
-Value: TypeAlias = Any  # A Series or an array.
-Rule = Callable[..., Any]  # Gets the equation, then its operands.
+Rule = Callable[..., Any]  # Gets the step, then its operands.
 
 RULES: dict[str, Rule] = {}
 USER_RULES: dict[core.Primitive, Rule] = {}
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    """Registers a rule for the primitives with these names."""
+def on_series(f: Rule) -> Rule:
+    """Gives a rule a `Series` for each operand that varies."""
+    return lambda step, *xs: f(step, *map(packed, xs))
+
+
+def rule(*names: str, any_form: bool = False) -> Callable[[Rule], Rule]:
+    """Registers a rule for the steps with these names. With `any_form`, it may get `Terms`."""
 
     def register(f: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, f))
+        RULES.update(dict.fromkeys(names, f if any_form else on_series(f)))
         return f
 
     return register
 
 
-def varies(x: Value) -> bool:
-    """Says whether x depends on z."""
-    return isinstance(x, Series)
-
-
-def known(*xs: Value) -> int:
-    """Returns the number of known coefficients, given at least one Series."""
-    return min(x.known for x in xs if varies(x))
-
-
-def first(x: Value) -> Array:
-    """Returns the value at z = 0."""
-    return constant_term(x.coeffs) if varies(x) else x
-
-
-def coefficients(x: Value, length: int | None = None) -> Array:
-    """Returns the stored coefficients, or this many."""
-    data = x.coeffs if varies(x) else jnp.asarray(x)[..., None]
-    return data if length is None else fit(data, length)
-
-
-def series(data: Array, n: int) -> Series:
-    """Wraps coefficients."""
-    return Series.tree_unflatten(n, [data])
-
-
-def lift(x: Value, n: int) -> Series:
-    """Returns x as a Series."""
-    return x if varies(x) else series(coefficients(x), n)
-
-
-def stored(*xs: Value) -> int:
-    """Returns the longest stored length."""
-    return max(x.nonzero if varies(x) else 1 for x in xs)
-
-
-@rule("stop_gradient", "floor", "ceil", "round")
-def at_zero(eqn: core.JaxprEqn, *xs: Value) -> list[Array]:
+def at_zero(step: Step, *xs: Value) -> list[Array]:
     """Applies the primitive to the constant terms alone."""
-    return jaxprs.bind(eqn, [first(x) for x in xs])
+    return step.bind(*map(first, xs))
 
 
 def _settle(x: Value, aval: Any) -> Value:
-    """Gives a result its equation's type, and turns a constant Series into an array."""
+    """Gives a result its equation's type, and turns a constant series into an array."""
+
+    def typed(v: Array, *more: int) -> Array:
+        v = v if v.dtype == aval.dtype else v.astype(aval.dtype)
+        return v if v.shape == (*aval.shape, *more) else jnp.broadcast_to(v, (*aval.shape, *more))
+
     if not varies(x):
-        return x
-    data = coefficients(x, max(x.nonzero, 1)).astype(aval.dtype)
-    data = jnp.broadcast_to(data, (*aval.shape, data.shape[-1]))
-    return constant_term(data) if data.shape[-1] == 1 else series(data, x.known)
+        return typed(jnp.asarray(x)) if jaxprs.is_inexact(aval) else x
+    if stored(x) <= 1:
+        return typed(coefficients(x, 1)[..., 0])
+    if isinstance(x, Terms):
+        return Terms(tuple(map(typed, x.terms)), x.known)
+    data = typed(x.coeffs, x.nonzero)
+    return x if data is x.coeffs else series(data, x.known)
 
 
-def handle(eqn: core.JaxprEqn, xs: list[Value]) -> Sequence[Value]:
-    """Applies one equation."""
-    if not any(map(varies, xs)) or not any(jaxprs.is_inexact(v.aval) for v in eqn.outvars):
-        return at_zero(eqn, *xs)
-    apply = USER_RULES.get(eqn.primitive) or RULES.get(eqn.primitive.name)
+def _apply(step: Step, xs: list[Value]) -> Sequence[Value]:
+    apply = USER_RULES.get(step.eqn.primitive) if step.name == step.eqn.primitive.name else None
+    apply = apply or RULES.get(step.name)
     if apply is None:
         raise NotImplementedError(
-            f"taylor: there is no rule for the primitive {eqn.primitive.name!r}. Write the "
+            f"taylor: there is no rule for the primitive {step.name!r}. Write the "
             "function with other operations, or add one with "
             "jaxseries.register_taylor_rule(primitive, rule)."
         )
     operands = (
-        x if varies(x) else jnp.asarray(x, aval.dtype)
-        for x, aval in zip(xs, jaxprs.types(eqn.invars), strict=True)
+        x if varies(x) or isinstance(x, Array) else jnp.asarray(x, aval.dtype)
+        for x, aval in zip(xs, jaxprs.types(step.invars), strict=True)
     )
-    out = apply(eqn, *operands)
+    out = apply(step, *operands)
     out = out if isinstance(out, list | tuple) else [out]
-    return [_settle(y, v.aval) for y, v in zip(out, eqn.outvars, strict=True)]
+    return [_settle(y, v.aval) for y, v in zip(out, step.eqn.outvars, strict=True)]
 
 
-def run(jaxpr: Any, *xs: Value) -> list[Value]:
-    """Runs a jaxpr on Series and arrays."""
-    return jaxprs.interpret(jaxpr, xs, handle)
+def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Value]:
+    """Runs a jaxpr on series and arrays. Results that are not `live` may lack all but a value."""
+    jaxpr, consts = jaxprs.parts(jaxpr)
+    jaxpr = jaxprs.classic(jaxpr)
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*consts, *xs), strict=True))
+
+    def read(atom: Any) -> Value:
+        return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+    for step in outline.steps(jaxpr, live):
+        operands = list(map(read, step.invars))
+        if any(step.live) and any(map(varies, operands)):
+            out = _apply(step, operands)
+        else:
+            out = at_zero(step, *map(read, step.eqn.invars))
+        values.update(zip(step.eqn.outvars, out, strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def expand(f: Callable[..., Any], *xs: Value, **static: Any) -> Any:
+    """Applies an ordinary JAX function. This is how most rules are written."""
+    jaxpr, shapes = jax.make_jaxpr(functools.partial(f, **static), return_shape=True)(
+        *map(first, xs)
+    )
+    return jax.tree.unflatten(jax.tree.structure(shapes), run(jaxpr, *xs))

@@ -8,11 +8,12 @@ import mpmath
 import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
+from jax.experimental import checkify
 from jax.scipy import special
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, SCAN3, sample
+from tests import EXHAUSTIVE, SCAN3, needs_scan, sample
 
 
 def derivative(f):
@@ -189,6 +190,50 @@ class ValueTest(testing.TestCase):
         self.assert_close(js.taylor_coefficients(f, 0.0, 5), expected, atol=1e-15)
 
 
+ELEMENTARY = """
+    exp expm1 log log1p sqrt rsqrt erf sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh
+""".split()  # noqa: SIM905
+
+
+class ShortSeriesTest(testing.TestCase):
+    """Short series have code of their own, which must give what the ops do."""
+
+    @parameterized.named_parameters(
+        *sample(
+            [
+                ("quotient", lambda x: jnp.sin(x) / x, lambda x: js.sin(x) / x),
+                *(
+                    (f"power {p}", lambda x, p=p: x**p, lambda x, p=p: x**p)
+                    for p in (2.5, -3, 0.25)
+                ),
+                *(
+                    (f, getattr(lax, f), getattr(js, f"arc{f[1:]}" if f[0] == "a" else f))
+                    for f in ELEMENTARY
+                ),
+            ],
+            6,
+        )
+    )
+    def test_against_the_ops(self, f, op):
+        x = np.random.default_rng(0).normal(size=(12, 6))
+        x[:, 0] = 0.4, -0.7, 1.6, 0, 0, 25, 1e-130, 1e200, -720, 1, np.nan, 0
+        x[4, :2], x[7], x[8, 1], x[11, 1:4] = 0, x[7] * [1, *[1e199] * 5], 1e9, 0
+        actual, expected = jax.jit(lambda x: (js.taylor(f, x), op(js.Series(x)).to_array()))(x)
+        numbers = np.isfinite(expected).all(-1) | np.isfinite(actual).all(-1)
+        numbers[[0, 1, 2, 3, 4, 11]] |= np.isfinite(expected[[0, 1, 2, 3, 4, 11], 1])
+        np.testing.assert_allclose(actual[numbers], expected[numbers], 1e-11, 1e-300)
+
+    def test_checkify_names_the_cause(self):
+        error, _ = checkify.checkify(lambda x: js.taylor_coefficients(jnp.log, x, 3))(-1.0)
+        self.assertIn("jaxseries.log: the constant term is zero or negative", error.get())
+
+    def test_an_overflow_in_an_unused_tail_spoils_no_gradient(self):
+        def second(x):
+            return js.taylor_coefficients(lambda t: 1 / t, x, 9)[1]
+
+        self.assert_close(jax.jit(jax.grad(second))(np.float32(1e-6)), np.float32(2e18))
+
+
 class InterfaceTest(testing.TestCase):
     def test_pytrees_and_lengths(self):
         out = js.taylor(
@@ -235,6 +280,34 @@ class InterfaceTest(testing.TestCase):
 
         inner = js.taylor_coefficients(lambda x: js.taylor_coefficients(f, x, 3)[2], 0.4, 3)
         self.assert_close(inner, js.taylor_coefficients(f, 0.4, 5)[2:] * np.array([1, 3, 6]))
+
+    @needs_scan
+    def test_two_variables(self):
+        n = 256 if EXHAUSTIVE else 30
+
+        def in_y(x):
+            return js.taylor_coefficients(lambda y: 1 / (1 - x / 2 - y / 2), 0.0, n)
+
+        exact = [[math.comb(i + j, i) / 2 ** (i + j) for i in range(n)] for j in range(n)]
+        np.testing.assert_allclose(
+            jax.jit(lambda: js.taylor_coefficients(in_y, 0.0, n))(), exact, 1e-13
+        )
+
+    def test_method(self):
+        def program(method):
+            def f(x):
+                return jnp.exp(x @ x)
+
+            return (
+                jax.jit(lambda x: js.taylor(f, x, method=method))
+                .lower(np.ones((2, 2, 5000)))
+                .as_text()
+            )
+
+        self.assertNotIn("stablehlo.fft", program("direct"))
+        self.assertIn("stablehlo.fft", program("fft"))
+        with self.assertRaisesRegex(ValueError, "taylor: got method='fast'"):
+            js.taylor(jnp.exp, [1, 1], method="fast")
 
     def test_a_missing_rule_is_named_and_can_be_added(self):
         cube = jax.extend.core.Primitive("cube")

@@ -1,0 +1,227 @@
+"""Arithmetic on the interpreter's values, by the library's ops or their unrolled forms."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxseries._core.jaxprs import with_operands
+from jaxseries._core.op import compiled
+from jaxseries._kernels import unrolled
+from jaxseries._numbers.arrays import indices, select
+from jaxseries._numbers.scan import scan
+from jaxseries._ops import composition, evaluation, linear, powers, products, quotients
+from jaxseries._taylor.values import (
+    EXPANSION,
+    Terms,
+    Value,
+    coefficients,
+    each_term,
+    first,
+    from_terms,
+    in_terms,
+    known,
+    lift,
+    series,
+    stored,
+    terms_of,
+    varies,
+    with_head,
+)
+
+_SMALL_POWER = 8  # Up to this exponent, `unrolled.power` keeps a start from underflowing.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Function:
+    """An op of the library, and its unrolled form if it has one.
+
+    The unrolled form gives values only. Derivatives and domain checks are the op's.
+
+    Attributes:
+      name: of the op.
+      op: gets `Series`, then any numbers.
+      short: gets the terms of each operand, their known length, the numbers, and any options.
+      real: `short` does not serve complex operands.
+      checked: the op has a domain.
+    """
+
+    name: str
+    op: Callable[..., Any]
+    short: Callable[..., Sequence[Array]] | None = None
+    real: bool = False
+    checked: bool = False
+
+    def __call__(self, *xs: Value, numbers: tuple[Any, ...] = (), **options: Any) -> Value:
+        n, method = known(*xs), EXPANSION.get().method
+        serves = self.short and not (self.real and jnp.iscomplexobj(first(xs[0])))
+        if not (serves and in_terms(*xs) and min(stored(*xs), n) > 1):
+            return self.op(*(lift(x, n) for x in xs), *numbers, method=method)
+        job = self.name, self, n, method, numbers, tuple(options.items())
+        return from_terms(compiled(_unrolled, job)(*(terms_of(x)[:n] for x in xs)), n)
+
+
+def _unrolled(job: tuple[Any, ...], *xs: Sequence[Array]) -> Sequence[Array]:
+    f, n, method, numbers, options = job[1:]
+
+    def by_op(*xs: Sequence[Array]) -> tuple[Array, ...]:
+        return terms_of(f.op(*(series(jnp.stack(x, -1), n) for x in xs), *numbers, method=method))
+
+    @jax.custom_jvp
+    def value(*xs: Sequence[Array]) -> tuple[Array, ...]:
+        dtype = jnp.result_type(*(x[0] for x in xs))
+        xs = tuple([lax.convert_element_type(v, dtype) for v in x] for x in xs)
+        return tuple(f.short(*xs, n, *numbers, **dict(options)))
+
+    @functools.partial(value.defjvp, symbolic_zeros=True)
+    def _(xs: Any, ts: Any) -> Any:
+        live = [i for i, t in enumerate(ts) if not all(isinstance(v, SymbolicZero) for v in t)]
+        tangents = [
+            tuple(
+                jnp.zeros_like(x) if isinstance(t, SymbolicZero) else t
+                for x, t in zip(xs[i], ts[i], strict=True)
+            )
+            for i in live
+        ]
+        return jax.jvp(with_operands(by_op, xs, live), [xs[i] for i in live], tangents)
+
+    if f.checked:
+        by_op(*xs)  # For `checkify`. To anything else it is dead code.
+    return value(*xs)
+
+
+_product = Function("mul", products.mul, unrolled.product)
+_quotient = Function("div", quotients.div, unrolled.quotient, checked=True)
+_power = Function("pow", powers.pow, unrolled.power, real=True, checked=True)
+_any_power = Function("pow", powers.pow)
+square = Function("sqr", products.sqr, unrolled.square)
+
+
+def _plus(a: Value, b: Value, op: Any, plain: Any, alone: Callable[[Array], Array]) -> Value:
+    if not (varies(a) or varies(b)):
+        return plain(a, b)
+    n = known(a, b)
+    if not in_terms(a, b):
+        return op(lift(a, n), lift(b, n))
+    x, y = terms_of(a), terms_of(b)
+    terms = [*map(plain, x, y), *x[len(y) :], *map(alone, y[len(x) :])]
+    return from_terms([jnp.broadcast_to(v, terms[0].shape) for v in terms], n)
+
+
+def add(a: Value, b: Value) -> Value:
+    """Returns a + b."""
+    return _plus(a, b, linear.add, jnp.add, lambda v: v)
+
+
+def sub(a: Value, b: Value) -> Value:
+    """Returns a - b."""
+    return _plus(a, b, linear.sub, jnp.subtract, lax.neg)
+
+
+def mul(a: Value, b: Value) -> Value:
+    """Returns a b."""
+    a, b = (a, b) if varies(a) else (b, a)
+    if not varies(a):
+        return a * b
+    if a is b:
+        return square(a)
+    return (
+        each_term(lambda v: v * b, a) if isinstance(a, Terms) and not varies(b) else _product(a, b)
+    )
+
+
+def div(a: Value, b: Value, cancels: bool = True) -> Value:
+    """Returns a / b. Unless it `cancels`, a and b are known not to share a zero."""
+    if varies(b):
+        return _quotient(a, b, cancels=cancels)
+    return _any_quotient(a, b) if varies(a) else a / b
+
+
+_any_quotient = Function(
+    "div", quotients.div, lambda a, b, n: [lax.div(v, b[0]) for v in a], checked=True
+)
+
+
+def power(x: Value, p: Value, cancels: bool = True) -> Value:
+    """Returns x^p, where a number p is not a whole one from 0 up."""
+    if varies(p):
+        return _any_power(x, p)
+    if isinstance(p, int | float) and abs(p) <= _SMALL_POWER:
+        return _power(x, numbers=(p,), cancels=cancels and p > 0)
+    return _any_power(x, numbers=(p,))
+
+
+def choose(condition: Array, a: Value, b: Value) -> Value:
+    """Returns a where the condition holds, and otherwise b."""
+    if not (varies(a) or varies(b)):
+        return select(condition, a, b)
+    length, n = stored(a, b), known(a, b)
+    dtype = first(a if varies(a) else b).dtype
+    a, b = (x if varies(x) else jnp.asarray(x, dtype) for x in (a, b))
+    if in_terms(a, b):
+        pairs = zip(terms_of(a, length), terms_of(b, length), strict=True)
+        return from_terms([jnp.where(condition, x, y) for x, y in pairs], n)
+    length = min(length, n)
+    data = jnp.where(condition[..., None], coefficients(a, length), coefficients(b, length))
+    return series(data, n)
+
+
+def spoil(x: Value, rows: Array) -> Value:
+    """Returns x with NaN in every coefficient of these rows."""
+    return series(select(rows[..., None], jnp.nan, coefficients(x, x.known)), x.known)
+
+
+def slope(x: Value) -> Value:
+    """Returns the derivative in z, which has one known coefficient less."""
+    if stored(x) == 2:
+        return terms_of(x)[1]
+    if isinstance(x, Terms):
+        return Terms(tuple(k * v for k, v in enumerate(x.terms) if k), x.known - 1)
+    return linear.derivative(x)
+
+
+def integral(head: Array, rate: Value, n: int) -> Value:
+    """Returns n coefficients of the y with this constant term and y' = rate."""
+    if varies(rate) and rate.known < n - 1:
+        data = coefficients(rate, n - 1)
+        rate = series(select(indices(data) < rate.known, data, jnp.nan), n - 1)
+    if EXPANSION.get().unrolled:
+        return from_terms([head, *(v / k for k, v in enumerate(terms_of(rate), 1))], n)
+    y = linear.integral(series(coefficients(rate, min(stored(rate), n - 1)), n - 1), head)
+    return series(y.coeffs, n)
+
+
+def primitive_of(head: Array, derivative: Value, x: Value) -> Value:
+    """Returns f(x), from its constant term and f'(x)."""
+    return integral(head, mul(derivative, slope(x)), x.known) if varies(x) else head
+
+
+def substitute(table: Array, x: Value, unit: Array | None = None) -> Value:
+    """Returns f(x), from the coefficients of f(x[0] + unit z) on a last axis."""
+    rest = with_head(x, jnp.zeros_like(first(x)))
+    rest = rest if unit is None else div(rest, unit.astype(table.dtype))
+    if stored(x) == 2:
+        return evaluation.rescale(series(table, x.known), terms_of(rest)[1])
+    inner = lift(rest, x.known)
+    return composition.compose(series(table, x.known), inner, method=EXPANSION.get().method)
+
+
+def fixed_point(
+    improve: Callable[[list[Value]], Sequence[Value]], heads: Sequence[Array], n: int
+) -> list[Value]:
+    """Returns the y = improve(y) with these constant terms.
+
+    Coefficient k of `improve(y)` must depend on y's earlier ones alone, so each pass gains one.
+    """
+
+    def step(ys: list[Array], k: Array) -> tuple[list[Array], None]:
+        new = (coefficients(y, n) for y in improve([series(y, n) for y in ys]))
+        return [select(indices(y) == k, v, y) for v, y in zip(new, ys, strict=True)], None
+
+    start = [coefficients(head, n) for head in heads]
+    return [series(y, n) for y in scan(step, start, jnp.arange(1, n, dtype=jnp.int32))[0]]

@@ -1,0 +1,196 @@
+"""What can be known of a jaxpr before it is expanded."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from jaxseries._core import jaxprs
+from jaxseries._taylor import recognition
+
+# They need only the constant terms of their operands.
+_FLAT = {"stop_gradient", "floor", "ceil", "round"}
+# Their results may be integers, and yet depend on more than the constant terms.
+_DECIDING = {"eq", "ne", "lt", "le", "gt", "ge", "argmax", "argmin", "jit"}
+_KEEP_SIGN = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "reduce_sum", "sqrt", "rsqrt"}
+_KEEP_DEGREE = _KEEP_SIGN - {"sqrt", "rsqrt"} | {
+    *("add", "add_any", "sub", "neg", "convert_element_type", "slice", "concatenate", "stack")
+}
+_ANY, _NOT_NEGATIVE, _POSITIVE = range(3)
+# How many zeros a divisor that is no polynomial is expected to start with, as 1 - cos(z) does.
+_USUAL_ZEROS = 2
+# What one of JAX's functions or a custom rule counts for, in products.
+_FUNCTION = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """An equation, as its rule gets it.
+
+    Attributes:
+      eqn: the equation.
+      name: the key of its rule.
+      invars: what the rule gets as operands.
+      live: for each result, whether more than its constant term is needed.
+      cancels: it is a quotient or a power that may meet leading zeros.
+      match: the JAX function that this equation completes, if one was recognized.
+    """
+
+    eqn: core.JaxprEqn
+    name: str
+    invars: Sequence[Any]
+    live: tuple[bool, ...]
+    cancels: bool = False
+    match: recognition.Match | None = None
+
+    @property
+    def params(self) -> Any:
+        """The primitive's parameters."""
+        return self.eqn.params
+
+    def bind(self, *operands: Any) -> list[Any]:
+        """Applies the primitive to arrays."""
+        return jaxprs.bind(self.eqn, operands)
+
+
+def literal(atom: Any) -> complex | None:
+    """Returns the number that an operand is, if the program spells it out."""
+    plain = isinstance(atom, core.Literal) and not np.ndim(atom.val)
+    return complex(atom.val) if plain else None
+
+
+def _signs(eqns: Sequence[core.JaxprEqn]) -> Any:
+    """Returns a function that gives what is sure of the sign of a value."""
+    signs: dict[Any, int] = {}
+
+    def sign(atom: Any) -> int:
+        if isinstance(atom, core.Literal):
+            number = literal(atom)
+            return _ANY if number is None or number.imag else (number.real >= 0) + (number.real > 0)
+        return signs.get(atom, _ANY)
+
+    for eqn in eqns:
+        name, given = eqn.primitive.name, list(map(sign, eqn.invars))
+        if not (
+            given and eqn.outvars and jnp.issubdtype(jaxprs.dtype(eqn.outvars[0]), jnp.floating)
+        ):
+            continue
+        if name in ("exp", "exp2", "cosh", "logistic"):
+            signs[eqn.outvars[0]] = _POSITIVE
+        elif name == "abs" or _is_even(eqn):
+            signs[eqn.outvars[0]] = max(given[0], _NOT_NEGATIVE)
+        elif name == "add":
+            signs[eqn.outvars[0]] = min(given) and max(given)
+        elif name in ("mul", "div", "integer_pow", "convert_element_type", *_KEEP_SIGN):
+            signs[eqn.outvars[0]] = min(given)
+    return sign
+
+
+def _exponent(eqn: core.JaxprEqn) -> complex | None:
+    """Returns the fixed power that an equation raises its first operand to."""
+    name = eqn.primitive.name
+    if name == "square" or (name == "mul" and eqn.invars[0] is eqn.invars[1]):
+        return 2
+    return (
+        literal(eqn.invars[1])
+        if name == "pow"
+        else eqn.params["y"]
+        if name == "integer_pow"
+        else None
+    )
+
+
+def _is_even(eqn: core.JaxprEqn) -> bool:
+    p = _exponent(eqn)
+    return p is not None and not p.imag and p.real % 2 == 0
+
+
+def _cancels(eqn: core.JaxprEqn, sign: Any) -> bool:
+    name, p = eqn.primitive.name, _exponent(eqn)
+    if name == "div":
+        return _POSITIVE not in map(sign, eqn.invars)
+    if name == "cbrt":
+        return sign(eqn.invars[0]) != _POSITIVE
+    if name == "abs":
+        return bool(jnp.issubdtype(jaxprs.dtype(eqn.invars[0]), jnp.complexfloating))
+    fraction = name == "sqrt" or (name == "pow" and (p is None or (p.real > 0 and p.real % 1 != 0)))
+    return fraction and sign(eqn.invars[0]) != _POSITIVE
+
+
+def steps(jaxpr: Any, live: Sequence[bool] | None = None) -> list[Step]:
+    """Returns the steps of an open jaxpr in its classic form, given which results are needed."""
+    makers = {v: eqn for eqn in jaxpr.eqns for v in eqn.outvars}
+    wanted = zip(jaxpr.outvars, live or [True] * len(jaxpr.outvars), strict=True)
+    needed, sign, found = {id(v) for v, used in wanted if used}, _signs(jaxpr.eqns), []
+    for eqn in reversed(jaxpr.eqns):
+        name = eqn.primitive.name
+        expands = name in _DECIDING or any(jaxprs.is_inexact(v.aval) for v in eqn.outvars)
+        used = tuple(expands and name not in _FLAT and id(v) in needed for v in eqn.outvars)
+        step = Step(eqn, name, eqn.invars, used, _cancels(eqn, sign))
+        if any(used):
+            base = (
+                makers.get(eqn.invars[0])
+                if _is_even(eqn) and literal(eqn.invars[0]) is None
+                else None
+            )
+            if base and base.primitive.name == "abs" and _cancels(base, sign):
+                step = Step(eqn, "even power of a modulus", base.invars, used)
+            elif match := recognition.recognize(eqn, makers):
+                step = Step(eqn, "function", match.operands, used, match=match)
+            needed.update(map(id, step.invars))
+        if any(id(v) in needed for v in eqn.outvars):  # A comparison may be behind an integer.
+            needed.update(id(v) for v in eqn.invars if not jaxprs.is_inexact(v.aval))
+        found.append(step)
+    return found[::-1]
+
+
+def even_power(step: Step) -> int:
+    """Returns the exponent of an "even power of a modulus"."""
+    return int((_exponent(step.eqn) or 0).real)
+
+
+class Forecast(NamedTuple):
+    """What an expansion will take.
+
+    Attributes:
+      products: about how many products and recurrences it has.
+      zeros: how many coefficients it may lose by cancelling zeros.
+    """
+
+    products: int
+    zeros: int
+
+
+def forecast(jaxpr: Any, given: Sequence[float]) -> Forecast:
+    """Looks ahead, given each operand's degree in z."""
+    jaxpr = jaxprs.classic(jaxprs.parts(jaxpr)[0])
+    degrees = dict(zip(map(id, jaxpr.invars), given, strict=True))
+    parts = [Forecast(0, 0)]
+    for step in steps(jaxpr):
+        ds = [degrees.get(id(v), 0) for v in step.invars]
+        if not (any(ds) and any(step.live)):
+            continue
+        p, degree = _exponent(step.eqn), math.inf
+        if step.match:
+            parts.append(Forecast(_FUNCTION, _USUAL_ZEROS * step.match.function.cancels))
+        elif step.name in jaxprs.CALLS:
+            parts.append(forecast(jaxprs.callee(step.eqn), ds))
+        elif inner := list(core.jaxprs_in_params(step.params)):
+            parts += [forecast(j, [math.inf] * len(j.invars)) for j in inner]
+        elif step.name in _KEEP_DEGREE or (step.name == "div" and not ds[1]):
+            degree = max(ds)
+        elif step.name in ("mul", "dot_general"):
+            degree = sum(ds)
+            parts.append(Forecast(min(ds) > 1, 0))
+        else:
+            if p is not None and p.real > 0 and not p.real % 1:
+                degree = ds[0] * p.real
+            base = ds[step.name == "div"]
+            zeros = _USUAL_ZEROS if base == math.inf else int(base)
+            parts.append(Forecast(1, zeros * step.cancels))
+        degrees.update(dict.fromkeys(map(id, step.eqn.outvars), degree))
+    return Forecast(*map(sum, zip(*parts, strict=True)))

@@ -1,0 +1,242 @@
+"""Finds JAX's own functions in a trace, so that they are expanded by what they mean.
+
+A trace holds a function's body: an approximation, a table or a guard. JAX has no public way to
+tell which function that was. So the names in its debug information suggest candidates, and one
+matches if a fresh trace of it has the same form. No other module relies on this.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from jaxseries._core import jaxprs
+from jaxseries._taylor import layout
+
+_JAX, _LIBRARY = (
+    os.path.dirname(path) + os.sep for path in (jax.__file__, os.path.dirname(__file__))
+)
+_LAYOUT = {"broadcast_in_dim", "convert_element_type", "stop_gradient", "transpose"}
+# The order of a Bessel function is among the constants of its body, unless it is this small.
+_SMALL_ORDERS = range(8)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Function:
+    """A public function of JAX.
+
+    Attributes:
+      name: its name.
+      public: the function, of its float operands.
+      meaning: gets `public` and the operands, and returns the series of the result.
+      arity: how many operands it has.
+      axes: how many axes of an operand make one argument, and how many one result.
+      ordered: a static integer comes before the operands, and `meaning` gets it too.
+      cancels: its meaning may cancel leading zeros.
+      keywords: any static arguments that it must be given.
+      stacks: its result has one more axis, and `meaning` gets the index along it.
+      refusal: why it has no meaning here.
+      exact: JAX's body is no approximation, so that its derivatives can be expanded as written.
+    """
+
+    name: str
+    public: Callable[..., Any]
+    meaning: Callable[..., Any]
+    arity: int = 1
+    axes: tuple[int, int] = (0, 0)
+    ordered: bool = False
+    cancels: bool = False
+    keywords: Any = ()
+    stacks: bool = False
+    refusal: str = ""
+    exact: bool = False
+
+
+class Match(NamedTuple):
+    """One use of a function. `places` has the result's axis for each axis of each operand."""
+
+    function: Function
+    static: tuple[int, ...]
+    operands: list[Any]
+    places: list[layout.Places]
+
+
+FUNCTIONS: dict[str, list[Function]] = {}
+
+
+def is_from(eqn: core.JaxprEqn, package: str) -> bool:
+    """Says whether a call is to a function of "jax" or of "jaxseries"."""
+    file = jaxprs.callee(eqn).debug_info.func_filename or ""
+    return file.startswith(_JAX if package == "jax" else _LIBRARY)
+
+
+def is_named(eqn: core.JaxprEqn, name: str) -> bool:
+    """Says whether a call is to JAX's function of this name, or to a helper named after it."""
+    own = jaxprs.callee(eqn).debug_info.func_name
+    return name in own and bool(re.search(f"(^|_){name}($|_)", own)) and is_from(eqn, "jax")
+
+
+def _candidates(eqn: core.JaxprEqn) -> Iterator[Function]:
+    traceback = eqn.source_info.traceback
+    codes: list[Any] = traceback.raw_frames()[0] if traceback else []
+    names = {code.co_name for code in codes} & FUNCTIONS.keys()
+    if eqn.primitive.name in jaxprs.CALLS:
+        names.update(name for name in FUNCTIONS if is_named(eqn, name))
+    return (f for name in sorted(names) for f in FUNCTIONS[name] if not f.refusal)
+
+
+@functools.lru_cache(maxsize=1024)
+def _forms(f: Function, static: tuple[int, ...], dtype: Any, settings: Any) -> list[Any]:
+    """Returns f's trace, and then that of each call which only wraps another."""
+    with contextlib.suppress(TypeError, ValueError, NotImplementedError), jax.disable_jit(False):
+        like = jax.ShapeDtypeStruct((4,) * f.axes[0], dtype)
+        trace = jax.make_jaxpr(functools.partial(f.public, *static, **dict(f.keywords)))(
+            *[like] * f.arity
+        )
+        forms = [jaxprs.classic(jaxprs.parts(trace)[0])]
+        while len(forms[-1].eqns) == 1 and forms[-1].eqns[0].primitive.name == "jit":
+            inner = jaxprs.classic(jaxprs.parts(jaxprs.callee(forms[-1].eqns[0]))[0])
+            if [e.primitive.name for e in inner.eqns] != ["custom_jvp_call"]:
+                break
+            forms.append(inner)
+        return forms
+    return []  # It does not take this dtype.
+
+
+def _constants(eqn: core.JaxprEqn) -> set[float]:
+    inner = list(jaxprs.equations(jaxprs.callee(eqn)))
+    atoms = (v for e in inner for v in e.invars if isinstance(v, core.Literal))
+    numbers = {abs(complex(v.val)) for v in atoms if not np.ndim(v.val)}
+    return {x for x in numbers if np.isfinite(x)}
+
+
+def _details(eqn: core.JaxprEqn) -> Any:
+    """Returns what tells apart the bodies of one function for different static arguments."""
+    inner = list(jaxprs.equations(jaxprs.callee(eqn)))
+    lengths = [e.params["length"] for e in inner if e.primitive.name == "scan"]
+    return _constants(eqn), lengths, sum(e.primitive.name == "neg" for e in inner)
+
+
+def _same_step(own: core.JaxprEqn, eqn: core.JaxprEqn) -> bool:
+    if (own.primitive.name, len(own.outvars)) != (eqn.primitive.name, len(eqn.outvars)):
+        return False
+    if own.primitive.name not in jaxprs.CALLS:
+        return len(own.invars) == len(eqn.invars)
+    a, b = (jaxprs.callee(e).debug_info.func_src_info for e in (own, eqn))
+    return a == b and len(own.invars) == len(eqn.invars)
+
+
+def _by_name(f: Function, own: core.JaxprEqn, eqn: core.JaxprEqn) -> list[Any] | None:
+    """A jitted function may have been called with keywords, or without its defaults."""
+    a, b = (jaxprs.callee(e).debug_info for e in (own, eqn))
+    if (a.func_src_info, len(own.outvars)) != (b.func_src_info, len(eqn.outvars)):
+        return None
+    if len(eqn.invars) == len(own.invars) and a.arg_names == b.arg_names:
+        return list(eqn.invars)
+    given = dict(zip(b.arg_names or (), eqn.invars, strict=False))
+    scalar = jax.core.ShapedArray((), jaxprs.dtype(eqn.outvars[0]))
+    for name, parameter in inspect.signature(f.public).parameters.items():
+        if name in a.arg_names and isinstance(parameter.default, int | float):
+            given.setdefault(
+                name, core.Literal(np.asarray(parameter.default, scalar.dtype), scalar)
+            )
+    return [given[name] for name in a.arg_names] if given.keys() == set(a.arg_names) else None
+
+
+def _operands(
+    f: Function, form: Any, eqn: core.JaxprEqn, makers: dict[Any, Any]
+) -> list[Any] | None:
+    """Returns what stands for the form's inputs, if the equations up to `eqn` have that form."""
+    own_makers = {v: e for e in form.eqns for v in e.outvars}
+    bound: dict[Any, Any] = {}
+    seen = set()
+
+    def source(atom: Any, makers: dict[Any, Any]) -> tuple[Any, Any]:
+        while (e := None if isinstance(atom, core.Literal) else makers.get(atom)) and (
+            e.primitive.name in _LAYOUT
+        ):
+            atom = e.invars[0]
+        return atom, e
+
+    def same(own: Any, atom: Any) -> bool:
+        (own, a), (origin, b) = source(own, own_makers), source(atom, makers)
+        if isinstance(own, core.Literal):
+            return isinstance(origin, core.Literal)
+        if a is None:
+            earlier = source(bound.setdefault(own, atom), makers)[0]
+            return earlier is origin or isinstance(origin, core.Literal) or own not in form.invars
+        return b is not None and alike(a, b)
+
+    def alike(a: core.JaxprEqn, b: core.JaxprEqn) -> bool:
+        if (id(a), id(b)) in seen:
+            return True
+        seen.add((id(a), id(b)))
+        return _same_step(a, b) and all(map(same, a.invars, b.invars))
+
+    root = source(form.outvars[0], own_makers)[1]
+    if len(form.eqns) == 1 and root.primitive.name == eqn.primitive.name == "jit":
+        return _by_name(f, root, eqn)
+    return [bound[v] for v in form.invars] if root and alike(root, eqn) else None
+
+
+def _statics(f: Function, eqn: core.JaxprEqn) -> list[tuple[int, ...]]:
+    if not f.ordered:
+        return [()]
+    if eqn.primitive.name not in jaxprs.CALLS or not is_named(eqn, f.name):
+        return []
+    orders = sorted(
+        {*_SMALL_ORDERS, *(int(x) for x in _constants(eqn) if x % 1 == 0 and x < 2**20)}
+    )
+    return [(sign * m,) for m in orders for sign in (1, -1)]
+
+
+def recognize(eqn: core.JaxprEqn, makers: dict[Any, Any]) -> Match | None:
+    """Returns the function whose last equation this is. `makers` has each variable's equation."""
+    if not jaxprs.is_inexact(eqn.outvars[0].aval):
+        return None
+    settings = tuple(jax.config.values.get(key) for key in ("jax_enable_x64", "jax_custom_jvp3"))
+    for f in _candidates(eqn):
+        for static in _statics(f, eqn):
+            for form in _forms(f, static, jaxprs.dtype(eqn.outvars[0]), settings):
+                operands = _operands(f, form, eqn, makers)
+                if operands is None or (static and _details(form.eqns[-1]) != _details(eqn)):
+                    continue
+                places = [layout.places(v, eqn, makers, f.axes) for v in operands]
+                if all(p is not None for p in places):
+                    return Match(f, static, operands, places)  # type: ignore[arg-type]
+    return None
+
+
+def unrecognized(eqn: core.JaxprEqn) -> Function | None:
+    """Returns the function that a call is named after, although it was not recognized.
+
+    That happens to the derivative of a jitted function, which keeps the name.
+    """
+    info = jaxprs.callee(eqn).debug_info
+    named = FUNCTIONS.get(info.func_name, ())
+    return next(
+        (f for f in named if inspect.getfile(inspect.unwrap(f.public)) == info.func_filename), None
+    )
+
+
+def means(module: Any, *names: str, **options: Any) -> Callable[[Any], Any]:
+    """Registers a meaning for those of the module's functions that this JAX has."""
+
+    def register(meaning: Any) -> Any:
+        for name in names:
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                public = getattr(module, name, None)
+            if public is not None:
+                FUNCTIONS.setdefault(name, []).append(Function(name, public, meaning, **options))
+        return meaning
+
+    return register

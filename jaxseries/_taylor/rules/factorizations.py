@@ -1,0 +1,188 @@
+"""Rules for matrix factorizations, one coefficient at a time.
+
+Each is a bilinear equation, such as L U = A. Its coefficient k is linear in the factors' newest
+terms, with a matrix that the factorization at z = 0 has already solved.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._kernels.online import cross, march
+from jaxseries._numbers.arrays import indices, select, with_constant
+from jaxseries._series import Series
+from jaxseries._taylor.interpreter import at_zero, rule
+from jaxseries._taylor.outline import Step
+from jaxseries._taylor.values import Value, coefficients, first, series
+
+_dot = functools.partial(jnp.matmul, precision="highest")
+# Values this many roundings of the largest one apart, for each row, count as equal.
+_ROUNDINGS = 4
+
+
+def _h(a: Array) -> Array:
+    return a.mT.conj()
+
+
+def _terms(a: Series, length: int | None = None) -> Array:
+    return jnp.moveaxis(coefficients(a, length), -1, 0)
+
+
+def _diagonal(a: Array) -> Array:
+    return indices(a) == indices(a, -2)
+
+
+def _hermitian(a: Array, lower: bool = True) -> Array:
+    """Returns the matrix that one triangle of `a` stands for."""
+    a = a if lower else _h(a)
+    return select(_diagonal(a), a.real.astype(a.dtype), jnp.tril(a) + _h(jnp.tril(a)))
+
+
+def _over(b: Array, a: Array, **options: Any) -> Array:
+    """Returns b times the inverse of a triangular matrix."""
+    return lax.linalg.triangular_solve(a, b, **options)
+
+
+@rule("cholesky")
+def _(step: Step, a: Series) -> Series:
+    start, terms = jnp.tril(at_zero(step, a)[0]), _hermitian(_terms(a, a.known))
+
+    def advance(k: Array, factors: Array) -> list[Array]:
+        rest = terms[k] - cross(lambda x, y: _dot(x, _h(y)), factors, factors, k)
+        rest = _over(rest, start, lower=True, transpose_a=True, conjugate_a=True)
+        rest = _over(rest, start, lower=True, left_side=True)
+        return [_dot(start, select(_diagonal(rest), rest / 2, jnp.tril(rest)))]
+
+    return series(march(advance, [start], a.known)[0], a.known)
+
+
+@rule("lu")
+def _(step: Step, a: Series) -> list[Value]:
+    start, pivots, order = at_zero(step, a)
+    terms, size, back = _terms(a, a.known), min(a.shape[-2:]), jnp.argsort(order)[..., None]
+    push = jax.linearize(lambda x: step.bind(x)[0], first(a))[1]
+
+    def times(x: Array, y: Array) -> Array:
+        return _dot(jnp.tril(x, -1)[..., :size], jnp.triu(y)[..., :size, :])
+
+    def advance(k: Array, both: Array) -> list[Array]:
+        return [push(terms[k] - jnp.take_along_axis(cross(times, both, both, k), back, -2))]
+
+    return [series(march(advance, [start], a.known)[0], a.known), pivots, order]
+
+
+def _completed(thin: Array, whole: Array) -> Array:
+    """Adds the columns that only complete a basis. They are not unique, so they have no series."""
+    rest = whole[..., thin.shape[-2] :]
+    unknown = jnp.full((*rest.shape, thin.shape[-1]), np.nan, rest.dtype)
+    return jnp.concatenate([thin, with_constant(unknown, rest)], -2)
+
+
+@rule("qr")
+def _(step: Step, a: Series) -> list[Value]:
+    whole, padded, *order = at_zero(step, a)
+    terms, size = _terms(a, a.known), min(a.shape[-2:])
+    terms = jnp.take_along_axis(terms, order[0][None, ..., None, :], -1) if order else terms
+    q, r = whole[..., :size], padded[..., :size, :]
+
+    def advance(k: Array, qs: Array, rs: Array) -> list[Array]:
+        stretch = _dot(q, cross(lambda x, y: _dot(_h(x), y), qs, qs, k)) / -2
+        rest = terms[k] - cross(_dot, qs, rs, k) - _dot(stretch, r)
+        free = _over(rest[..., :size], r[..., :size])
+        inner = _dot(_h(q), free)
+        turn = jnp.tril(inner) - _h(jnp.tril(inner))
+        change = free + _dot(q, select(_diagonal(turn), turn / 2, turn) - inner)
+        return [change + stretch, jnp.triu(_dot(_h(q), rest - _dot(change, r)))]
+
+    qs, rs = march(advance, [q, r], a.known)
+    rs = jnp.pad(
+        rs, [(0, m - own) for m, own in zip((*padded.shape, a.known), rs.shape, strict=True)]
+    )
+    return [series(_completed(qs, whole), a.known), series(rs, a.known), *order]
+
+
+def _eigenpairs(
+    times: Callable[[Array, Array], Array],
+    terms: Array,
+    spectrum: Array,
+    basis: Array,
+    dual: Array,
+    count: int,
+    n: int,
+) -> list[Array]:
+    """Solves A v = w v for the first `count` eigenpairs of A[0]. A repeated one gives NaN.
+
+    `dual` is the left inverse of the `basis`. What that does not span has the eigenvalue 0.
+    """
+    values, vectors = spectrum[..., :count], basis[..., :count]
+    gaps = (values[..., None, :] - spectrum[..., None]).astype(basis.dtype)
+    own = _diagonal(gaps)
+    noise = _ROUNDINGS * count * jnp.finfo(basis.dtype).eps * abs(spectrum).max(-1, initial=0)
+    close = ~own & (abs(gaps) <= noise[..., None, None])
+    inverse = 1 / select(own | close, 1, gaps)
+
+    def advance(k: Array, ws: Array, vs: Array) -> list[Array]:
+        rest = cross(times, terms, vs, k) - cross(lambda v, w: v * w[..., None, :], vs, ws, k)
+        inner = _dot(dual, rest)
+        change = _dot(basis, select(own, 0, inner * inverse))
+        if basis.shape[-2] > basis.shape[-1]:
+            change += (rest - _dot(basis, inner)) / select(values == 0, 1, values)[..., None, :]
+        # The vectors keep their lengths.
+        growth = cross(lambda x, y: (x.conj() * y).real.sum(-2), vs, vs, k) / 2
+        growth += (vectors.conj() * change).real.sum(-2)
+        new = jnp.diagonal(inner, 0, -2, -1)
+        return [new if jnp.iscomplexobj(ws) else new.real, change - vectors * growth[..., None, :]]
+
+    ws, vs = march(advance, [values, vectors], n)
+    repeated = close.any(-2)[..., None] & (indices(ws) > 0)
+    return [select(repeated, np.nan, ws), select(repeated[..., None, :, :], np.nan, vs)]
+
+
+@rule("eigh")
+def _(step: Step, a: Series) -> list[Series]:
+    p, terms = step.params, _hermitian(_terms(a), step.params["lower"])
+    v, w = lax.linalg.eigh(terms[0], symmetrize_input=False, sort_eigenvalues=p["sort_eigenvalues"])
+    ws, vs = _eigenpairs(_dot, terms, w, v, _h(v), a.shape[-1], a.known)
+    part = slice(*p["subset_by_index"] or (None,))
+    return [series(y[..., part, :], a.known) for y in (vs, ws)]
+
+
+@rule("eig")
+def _(step: Step, a: Series) -> list[Value]:
+    if any(step.live[1:]):
+        raise NotImplementedError(
+            "taylor: the eigenvectors of 'eig' have no fixed phase, and so no series. Use "
+            "eigvals, or eigh for a Hermitian matrix."
+        )
+    options = {"compute_left_eigenvectors": False, "enable_eigvec_derivs": True}
+    w, v = lax.linalg.eig(first(a), **options)  # type: ignore[arg-type]
+    ws = _eigenpairs(
+        _dot, _terms(a).astype(v.dtype), w, v, jnp.linalg.inv(v), a.shape[-1], a.known
+    )[0]
+    return [series(ws, a.known), *at_zero(step, a)[1:]]
+
+
+@rule("svd")
+def _(step: Step, a: Series) -> list[Series]:
+    """The singular values are the positive eigenvalues of [[0, A], [A^H, 0]]."""
+    p, rows = step.params, a.shape[-2]
+    u, s, vh = lax.linalg.svd(first(a), full_matrices=False)
+    plus, minus = (jnp.concatenate([u, sign * _h(vh)], -2) / 2**0.5 for sign in (1, -1))
+    basis, spectrum = jnp.concatenate([plus, minus], -1), jnp.concatenate([s, -s], -1)
+
+    def times(a: Array, x: Array) -> Array:
+        return jnp.concatenate([_dot(a, x[..., rows:, :]), _dot(_h(a), x[..., :rows, :])], -2)
+
+    values, both = _eigenpairs(times, _terms(a), spectrum, basis, _h(basis), s.shape[-1], a.known)
+    part = slice(*p["subset_by_index"] or (None,))
+    left, right = jnp.split(both[..., part, :] * 2**0.5, [rows], -3)
+    if p["compute_uv"] and p["full_matrices"] and rows != a.shape[-1]:
+        _, u, vh = step.bind(lax.stop_gradient(first(a)))
+        left, right = _completed(left, u), _completed(right, _h(vh))
+    out = values[..., part, :], left, right.swapaxes(-2, -3).conj()
+    return [series(y, a.known) for y in out[: len(step.live)]]

@@ -1,0 +1,143 @@
+"""Rules for the linear and multilinear primitives."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._core import jaxprs
+from jaxseries._kernels import online, unrolled
+from jaxseries._numbers.arrays import select
+from jaxseries._numbers.scan import scan
+from jaxseries._ops import batches
+from jaxseries._series import Series
+from jaxseries._taylor.interpreter import at_zero, expand, rule
+from jaxseries._taylor.outline import Step
+from jaxseries._taylor.values import (
+    EXPANSION,
+    Value,
+    coefficients,
+    each_term,
+    first,
+    from_terms,
+    in_terms,
+    known,
+    packed,
+    series,
+    stored,
+    terms_of,
+    varies,
+    with_head,
+)
+
+# Linear in their one operand.
+_LINEAR = """
+    broadcast_in_dim conj convert_element_type copy cumsum device_put fft imag name neg real
+    reduce_precision reduce_sum reduce_window_sum reshape reshard rev sharding_constraint slice
+    split squeeze stage tile transpose unstack
+""".split()  # noqa: SIM905
+# Affine once the constant terms have chosen the indices and the branches.
+_AFFINE = """
+    approx_top_k complex concatenate dynamic_slice dynamic_update_slice gather optimization_barrier
+    pad reduce_window_max reduce_window_min rem scatter scatter-add scatter-max scatter-min
+    scatter-sub select_and_gather_add select_and_scatter_add select_n series_guard series_ldexp
+    series_shift stack tap
+""".split()  # noqa: SIM905
+# A product of matrices is unrolled up to so many pairs of coefficients.
+_PAIRS = 100
+
+
+@rule(*_LINEAR, any_form=True)
+def _(step: Step, *xs: Value) -> list[Value]:
+    return each_term(step.bind, xs[0]) if len(xs) == 1 else affine(step, *xs)
+
+
+@rule(*_AFFINE, any_form=True)
+def affine(step: Step, *xs: Value, keys: Sequence[Array] = ()) -> list[Value]:
+    """The primitive's own derivative maps every coefficient but the first.
+
+    Any `keys` stand in for the first operands where the primitive chooses among their entries.
+    """
+    n, length = known(*xs), stored(*xs)
+    moving = [i for i, x in enumerate(xs) if varies(x)]
+    points, heads = [*keys, *map(first, xs[len(keys) :])], at_zero(step, *xs)
+    floats = [j for j, y in enumerate(heads) if jaxprs.is_inexact(y)]
+    out = step.bind(*points) if keys else heads
+    apply = jaxprs.with_operands(step.bind, points, moving)
+
+    def push(*tangents: Array) -> list[Array]:
+        ys = jax.jvp(apply, [points[i] for i in moving], list(tangents))[1]
+        return [ys[j] for j in floats]
+
+    if in_terms(*xs):
+        once = jax.jit(push, inline=True)  # Traced once for all the terms.
+        tails = map(once, *(terms_of(xs[i], length)[1:] for i in moving))
+        ys = [
+            from_terms(terms, n) for terms in zip([heads[j] for j in floats], *tails, strict=True)
+        ]
+    else:
+        data = jax.vmap(push, -1, -1)(*(coefficients(xs[i], min(length, n)) for i in moving))
+        ys = [with_head(series(y, n), heads[j]) for j, y in zip(floats, data, strict=True)]
+    given = dict(zip(floats, ys, strict=True))
+    return [given.get(j, y) for j, y in enumerate(out)]
+
+
+def _contract(step: Step, a: Series, b: Series) -> Series:
+    """Lays a `dot_general` out as a product of matrices of series."""
+    (inner, batch), (aval,) = step.params["dimension_numbers"], jaxprs.types(step.eqn.outvars)
+
+    def matrices(x: Series, side: int) -> Series:
+        own = [i for i in range(x.ndim) if i not in (*inner[side], *batch[side])]
+        groups = (own, inner[side])[:: -1 if side else 1]
+        data = x.coeffs.astype(aval.dtype).transpose(*batch[side], *groups[0], *groups[1], x.ndim)
+        sizes = (math.prod(x.shape[i] for i in group) for group in groups)
+        return series(data.reshape(*data.shape[: len(batch[side])], *sizes, x.nonzero), x.known)
+
+    return batches.matmul(matrices(a, 0), matrices(b, 1)).reshape(aval.shape)
+
+
+@rule("dot_general", "conv_general_dilated", "series_product", "series_contraction", any_form=True)
+def _(step: Step, a: Value, b: Value) -> Value:
+    def times(x: Array, y: Array) -> Array:
+        return step.bind(x, y)[0]
+
+    if not varies(a):
+        return each_term(lambda y: times(a, y), b)
+    if not varies(b):
+        return each_term(lambda x: times(x, b), a)
+    n = known(a, b)
+    if in_terms(a, b) and stored(a) * stored(b) <= _PAIRS:
+        return from_terms(unrolled.product(terms_of(a), terms_of(b), n, times), n)
+    if step.name == "dot_general" and EXPANSION.get().method != "direct":
+        return _contract(step, packed(a), packed(b))
+    return series(online.convolve(times, coefficients(a), coefficients(b), n), n)
+
+
+@rule("scatter-mul")
+def _(step: Step, x: Value, where: Array, factors: Value) -> Value:
+    """Sorts the factors by their places, and multiplies each run of them by doubling."""
+    head, size = first(x), first(factors).size
+
+    def spread(values: Array) -> Array:
+        zeros, p = jnp.zeros(head.shape, np.int32), step.params
+        return lax.scatter_add(zeros, where, values, p["dimension_numbers"], mode=p["mode"])
+
+    numbers = jnp.arange(1, head.size + 1, dtype=np.int32).reshape(head.shape)
+    like = jax.ShapeDtypeStruct(first(factors).shape, np.int32)
+    places = jax.linear_transpose(spread, like)(numbers)[0].ravel() - 1  # Or -1, if it is dropped.
+    order = jnp.argsort(places)
+    places, i = places[order], jnp.arange(size, dtype=np.int32)
+    last = select((places >= 0) & (places != jnp.append(places[1:], -1)), places, head.size)
+
+    def double(run: Array, lag: Array) -> tuple[Array, None]:
+        return run * select((i >= lag) & (places[i - lag] == places), run[i - lag], 1), None
+
+    def multiply(x: Array, factors: Array) -> Array:
+        lags = 1 << np.arange(max(size - 1, 0).bit_length(), dtype=np.int32)
+        runs = scan(double, factors.ravel()[order], lags)[0]
+        return x * jnp.ones(x.size, x.dtype).at[last].set(runs, mode="drop").reshape(x.shape)
+
+    return expand(multiply, x, factors) if size else x

@@ -1,0 +1,117 @@
+"""Rules for linear systems. One factorization, at z = 0, serves every coefficient."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxseries._kernels import online
+from jaxseries._numbers.arrays import window
+from jaxseries._series import Series
+from jaxseries._taylor.arithmetic import fixed_point
+from jaxseries._taylor.interpreter import at_zero, rule, run
+from jaxseries._taylor.outline import Step
+from jaxseries._taylor.values import (
+    Value,
+    coefficients,
+    each_term,
+    first,
+    known,
+    series,
+    stored,
+    varies,
+)
+
+
+def recurrence(start: Any, taps: Any, rhs: Any, n: int, *steps: Callable[..., Any]) -> Any:
+    """Returns the series of `online.solve`."""
+    return jax.tree.map(lambda y: series(y, n), online.solve(start, taps, rhs, n, *steps))
+
+
+def divide(
+    step: Step, matrix: Value, rhs: Value, times: Callable[..., Array], order: int
+) -> Series:
+    """Solves `times(matrix, y) = rhs`, where the primitive does so for constants."""
+
+    def solve(r: Array, _: Any = None) -> Array:
+        return step.bind(*[first(matrix), r][::order])[0]
+
+    n = known(matrix, rhs)
+    if not varies(matrix):
+        return each_term(solve, rhs)
+    return recurrence(
+        solve(first(rhs)), matrix.coeffs, coefficients(rhs), n, lambda a, y, *_: times(a, y), solve
+    )
+
+
+@rule("triangular_solve")
+def _(step: Step, a: Value, b: Value) -> Series:
+    p = step.params
+
+    def times(a: Array, y: Array) -> Array:
+        skip = int(p["unit_diagonal"])
+        a = jnp.tril(a, -skip) if p["lower"] else jnp.triu(a, skip)
+        a = a.conj() if p["conjugate_a"] else a
+        a = a.mT if p["transpose_a"] else a
+        return jnp.matmul(*((a, y) if p["left_side"] else (y, a)), precision=lax.Precision.HIGHEST)
+
+    return divide(step, a, b, times, 1)
+
+
+@rule("tridiagonal_solve")
+def _(step: Step, *xs: Value) -> Series:
+    *bands, rhs = xs
+
+    def times(bands: list[Array], y: Array, *_: Any) -> Array:
+        y = y.mT
+        shifted = (
+            band[..., None, :] * window(y, i - 1, y.shape[-1]) for i, band in enumerate(bands)
+        )
+        return sum(shifted, jnp.zeros_like(y)).mT
+
+    def solve(r: Array, _: Any = None) -> Array:
+        return step.bind(*map(first, bands), r)[0]
+
+    taps = [coefficients(band, max(stored(*bands), 2)) for band in bands]
+    return recurrence(solve(first(rhs)), taps, coefficients(rhs), known(*xs), times, solve)
+
+
+@rule("custom_linear_solve")
+def _(step: Step, *xs: Value) -> Sequence[Value]:
+    """Serves `jnp.linalg.solve`, `inv` and the iterative solvers."""
+    n, lengths, matvec = known(*xs), step.params["const_lengths"], step.params["jaxprs"].matvec
+    consts, rhs = xs[: sum(lengths)], xs[sum(lengths) :]
+    matrix, heads = consts[: lengths.matvec], at_zero(step, *xs)
+    start, moving = heads[: len(rhs)], [i for i, x in enumerate(matrix) if varies(x)]
+
+    def solve(r: list[Array], _: Any = None) -> list[Array]:
+        return step.bind(*map(first, consts), *r)[: len(rhs)]
+
+    def along(taps: list[Array], y: list[Array]) -> list[Value]:
+        given = dict(zip(moving, taps, strict=True))
+        lines = [
+            series(jnp.stack([first(x), given[i]], -1), 3) if i in given else x
+            for i, x in enumerate(matrix)
+        ]
+        return run(matvec, *lines, *y)
+
+    def times(taps: list[Array], y: list[Array], *_: Any) -> list[Array]:
+        return [coefficients(v, 2)[..., 1] for v in along(taps, y)]
+
+    def solved(data: list[Array]) -> list[Series]:
+        return [series(v, n) for v in jax.vmap(solve, -1, -1)(data)]
+
+    def improve(y: list[Value]) -> list[Series]:
+        pairs = zip(rhs, run(matvec, *matrix, *y), strict=True)
+        return solved([coefficients(b, n) - coefficients(v, n) for b, v in pairs])
+
+    if not moving:
+        y = solved([coefficients(b, stored(*rhs)) for b in rhs])
+    elif stored(*jax.eval_shape(along, [first(matrix[i]) for i in moving], start)) > 2:
+        y = fixed_point(improve, start, n)  # matvec is not linear in what it closes over.
+    else:
+        taps = [coefficients(matrix[i], stored(*matrix)) for i in moving]
+        y = recurrence(start, taps, [coefficients(b) for b in rhs], n, times, solve)
+    return [*y, *heads[len(rhs) :]]

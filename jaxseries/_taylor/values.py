@@ -1,0 +1,149 @@
+"""The interpreter's values. One that does not depend on z stays a plain array."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxseries._numbers.arrays import constant_term, fit, indices, select, with_constant
+from jaxseries._series import Series
+
+Value: TypeAlias = Any  # A Series, Terms or an array.
+
+
+@dataclasses.dataclass
+class Expansion:
+    """The state of one call of `taylor`.
+
+    Attributes:
+      method: of every product.
+      unrolled: arithmetic is straight-line code on `Terms`.
+      may_jump: a rule has treated z = 0 like the points beside it, where f may differ.
+    """
+
+    method: str
+    unrolled: bool = False
+    may_jump: bool = False
+
+
+EXPANSION: contextvars.ContextVar[Expansion] = contextvars.ContextVar("expansion")
+
+
+@contextlib.contextmanager
+def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[Any]:
+    """Gives a context variable a value for a while."""
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    """A short series, as one array for each stored coefficient."""
+
+    terms: tuple[Array, ...]
+    known: int = dataclasses.field(metadata={"static": True})
+
+
+def varies(x: Value) -> bool:
+    """Says whether x depends on z."""
+    return isinstance(x, Series | Terms)
+
+
+def known(*xs: Value) -> int:
+    """Returns the number of known coefficients, given at least one value that varies."""
+    return min(x.known for x in xs if varies(x))
+
+
+def stored(*xs: Value) -> int:
+    """Returns the longest stored length."""
+    return max(len(x.terms) if isinstance(x, Terms) else x.nonzero if varies(x) else 1 for x in xs)
+
+
+def first(x: Value) -> Array:
+    """Returns the value at z = 0."""
+    if isinstance(x, Terms):
+        return x.terms[0]
+    return constant_term(x.coeffs) if varies(x) else x
+
+
+def terms_of(x: Value, length: int | None = None) -> tuple[Array, ...]:
+    """Returns the stored coefficients, or this many, as separate arrays."""
+    terms = (
+        x.terms if isinstance(x, Terms) else jnp.unstack(x.coeffs, axis=-1) if varies(x) else [x]
+    )
+    missing = (length or 0) - len(terms)
+    return (*terms[:length], *([jnp.zeros_like(terms[0])] * missing if missing > 0 else ()))
+
+
+def coefficients(x: Value, length: int | None = None) -> Array:
+    """Returns the stored coefficients, or this many, on a last axis."""
+    if isinstance(x, Terms):
+        data = jnp.stack(x.terms[:length], -1)
+    else:
+        data = x.coeffs if varies(x) else jnp.asarray(x)[..., None]
+    return data if length is None else fit(data, length)
+
+
+def series(data: Array, n: int) -> Series:
+    """Wraps coefficients."""
+    return Series.tree_unflatten(n, [data])
+
+
+def from_terms(terms: Sequence[Array], n: int) -> Terms:
+    """Wraps separate coefficients, and drops any beyond the known ones."""
+    return Terms(tuple(terms[:n]), n)
+
+
+def packed(x: Value) -> Value:
+    """Returns a `Series` in place of `Terms`."""
+    return series(coefficients(x), x.known) if isinstance(x, Terms) else x
+
+
+def lift(x: Value, n: int) -> Series:
+    """Returns x as a Series."""
+    return packed(x) if varies(x) else series(coefficients(x), n)
+
+
+def in_terms(*xs: Value) -> bool:
+    """Says whether to work on these values term by term. Half precision needs the full ops."""
+    dtypes = (x.dtype if isinstance(x, Series) else first(x).dtype for x in xs if varies(x))
+    return EXPANSION.get().unrolled and all(jnp.finfo(d).bits >= 32 for d in dtypes)
+
+
+def each_term(f: Any, x: Value) -> Value:
+    """Applies a linear function of an array, or one that gives several, to every coefficient."""
+    if isinstance(x, Terms):
+        return jax.tree.map(lambda *ys: Terms(ys, x.known), *map(f, x.terms))
+    return jax.tree.map(lambda y: series(y, x.known), jax.vmap(f, -1, -1)(x.coeffs))
+
+
+def with_head(x: Value, head: Array) -> Value:
+    """Returns x with another constant term."""
+    if isinstance(x, Terms):
+        return Terms((head, *x.terms[1:]), x.known)
+    return series(with_constant(x.coeffs, head), x.known) if varies(x) else head
+
+
+def leading(x: Value, even: bool = False) -> Array:
+    """Returns the first nonzero coefficient after the constant term, or 0 if there is none.
+
+    With `even`, it is 0 too if that has odd degree. A NaN stands for an undetermined one.
+    """
+    x = lax.stop_gradient(x)
+    if isinstance(x, Terms):
+        lead = jnp.zeros_like(x.terms[0])
+        for k, term in reversed(list(enumerate(x.terms))[1:]):
+            lead = select(abs(term) > 0, 0 if even and k % 2 else term, lead)
+        return lead
+    data, j = x.coeffs, indices(x.coeffs)
+    degree = select((abs(data) > 0) & (j > 0), j, x.nonzero).min(-1, keepdims=True)
+    return select((j == degree) & ~(even & (j % 2 == 1)), data, 0).sum(-1)

@@ -1,0 +1,3 @@
+from tests.taylor.sweep import table
+
+print(table())

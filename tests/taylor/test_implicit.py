@@ -1,0 +1,136 @@
+"""Loops that converge, custom rules, and functions that an equation defines."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+from jax import lax
+from jax.experimental import checkify
+
+import jaxseries as js
+from jaxseries import testing
+from tests import needs_scan, sample
+
+KEPLER = [1, 0.841471, 0.454649, -0.052264, -0.403817]
+EXP = np.array([1 / math.factorial(k) for k in range(30)])
+
+
+def coefficients(f, x, n):
+    return jax.jit(lambda x: js.taylor_coefficients(f, x, n))(x)
+
+
+def step(e, y):
+    return 1 + e * jnp.sin(y)
+
+
+def by_residual(e, tolerance=1e-12):
+    return lax.while_loop(lambda y: abs(y - step(e, y)) > tolerance, lambda y: step(e, y), 1.0)
+
+
+def by_flag(e):
+    def body(state):
+        return step(e, state[0]), jnp.allclose(step(e, state[0]), state[0]), state[2] + 1
+
+    return lax.while_loop(lambda s: ~s[1] & (s[2] < 50), body, (1.0, False, 0))[0]
+
+
+def until_equal(e):
+    return lax.while_loop(lambda s: s[0] != s[1], lambda s: (step(e, s[0]), s[0]), (1.0, 0.0))[0]
+
+
+def by_newton(e):
+    def body(state):
+        change = (state[0] - step(e, state[0])) / (1 - e * jnp.cos(state[0]))
+        return state[0] - change, abs(change)
+
+    return lax.while_loop(lambda s: s[1] > 1e-4, body, (1.0, jnp.inf))[0]
+
+
+def bisect(f, tolerance=1e-15):
+    def body(ends):
+        middle = (ends[0] + ends[1]) / 2
+        return jnp.where(f(middle) < 0, middle, ends[0]), jnp.where(f(middle) < 0, ends[1], middle)
+
+    return lax.while_loop(lambda ends: ends[1] - ends[0] > tolerance, body, (0.0, 2.0))[1]
+
+
+def by_custom_root(e):
+    return lax.custom_root(
+        lambda y: y - step(e, y), 1.0, lambda f, _: bisect(f), lambda g, y: y / g(1.0)
+    )
+
+
+class LoopTest(testing.TestCase):
+    @parameterized.parameters(
+        *sample([by_residual, by_flag, until_equal, by_newton, by_custom_root], 2),
+        lambda e: jax.vmap(by_residual)(e + jnp.array([0, 0.5]))[0],
+    )
+    def test_keplers_equation(self, f):
+        self.assert_close(coefficients(f, 0.0, 5), KEPLER, atol=1e-6)
+
+    @needs_scan
+    def test_a_loop_and_custom_root_agree_at_order_60(self):
+        loop, root = coefficients(lambda e: (by_residual(e), by_custom_root(e)), 0.1, 60)
+        np.testing.assert_allclose(loop, root, 1e-8)
+
+    def test_gradient_of_custom_root(self):
+        slope = jax.jit(jax.jacrev(lambda e: js.taylor_coefficients(by_custom_root, e, 4)))(0.0)
+        self.assert_close(slope, np.arange(1, 5) * KEPLER[1:], atol=1e-5)
+
+    def test_a_sum_that_stops_at_a_small_term(self):
+        def exp(x):
+            def body(state):
+                total, term, k = state
+                return total + term * x / k, term * x / k, k + 1
+
+            return lax.while_loop(lambda s: abs(s[1]) > 1e-17, body, (1.0, 1.0, 1.0))[0]
+
+        np.testing.assert_allclose(coefficients(exp, 0.0, 30), EXP, 1e-14)
+
+    def test_counts_and_thresholds_are_left_as_they_are(self):
+        def f(t):
+            counted = lax.while_loop(
+                lambda s: (s[0] < 5) & (s[1] < 3), lambda s: (s[0] / 2, s[1] + 1), (t, 0)
+            )
+            return counted[0], lax.while_loop(lambda y: abs(y) > 0.5, lambda y: y / 2, 3 + t)
+
+        self.assert_close(coefficients(f, 0.0, 3), ([0, 1 / 8, 0], [3 / 8, 1 / 8, 0]))
+
+    def test_bisection_points_to_custom_root(self):
+        with self.assertRaisesRegex(NotImplementedError, "custom_root"):
+            js.taylor_coefficients(lambda e: bisect(lambda y: y - step(e, y)), 0.0, 3)
+
+        def terms(tolerance):
+            return js.taylor_coefficients(
+                lambda e: bisect(lambda y: y - step(e, y), tolerance), 0.0, 3
+            )
+
+        error, y = jax.jit(checkify.checkify(terms))(1e-9)
+        self.assertTrue(np.isnan(y[1:]).all())
+        self.assertIn("custom_root", error.get())
+
+
+class RuleTest(testing.TestCase):
+    def test_the_rule_is_the_meaning(self):
+        exp = jax.custom_jvp(lambda x: 1 + x + x * x / 2)
+        exp.defjvps(lambda t, y, x: t * y)
+        self.assert_close(coefficients(exp, 0.0, 12), EXP[:12])
+
+    def test_rules_that_call_each_other(self):
+        sin, cos = jax.custom_jvp(lambda x: x), jax.custom_jvp(lambda x: 1 + 0 * x)
+        sin.defjvps(lambda t, y, x: t * cos(x))
+        cos.defjvps(lambda t, y, x: -t * sin(x))
+        self.assert_close(coefficients(sin, 0.0, 30), EXP * np.resize([0, 1, 0, -1], 30))
+
+    @needs_scan
+    def test_a_matvec_that_is_not_linear_in_its_parameter(self):
+        def f(t):
+            return jax.scipy.sparse.linalg.cg(lambda v: jnp.exp(-t) * v, jnp.ones(2), tol=1e-14)[0]
+
+        self.assert_close(coefficients(f, 0.0, 6), np.tile(EXP[:6], (2, 1)))
+
+
+if __name__ == "__main__":
+    absltest.main()

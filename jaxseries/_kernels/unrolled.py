@@ -53,14 +53,13 @@ def _zeros(x: Terms) -> Array:
     return count
 
 
-def _shifted(x: Terms, by: Array, most: int, n: int, sign: int = 1) -> list[Array]:
-    """Returns n coefficients of x over z^(sign by), for `by` up to `most`."""
-    zero = jnp.zeros_like(x[0])
-    y = dict(enumerate(x))
+def _shifted(x: Terms, by: Array, most: int, sign: int = 1) -> list[Array]:
+    """Returns x over z^(sign by), at its own length, for `by` up to `most`."""
+    zero, y = jnp.zeros_like(x[0]), dict(enumerate(x))
+    by = lax.optimization_barrier(by)
     for step in (1 << bit for bit in range(most.bit_length())):
-        moves, reach = by & step != 0, len(y) if sign > 0 else min(len(y) + step, n)
-        y = {k: select(moves, y.get(k + sign * step, zero), y.get(k, zero)) for k in range(reach)}
-    return [y.get(k, zero) for k in range(n)]
+        y = {k: select(by & step != 0, y.get(k + sign * step, zero), y[k]) for k in y}
+    return lax.optimization_barrier(list(y.values()))
 
 
 def _undetermined(y: Terms, end: Array, least: int = 0) -> list[Array]:
@@ -72,7 +71,7 @@ def quotient(a: Terms, b: Terms, n: int, cancels: bool = False) -> list[Array]:
     if cancels:
         most = len(b) - 1
         zeros = jnp.minimum(jnp.minimum(_zeros(a[:most]), _zeros(b)), most)
-        a, b = (_shifted(v, zeros, most, len(v)) for v in (a, b))
+        a, b = _shifted(a, zeros, most), _shifted(b, zeros, most)
         return _undetermined(quotient(a, b, n), n - zeros, n - most)
     y: list[Array] = []
     for k in range(n):
@@ -133,9 +132,8 @@ def power(x: Terms, n: int, p: float, cancels: bool = False) -> list[Array]:
     if cancels:
         count = _zeros(x)
         zeros, start, end = factored(count, jnp.full_like(x[0], p), jnp.full_like(count, n), n)
-        most = len(x) - 1
-        y = power(_shifted(x, jnp.minimum(zeros, most), most, len(x)), n, p)
-        return _undetermined(_shifted(y, start, n, n, -1), end)
+        y = power(_shifted(x, zeros, len(x) - 1), n, p)
+        return _undetermined(_shifted(y, start, n, -1), end)
     parts = math.ceil(abs(p))  # A start that would underflow is split in so many factors.
     if parts > 1:
         edge = _least(x[0]) ** (1 / p)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,11 +16,16 @@ from jaxseries._taylor import recognition
 _FLAT = {"stop_gradient", "floor", "ceil", "round"}
 # Their results may be integers, and yet depend on more than the constant terms.
 _DECIDING = {"eq", "ne", "lt", "le", "gt", "ge", "argmax", "argmin", "jit"}
-_KEEP_SIGN = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "reduce_sum", "sqrt", "rsqrt"}
-_KEEP_DEGREE = _KEEP_SIGN - {"sqrt", "rsqrt"} | {
-    *("add", "add_any", "sub", "neg", "convert_element_type", "slice", "concatenate", "stack")
+_KEEP_DEGREE = """
+    add add_any broadcast_in_dim concatenate convert_element_type neg reduce_sum reshape slice
+    squeeze stack sub transpose
+""".split()  # noqa: SIM905
+_Bounds = tuple[float, float]
+_ANY, _POSITIVE = (-math.inf, math.inf), (1e-150, math.inf)
+_RANGES = {
+    **dict.fromkeys(("exp", "exp2", "cosh", "logistic"), _POSITIVE),
+    **dict.fromkeys(("sin", "cos", "tanh", "erf"), (-1, 1)),
 }
-_ANY, _NOT_NEGATIVE, _POSITIVE = range(3)
 # How many zeros a divisor that is no polynomial is expected to start with, as 1 - cos(z) does.
 _USUAL_ZEROS = 2
 # What one of JAX's functions or a custom rule counts for, in products.
@@ -63,31 +68,51 @@ def literal(atom: Any) -> complex | None:
     return complex(atom.val) if plain else None
 
 
-def _signs(eqns: Sequence[core.JaxprEqn]) -> Any:
-    """Returns a function that gives what is sure of the sign of a value."""
-    signs: dict[Any, int] = {}
+def _bounds(eqns: Sequence[core.JaxprEqn]) -> Callable[[Any], _Bounds]:
+    """Returns a function that gives bounds on a real value. They only serve to tell its sign."""
+    found: dict[Any, _Bounds] = {}
 
-    def sign(atom: Any) -> int:
+    def bounds(atom: Any) -> _Bounds:
         if isinstance(atom, core.Literal):
-            number = literal(atom)
-            return _ANY if number is None or number.imag else (number.real >= 0) + (number.real > 0)
-        return signs.get(atom, _ANY)
+            x = literal(atom)
+            return _ANY if x is None or x.imag or math.isnan(x.real) else (x.real, x.real)
+        return found.get(atom, _ANY)
 
     for eqn in eqns:
-        name, given = eqn.primitive.name, list(map(sign, eqn.invars))
         if not (
-            given and eqn.outvars and jnp.issubdtype(jaxprs.dtype(eqn.outvars[0]), jnp.floating)
+            eqn.invars
+            and eqn.outvars
+            and jnp.issubdtype(jaxprs.dtype(eqn.outvars[0]), jnp.floating)
         ):
             continue
-        if name in ("exp", "exp2", "cosh", "logistic"):
-            signs[eqn.outvars[0]] = _POSITIVE
-        elif name == "abs" or _is_even(eqn):
-            signs[eqn.outvars[0]] = max(given[0], _NOT_NEGATIVE)
-        elif name == "add":
-            signs[eqn.outvars[0]] = min(given) and max(given)
-        elif name in ("mul", "div", "integer_pow", "convert_element_type", *_KEEP_SIGN):
-            signs[eqn.outvars[0]] = min(given)
-    return sign
+        name, a, b = eqn.primitive.name, bounds(eqn.invars[0]), bounds(eqn.invars[-1])
+        if name in _RANGES:
+            found[eqn.outvars[0]] = _RANGES[name]
+        elif name in ("add", "sub"):
+            b = b if name == "add" else (-b[1], -b[0])
+            found[eqn.outvars[0]] = a[0] + b[0], a[1] + b[1]
+        elif name in (
+            "broadcast_in_dim",
+            "convert_element_type",
+            "reshape",
+            "squeeze",
+            "transpose",
+        ):
+            found[eqn.outvars[0]] = a
+        elif name == "mul" and (a[0] == a[1] != 0 or b[0] == b[1] != 0):
+            found[eqn.outvars[0]] = (
+                min(x * y for x in a for y in b),
+                max(x * y for x in a for y in b),
+            )
+        elif name in ("mul", "div", "reduce_sum", "sqrt", "rsqrt") and min(a[0], b[0]) > 0:
+            found[eqn.outvars[0]] = _POSITIVE
+        elif (
+            name in ("abs", "sqrt")
+            or _is_even(eqn)
+            or (name in ("mul", "reduce_sum") and min(a[0], b[0]) >= 0)
+        ):
+            found[eqn.outvars[0]] = 0, math.inf
+    return bounds
 
 
 def _exponent(eqn: core.JaxprEqn) -> complex | None:
@@ -109,35 +134,34 @@ def _is_even(eqn: core.JaxprEqn) -> bool:
     return p is not None and not p.imag and p.real % 2 == 0
 
 
-def _cancels(eqn: core.JaxprEqn, sign: Any) -> bool:
+def _cancels(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> bool:
     name, p = eqn.primitive.name, _exponent(eqn)
-    if name == "div":
-        return _POSITIVE not in map(sign, eqn.invars)
-    if name == "cbrt":
-        return sign(eqn.invars[0]) != _POSITIVE
     if name == "abs":
         return bool(jnp.issubdtype(jaxprs.dtype(eqn.invars[0]), jnp.complexfloating))
-    fraction = name == "sqrt" or (name == "pow" and (p is None or (p.real > 0 and p.real % 1 != 0)))
-    return fraction and sign(eqn.invars[0]) != _POSITIVE
+    root = name in ("sqrt", "cbrt") or (
+        name == "pow" and (p is None or (p.real > 0 and p.real % 1 != 0))
+    )
+    operands = eqn.invars if name == "div" else eqn.invars[:root]
+    return bool(operands) and not any(low > 0 or high < 0 for low, high in map(bounds, operands))
 
 
 def steps(jaxpr: Any, live: Sequence[bool] | None = None) -> list[Step]:
     """Returns the steps of an open jaxpr in its classic form, given which results are needed."""
     makers = {v: eqn for eqn in jaxpr.eqns for v in eqn.outvars}
     wanted = zip(jaxpr.outvars, live or [True] * len(jaxpr.outvars), strict=True)
-    needed, sign, found = {id(v) for v, used in wanted if used}, _signs(jaxpr.eqns), []
+    needed, bounds, found = {id(v) for v, used in wanted if used}, _bounds(jaxpr.eqns), []
     for eqn in reversed(jaxpr.eqns):
         name = eqn.primitive.name
         expands = name in _DECIDING or any(jaxprs.is_inexact(v.aval) for v in eqn.outvars)
         used = tuple(expands and name not in _FLAT and id(v) in needed for v in eqn.outvars)
-        step = Step(eqn, name, eqn.invars, used, _cancels(eqn, sign))
+        step = Step(eqn, name, eqn.invars, used, _cancels(eqn, bounds))
         if any(used):
             base = (
                 makers.get(eqn.invars[0])
                 if _is_even(eqn) and literal(eqn.invars[0]) is None
                 else None
             )
-            if base and base.primitive.name == "abs" and _cancels(base, sign):
+            if base and base.primitive.name == "abs" and _cancels(base, bounds):
                 step = Step(eqn, "even power of a modulus", base.invars, used)
             elif match := recognition.recognize(eqn, makers):
                 step = Step(eqn, "function", match.operands, used, match=match)
@@ -191,6 +215,7 @@ def forecast(jaxpr: Any, given: Sequence[float]) -> Forecast:
                 degree = ds[0] * p.real
             base = ds[step.name == "div"]
             zeros = _USUAL_ZEROS if base == math.inf else int(base)
+            zeros = zeros // 2 if step.name == "sqrt" else zeros
             parts.append(Forecast(1, zeros * step.cancels))
         degrees.update(dict.fromkeys(map(id, step.eqn.outvars), degree))
     return Forecast(*map(sum, zip(*parts, strict=True)))

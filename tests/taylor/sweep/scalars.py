@@ -257,9 +257,10 @@ add(S, "fresnel", mp.fresnels, part=lambda y: y[0], at=[1.6, 4], extremes=MODERA
 add(S, "fresnel", mp.fresnelc, part=lambda y: y[1], at=[1.6, 4], extremes=MODERATE)
 add(S, "sici", mp.si, part=lambda y: y[0], at=[4, 8, -4], extremes=MODERATE)
 add(S, "sici", lambda x: mp.ci(abs(x)), part=lambda y: y[1], at=[4, 8, -4], extremes=MODERATE)
-add(S, "expi", mp.ei, at=[2, 4, 8, 16, 32, 64, -1], extremes=MODERATE)
-add(S, "exp1", mp.e1, at=[1, 2], extremes=(1e-20, 1e-6, 30.0, 300.0))
-add(S, "expn", mp.expint, (0, X), (3, X), (20, X), at=[1, 2], extremes=(1e-6, 30.0, 300.0))
+# JAX 0.10 takes minutes over an exponential integral nearer to 0 than these.
+add(S, "expi", mp.ei, at=[2, 4, 8, 16, 32, 64, -1], extremes=(1e-20, -1e-3, 300.0, -300.0))
+add(S, "exp1", mp.e1, at=[1, 2], extremes=(1e-3, 30.0, 300.0))
+add(S, "expn", mp.expint, (0, X), (3, X), (20, X), at=[1, 2], extremes=(1e-3, 30.0, 300.0))
 add(
     S,
     "spence",

@@ -105,7 +105,8 @@ def _forms(f: Function, static: tuple[int, ...], dtype: Any, settings: Any) -> l
         forms = [jaxprs.classic(jaxprs.parts(trace)[0])]
         while len(forms[-1].eqns) == 1 and forms[-1].eqns[0].primitive.name == "jit":
             inner = jaxprs.classic(jaxprs.parts(jaxprs.callee(forms[-1].eqns[0]))[0])
-            if [e.primitive.name for e in inner.eqns] != ["custom_jvp_call"]:
+            steps = [(e.primitive.name, len(e.outvars)) for e in inner.eqns]
+            if steps != [("custom_jvp_call", len(inner.outvars))]:
                 break
             forms.append(inner)
         return forms

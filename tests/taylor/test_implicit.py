@@ -8,6 +8,7 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 from jax.experimental import checkify
+from jax.experimental.ode import odeint
 
 import jaxseries as js
 from jaxseries import testing
@@ -98,6 +99,13 @@ class LoopTest(testing.TestCase):
 
         self.assert_close(coefficients(f, 0.0, 3), ([0, 1 / 8, 0], [3 / 8, 1 / 8, 0]))
 
+    @needs_scan
+    def test_an_adaptive_integrator_is_left_as_it_is(self):
+        def f(rate):
+            return odeint(lambda y, _: rate * y, 1.0, jnp.arange(2.0))[1]
+
+        self.assert_close(coefficients(f, 1.0, 3), np.e * EXP[:3], rtol=1e-5)
+
     def test_bisection_points_to_custom_root(self):
         with self.assertRaisesRegex(NotImplementedError, "custom_root"):
             js.taylor_coefficients(lambda e: bisect(lambda y: y - step(e, y)), 0.0, 3)
@@ -116,7 +124,8 @@ class RuleTest(testing.TestCase):
     def test_the_rule_is_the_meaning(self):
         exp = jax.custom_jvp(lambda x: 1 + x + x * x / 2)
         exp.defjvps(lambda t, y, x: t * y)
-        self.assert_close(coefficients(exp, 0.0, 12), EXP[:12])
+        with jax.checking_leaks():
+            self.assert_close(coefficients(exp, 0.0, 12), EXP[:12])
 
     def test_rules_that_call_each_other(self):
         sin, cos = jax.custom_jvp(lambda x: x), jax.custom_jvp(lambda x: 1 + 0 * x)

@@ -92,7 +92,7 @@ class MatrixTest(testing.TestCase):
         self.assert_close(jax.jit(lambda a: js.taylor(f, a))(a), a, rtol=0, atol=1e-11)
 
     @parameterized.parameters(
-        *[
+        [
             lambda a: jnp.linalg.eigh(a)[1] ** 2,
             lambda a: jnp.linalg.det(a - a[0]),
             linalg.expm,

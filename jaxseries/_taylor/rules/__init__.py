@@ -4,7 +4,6 @@ from jaxseries._taylor.rules import (  # noqa: F401
     branches,
     control,
     custom,
-    distributions,
     elementwise,
     factorizations,
     kernels,

@@ -6,6 +6,7 @@ both sides of 0. At a real kink, the constant terms decide alone.
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ from jaxseries._taylor import outline
 from jaxseries._taylor.arithmetic import choose, sub
 from jaxseries._taylor.interpreter import at_zero, expand, rule
 from jaxseries._taylor.outline import Step
+from jaxseries._taylor.recognition import means
 from jaxseries._taylor.rules.linear import affine
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -30,6 +32,7 @@ from jaxseries._taylor.values import (
     leading,
     series,
     stored,
+    terms_of,
     varies,
 )
 
@@ -57,7 +60,9 @@ def _(step: Step, a: Value, b: Value) -> Array:
     if a is b or any(np.isinf(outline.literal(v) or 0) for v in step.invars):
         return at_zero(step, a, b)[0]
     EXPANSION.get().may_jump = True
-    equal = (first(a) == first(b)) & ((leading(sub(a, b)) == 0) | jnp.isinf(first(a)))
+    gap = sub(a, b)
+    same = (leading(gap) == 0) & ~jnp.isnan(terms_of(gap, 2)[1])  # NaN there means no series.
+    equal = (first(a) == first(b)) & (same | jnp.isinf(first(a)))
     return equal if step.name == "eq" else ~equal
 
 
@@ -81,7 +86,7 @@ def _(step: Step, low: Value, x: Value, high: Value) -> Value:
     return expand(clamp, low, x, high)
 
 
-def modulus(real: Value, imag: Value) -> Value:
+def _modulus(real: Value, imag: Value) -> Value:
     """Returns the root of the sum of two squares, which are scaled to stay in range."""
 
     def root(x: Array, y: Array) -> Array:
@@ -97,6 +102,18 @@ def modulus(real: Value, imag: Value) -> Value:
     return expand(root, real, imag)
 
 
+means(jnp, "hypot", arity=2, cancels=True, exact=True)(lambda f, x, y: _modulus(x, y))
+
+
+@means(jax.nn, "squareplus", arity=2, exact=True)
+def _(f: Any, x: Value, b: Value) -> Value:
+    def squareplus(x: Array, b: Array) -> Array:
+        left = lax.stop_gradient(x) < 0
+        return select(left, 0, x) + b / (2 * (jnp.hypot(x, jnp.sqrt(b)) + select(left, -x, x)))
+
+    return expand(squareplus, x, b)
+
+
 def _is_negative(x: Value) -> Array:
     return (first(x) < 0) | ((first(x) == 0) & (_touch(x, jnp.zeros((), first(x).dtype)) < 0))
 
@@ -105,7 +122,7 @@ def _is_negative(x: Value) -> Array:
 def _absolute(step: Step, x: Value) -> Value:
     """Returns |x| for real z."""
     if jnp.iscomplexobj(first(x)):
-        return modulus(each_term(jnp.real, x), each_term(jnp.imag, x))
+        return _modulus(each_term(jnp.real, x), each_term(jnp.imag, x))
     return choose(_is_negative(x), each_term(lax.neg, x), x)
 
 

@@ -49,6 +49,10 @@ def _compares(eqn: JaxprEqn, names: set[str]) -> bool:
     return eqn.primitive.name in names and jaxprs.is_inexact(eqn.invars[0].aval)
 
 
+def _gives_a_flag(eqn: JaxprEqn) -> bool:
+    return [jaxprs.dtype(v) for v in eqn.outvars] == [np.bool_]
+
+
 def _stopped_at_a_tolerance(jaxpr: Any, xs: Sequence[Array], scale: Array) -> Array:
     """Says whether the jaxpr compares two small numbers, or finds two results equal."""
     found = [jnp.zeros((), bool)]
@@ -60,7 +64,7 @@ def _stopped_at_a_tolerance(jaxpr: Any, xs: Sequence[Array], scale: Array) -> Ar
         if _compares(eqn, _ORDERS) and 0 not in numbers:
             found.append(jnp.any(jnp.maximum(*map(jnp.abs, operands)) < _TOLERANCE * scale))
         elif _compares(eqn, {"eq", "ne"}) and eqn.invars[0] is not eqn.invars[1]:
-            found.append(jnp.any(jnp.equal(*operands)) & all(not x for x in numbers))
+            found.append(jnp.any(jnp.equal(*operands)) & (numbers == [None, None]))
         return jaxprs.bind(eqn, operands)
 
     jaxprs.interpret(jaxpr, xs, watch)
@@ -110,7 +114,8 @@ class Loop:
         flags = _slice(self.body, [a and not b for a, b in zip(read, floats, strict=True)])[0]
         # A body that branches may bisect, or freeze what has converged. More steps would not help.
         branches = any(_compares(eqn, _ORDERS) for eqn in _written(part))
-        numbers = (literal(v) for j in (self.test, flags) for e in _written(j) for v in e.invars)
+        tests = (e for j in (self.test, flags) for e in _written(j) if _gives_a_flag(e))
+        numbers = (literal(v) for e in tests for v in e.invars)
         if branches and any(x and abs(x) < _TOLERANCE for x in numbers):
             raise NotImplementedError(
                 "taylor: this while_loop stops at a tolerance, and its body compares values, so "
@@ -124,11 +129,11 @@ class Loop:
             jnp.maximum(*(abs(finite_part(first(x[i]))) for x in (self.start, end))) for i in chosen
         ]
         scale = functools.reduce(jnp.maximum, (size.max(initial=0) for size in sizes))
-        tests = ((self.test, self.test_consts), (flags, self.consts))
+        parts = (self.test, self.test_consts), (flags, self.consts)
         converges = jnp.logical_or(
             *(
                 _stopped_at_a_tolerance(j, [*map(first, c), *heads], jnp.maximum(scale, 1))
-                for j, c in tests
+                for j, c in parts
             )
         )
         reach = [_TOLERANCE * (size + 1e-6 * scale) for size in sizes]

@@ -123,6 +123,7 @@ def _integrate(step: Step, *xs: Value) -> Sequence[Value]:
         this.results = placed(ys)
         with setting(_CALLERS, (*callers, this)):
             rates = run(jaxpr, *xs, *slopes)
+        this.results = heads  # A tracer must not outlive its loop.
         return [integral(heads[j], rate, n) for j, rate in zip(floats, rates, strict=True)]
 
     start = [heads[j] for j in floats]

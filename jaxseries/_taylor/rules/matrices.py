@@ -150,7 +150,7 @@ def _(_: Any, a: Value) -> Value:
 
 
 @means(jax.scipy.linalg, "expm_frechet", arity=2, axes=(2, 2))
-def _(_: Any, a: Value, direction: Value) -> list[Value]:
+def _frechet(_: Any, a: Value, direction: Value) -> list[Value]:
     def both(a: Array, direction: Array) -> list[Array]:
         size = abs(lax.stop_gradient(direction)).max((-2, -1), keepdims=True, initial=1)
         rows = [a, direction / size], [jnp.zeros_like(a), a]
@@ -161,4 +161,7 @@ def _(_: Any, a: Value, direction: Value) -> list[Value]:
     return expand(both, a, direction)
 
 
+means(jax.scipy.linalg, "expm_frechet", arity=2, axes=(2, 2), keywords={"compute_expm": False})(
+    lambda *xs: _frechet(*xs)[1]
+)
 means(jax.scipy.linalg, "eigh_tridiagonal", refusal="bisects. Use jnp.linalg.eigvalsh.")(None)

@@ -180,6 +180,7 @@ class Smooth:
     shape: tuple = (3, 3)
     scales: tuple = (1e-30, 1e30)
     rtol: float = 1e-8
+    jumps: bool = False  # At 0, where it then has no series.
 
     def faults(self):
         rng = np.random.default_rng(0)
@@ -189,7 +190,11 @@ class Smooth:
             return flat(self.call(resolve(self.name), a + t * b))
 
         expand = jax.jit(lambda a, b: js.taylor_coefficients(lambda t: f(t, a, b), 0.0, TERMS))
-        lines = [(start, drift), (0 * start, drift), *((s * start, s * drift) for s in self.scales)]
+        lines = [
+            (start, drift),
+            *[(0 * start, drift)][self.jumps :],
+            *((s * start, s * drift) for s in self.scales),
+        ]
         for i, (a, b) in enumerate(lines):
             actual = np.asarray(expand(a, b))
             finite = np.isfinite(actual)

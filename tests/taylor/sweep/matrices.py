@@ -288,5 +288,18 @@ add(
     lambda x: x @ inv(array(mp.sqrtm(m(x.T @ x)))),
     lambda f, x: f(x, method="svd")[0],
 )
+add(
+    "scipy.linalg.polar",
+    lambda x: x @ inv(array(mp.sqrtm(m(x.T @ x)))),
+    lambda f, x: f(x)[0],
+    scales=(),
+    jumps=True,
+)
 add("scipy.linalg.expm", lambda x: mp.expm(m(x)), scales=(1e-3, 0.1, 0.3, 1.0, 30.0))
+add(
+    "scipy.linalg.expm_frechet",
+    lambda x: frechet(x)[1],
+    lambda f, x: f(x, x.T, compute_expm=False),
+    scales=(),
+)
 add("scipy.linalg.expm_frechet", frechet, lambda f, x: f(x, x.T), **MILD)

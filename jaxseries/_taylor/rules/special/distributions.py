@@ -11,7 +11,7 @@ from jaxseries._numbers.arrays import select
 from jaxseries._taylor.arithmetic import add, choose, div, mul, primitive_of, sub
 from jaxseries._taylor.interpreter import expand
 from jaxseries._taylor.recognition import means
-from jaxseries._taylor.rules.special import Public, inverse, valued
+from jaxseries._taylor.rules.special.common import Public, inverse, valued
 from jaxseries._taylor.values import Value, first, varies
 
 _LOG_ROOT = math.log(2 * math.pi) / 2

@@ -1,0 +1,106 @@
+"""What the meanings of functions share: laying out operands, and using tables."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._core import jaxprs
+from jaxseries._numbers.arrays import select, with_constant
+from jaxseries._taylor.arithmetic import (
+    fixed_point,
+    primitive_of,
+    spoil,
+    substitute,
+)
+from jaxseries._taylor.interpreter import rule
+from jaxseries._taylor.outline import Step
+from jaxseries._taylor.values import Value, each_term, first, known, varies, with_head
+
+Public = Callable[..., Any]
+
+
+def _working(x: Value, result: Any) -> Value:
+    """Returns x in the result's dtype, or in at least single precision."""
+    dtype = jnp.promote_types(result.dtype, np.float32)
+    if dtype == first(x).dtype:
+        return x
+    return each_term(lambda v: v.astype(dtype), x) if varies(x) else x.astype(dtype)
+
+
+def _laid_out(x: Value, places: tuple[int | None, ...], batch: tuple[int, ...]) -> Value:
+    """Gives an operand the result's batch axes, followed by any axes of its own."""
+    own = [a for a, place in enumerate(places) if place is None]
+    targets = [len(batch) + own.index(a) if p is None else p for a, p in enumerate(places)]
+
+    def move(v: Array) -> Array:
+        shape = *batch, *(v.shape[a] for a in own)
+        return lax.broadcast_in_dim(
+            lax.transpose(v, np.argsort(targets).tolist()), shape, sorted(targets)
+        )
+
+    return each_term(move, x) if varies(x) else move(x)
+
+
+@rule("function", any_form=True)
+def _(step: Step, *xs: Value) -> Any:
+    """Applies the meaning of a function that was recognized."""
+    assert step.match is not None
+    f, static, _, places = step.match
+    result = jaxprs.types(step.eqn.outvars)[0]
+    shape = result.shape
+    operands = (
+        _laid_out(_working(x, result), p, shape[: len(shape) - f.axes[1]])
+        for x, p in zip(xs, places, strict=True)
+    )
+    if f.stacks:
+        (axis,) = set(range(len(shape))) - set(places[0])
+        return f.meaning(lax.broadcasted_iota(np.int32, shape, axis), shape[axis], *operands)
+    return f.meaning(functools.partial(f.public, *static), *static, *operands)
+
+
+def primitive(*names: str) -> Callable[[Callable[..., Value]], Any]:
+    """Registers a meaning for primitives, as `means` does for functions."""
+
+    def register(meaning: Callable[..., Value]) -> Any:
+        @rule(*names, any_form=True)
+        def _(step: Step, *xs: Value) -> Value:
+            result = jaxprs.types(step.eqn.outvars)[0]
+            shape = result.shape
+            last = (tuple(range(len(shape) - first(x).ndim, len(shape))) for x in xs)
+            operands = (
+                _laid_out(_working(x, result), p, shape) for x, p in zip(xs, last, strict=True)
+            )
+            return meaning(lambda *xs: step.bind(*xs)[0], *operands)
+
+        return meaning
+
+    return register
+
+
+def valued(f: Public, y: Value, *xs: Value) -> Value:
+    """Returns y with JAX's own value for a constant term, and all NaN where that is NaN."""
+    head = f(*map(first, xs))
+    return spoil(with_head(y, head), jnp.isnan(head)) if varies(y) else head
+
+
+def only_the_last(name: str, *parameters: Value) -> None:
+    if any(map(varies, parameters)):
+        raise NotImplementedError(
+            f"taylor: {name} has a series only in its last argument, but another depends on z. "
+            "Close over the others: jax.grad can still differentiate in them where JAX can."
+        )
+
+
+def tabled(head: Array, table: Array, x: Value, unit: Array | None = None) -> Value:
+    return substitute(
+        select(jnp.isnan(head)[..., None], np.nan, with_constant(table, head)), x, unit
+    )
+
+
+def inverse(head: Array, rate: Callable[[Value], Value], x: Value) -> Value:
+    """Returns the y with this constant term and y' = rate(y) x'."""
+    return fixed_point(lambda ys: [primitive_of(head, rate(ys[0]), x)], [head], known(x))[0]

@@ -1,7 +1,6 @@
 """The further functions, Taylor mode and the tensor ops, each beside its peer."""
 
 import functools
-import time
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +52,9 @@ def taylor() -> None:
     def scalar(x: jax.Array) -> jax.Array:
         return jnp.exp(jnp.sin(x)) / (1 + x**2)
 
+    def quotient(x: jax.Array) -> jax.Array:
+        return jnp.exp(x * x - x) * x / (jnp.cos(x) + x + 2)
+
     header(
         "function",
         "order",
@@ -60,9 +62,13 @@ def taylor() -> None:
         "compiles times faster than jet",
         "runs times faster than jet",
     )
-    cases = (("exp(sin x)/(1 + x²)", scalar, (256,)), ("tanh network", network, (256, 64)))
+    cases = (
+        ("exp(sin x)/(1 + x²)", scalar, (256,)),
+        ("tanh network", network, (256, 64)),
+        ("x exp(x² - x)/(cos x + x + 2)", quotient, (256,)),
+    )
     for name, f, shape in cases:
-        for order in (4, 8, 16, 32, 1000):
+        for order in (2, 4, 8, 16, 24, 32, 1000):
             point = rng.uniform(-1, 1, shape)
 
             def ours(x: jax.Array, f=f, order=order) -> jax.Array:
@@ -72,13 +78,12 @@ def taylor() -> None:
                 zeros = [jnp.zeros_like(x)] * (order - 1)
                 return peers.by_jet(f)([x, jnp.ones_like(x), *zeros])
 
-            seconds, ratios = compile_seconds(ours, point, rounds=2), ["-", "-"]
+            rounds = 5 if order < 16 else 2
+            seconds, ratios = compile_seconds(ours, point, rounds=rounds), ["-", "-"]
             if order < 1000:
-                start = time.perf_counter()
-                rival = compiled(theirs, point)
-                slower = (time.perf_counter() - start) / seconds
-                tasks = compiled(ours, point), rival
-                assert_same(tasks[0](), np.stack(rival(), -1))
+                slower = compile_seconds(theirs, point, rounds=rounds) / seconds
+                tasks = compiled(ours, point), compiled(theirs, point)
+                assert_same(tasks[0](), np.stack(tasks[1](), -1))
                 times = race(*tasks)
                 ratios = [slower, times[1] / times[0]]
             row(name, order, seconds, *ratios)

@@ -16,6 +16,8 @@ DEEP = os.environ.get("JAXSERIES_DEEP") == "1"
 jax.config.update("jax_disable_most_optimizations", not EXHAUSTIVE)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not EXHAUSTIVE)
 
+slow = absltest.skipUnless(EXHAUSTIVE, "Only an exhaustive run has time for this.")
+
 
 def sample(cases, every):
     """Returns all the cases, or in a quick run one in so many."""

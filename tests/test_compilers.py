@@ -9,8 +9,9 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from benchmarks import counts, hlo, offline
-from tests import EXHAUSTIVE, sample
+from tests import EXHAUSTIVE, sample, slow
 from tests.op_table import OPS, TENSOR_OPS, rows, with_gradient
+from tests.taylor import programs
 
 TARGET = os.environ.get("JAXSERIES_COMPILER")
 on_gpu = absltest.skipUnless(TARGET == "gpu", "Only a GPU's programs can be counted.")
@@ -83,6 +84,12 @@ class CompilerTest(parameterized.TestCase):
         f = jax.grad(lambda x: js.exp(js.wide(x)).log_coefficient(n - 1).real.sum())
         compiled = compile_for(f, (2, n), dtype=dtype)
         self.assertEqual("f64[" in compiled.as_text(), dtype == np.float64)
+
+    @slow
+    def test_taylor_mode_compiles(self):
+        self.assertGreater(
+            compile_for(programs.everything, (3,)).memory_analysis().output_size_in_bytes, 0
+        )
 
     @on_gpu
     def test_the_mandelbrot_example_fits_an_h100(self):

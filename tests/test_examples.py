@@ -10,7 +10,7 @@ import numpy as np
 from absl.testing import absltest
 
 from jaxseries import testing
-from tests import EXHAUSTIVE
+from tests import EXHAUSTIVE, slow
 
 EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
 
@@ -45,6 +45,7 @@ class ExamplesTest(testing.TestCase):
         self.assert_close(found, published, rtol=0, atol=1e-13)
         self.assert_close(np.load(self.folder / "f.npy")[:4], [1, -1 / 2, 1 / 8, -1 / 4])
 
+    @slow
     def test_private_prefix_sums(self):
         flags = "--steps=3000", "--bands=50"
         text = self.run_example("private_prefix_sums", *flags, saves=["private_prefix_sums.png"])
@@ -53,6 +54,7 @@ class ExamplesTest(testing.TestCase):
         self.assertAlmostEqual(independent, np.sqrt(3001 / 2), 2)
         self.assertLess(optimised, truncated)
 
+    @slow
     def test_fit_filter(self):
         text = self.run_example("fit_filter", "--filters=4", saves=["fit_filter.png"])
         self.assertLess(numbers(r"lfilter: (\S+)", text).item(), 1e-11)

@@ -17,7 +17,7 @@ from scipy import special, stats
 
 import jaxseries as js
 from jaxseries import Series, autograd, testing
-from tests import DEEP, EXHAUSTIVE, needs_scan, sample
+from tests import DEEP, EXHAUSTIVE, needs_scan, sample, slow
 from tests import reference as ref
 from tests.kernels.test_accelerator import as_on, lowered
 
@@ -79,6 +79,7 @@ class ValuesTest(testing.TestCase):
         self.assert_close(found, (-12.526130208785, (0.0056196655179, 13.568339077147)), rtol=1e-9)
 
     @parameterized.parameters(sample([np.float32, np.float64], 2))
+    @slow
     def test_the_promise_at_length(self, dtype):
         n = 2**17 if EXHAUSTIVE else 3000
         k, q, mean = np.unique(np.linspace(0, n - 1, 200).astype(int)), dtype(0.3), dtype(0.7 * n)

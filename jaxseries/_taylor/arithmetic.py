@@ -21,7 +21,6 @@ from jaxseries._taylor.values import (
     Terms,
     Value,
     coefficients,
-    each_term,
     first,
     from_terms,
     in_terms,
@@ -125,14 +124,9 @@ def sub(a: Value, b: Value) -> Value:
 
 def mul(a: Value, b: Value) -> Value:
     """Returns a b."""
-    a, b = (a, b) if varies(a) else (b, a)
-    if not varies(a):
+    if not (varies(a) or varies(b)):
         return a * b
-    if a is b:
-        return square(a)
-    return (
-        each_term(lambda v: v * b, a) if isinstance(a, Terms) and not varies(b) else _product(a, b)
-    )
+    return square(a) if a is b else _product(a, b)
 
 
 def div(a: Value, b: Value, cancels: bool = True) -> Value:

@@ -47,10 +47,13 @@ def _is_leaf(x: Any) -> bool:
 
 def _value_kept(y: Value, value: Array) -> Value:
     """Where f jumps at z = 0, the constant term is its value there, and not its limit."""
-    head, value = first(y), lax.stop_gradient(value)
     if not jnp.issubdtype(value.dtype, jnp.inexact):
         return value
-    return with_head(y, jnp.where(jnp.isfinite(value) & ~jnp.isclose(head, value), value, head))
+    head = first(y)
+    jumps = jnp.isfinite(value) & ~jnp.isclose(head, value)
+    kept = head - lax.stop_gradient(head) + lax.stop_gradient(value)  # With the limit's derivative.
+    kept = jnp.where(jnp.isfinite(head), kept, lax.stop_gradient(value))
+    return with_head(y, jnp.where(jumps, kept, head))
 
 
 def _expand(f: Callable[..., Any], xs: list[Value], n: int, method: str, exact: bool) -> Any:

@@ -11,8 +11,10 @@ from jaxseries._core import jaxprs
 _Labels: TypeAlias = tuple[int | None, ...]
 # For each batch axis of an operand, its axis in the result. The argument's own axes have None.
 Places: TypeAlias = tuple[int | None, ...]
+# The way from a result back to an operand: each equation, and which of its operands leads on.
+Path: TypeAlias = tuple[tuple[core.JaxprEqn, int], ...]
 
-_OPAQUE = {"dot_general", "reshape", "stack", "unstack", "while"}
+_OPAQUE = {"reshape", "stack", "unstack", "while"}
 
 
 def _merged(labels: Sequence[_Labels | None], rank: int) -> _Labels:
@@ -24,7 +26,9 @@ def _merged(labels: Sequence[_Labels | None], rank: int) -> _Labels:
 def _inside(jaxpr: Any, given: Sequence[_Labels | None]) -> list[_Labels | None]:
     jaxpr = jaxprs.classic(jaxprs.parts(jaxpr)[0])
     labels = dict(zip(map(id, jaxpr.invars), given, strict=True))
-    _follow(jaxpr.eqns, labels)
+    for eqn in jaxpr.eqns:
+        if any(own := [labels.get(id(v)) for v in eqn.invars]):
+            labels.update(zip(map(id, eqn.outvars), _moved(eqn, own), strict=True))
     return [labels.get(id(v)) for v in jaxpr.outvars]
 
 
@@ -39,6 +43,9 @@ def _moved(eqn: core.JaxprEqn, given: list[Any]) -> Sequence[_Labels | None]:
         loop = jaxprs.Scan.of(eqn, given)
         out = _inside(loop.body, [*loop.consts, *loop.carry, *(v and v[1:] for v in loop.xs)])
         return [v if i < len(loop.carry) else v and (None, *v) for i, v in enumerate(out)]
+    if name == "dot_general":
+        batches = zip(given, p["dimension_numbers"][1], strict=True)
+        return [_merged([v and tuple(v[a] for a in axes) for v, axes in batches], ranks[0])]
     if name == "transpose":
         return [tuple(given[0][a] for a in p["permutation"])]
     if name == "broadcast_in_dim":
@@ -50,27 +57,21 @@ def _moved(eqn: core.JaxprEqn, given: list[Any]) -> Sequence[_Labels | None]:
     return [None if name in _OPAQUE else _merged(given, rank) for rank in ranks]
 
 
-def _follow(eqns: Sequence[core.JaxprEqn], labels: dict[int, _Labels | None]) -> None:
-    for eqn in eqns:
-        given = [labels.get(id(v)) for v in eqn.invars]
-        if any(given):
-            labels.update(zip(map(id, eqn.outvars), _moved(eqn, given), strict=True))
-
-
-def places(
-    operand: Any, last: core.JaxprEqn, makers: dict[Any, Any], own: tuple[int, int]
-) -> Places | None:
-    """Returns where the operand's axes are in the first result of `last`, if that can be told.
+def places(path: Path, own: tuple[int, int]) -> Places | None:
+    """Returns where an operand's axes are in a function's last result, if that can be told.
 
     `own` counts the axes of one argument, and the last axes of the result that are not a batch.
     """
-    shape, result = operand.aval.shape, jaxprs.types(last.outvars)[0].shape
-    batch = len(result) - own[1]
-    if len(shape) == own[0]:
+    operand, result = jaxprs.types([path[-1][0].invars[path[-1][1]], path[0][0].outvars[-1]])
+    if operand.ndim == own[0]:
         return (None,) * own[0]
-    labels: dict[int, _Labels | None] = {id(operand): tuple(range(len(shape)))}
-    _follow(list({id(e): e for e in makers.values()}.values()), labels)
-    found = (labels.get(id(last.outvars[0])) or ())[:batch]
-    where = tuple(found.index(a) if a in found else None for a in range(len(shape)))
-    fits = all(p is None or m in (1, result[p]) for m, p in zip(shape, where, strict=True))
+    labels: _Labels | None = tuple(range(operand.ndim))
+    for eqn, position in reversed(path):
+        given = [labels if i == position else None for i in range(len(eqn.invars))]
+        labels = labels and _moved(eqn, given)[-1 if eqn is path[0][0] else 0]
+    found = (labels or ())[: result.ndim - own[1]]
+    where = tuple(found.index(a) if a in found else None for a in range(operand.ndim))
+    fits = all(
+        p is None or m in (1, result.shape[p]) for m, p in zip(operand.shape, where, strict=True)
+    )
     return where if fits and where.count(None) == own[0] else None

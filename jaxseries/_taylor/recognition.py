@@ -28,6 +28,7 @@ _JAX, _LIBRARY = (
 _LAYOUT = {"broadcast_in_dim", "convert_element_type", "stop_gradient", "transpose"}
 # The order of a Bessel function is among the constants of its body, unless it is this small.
 _SMALL_ORDERS = range(8)
+_Found = tuple[Any, layout.Path]  # An operand, and the way to it.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -136,57 +137,60 @@ def _same_step(own: core.JaxprEqn, eqn: core.JaxprEqn) -> bool:
     return a == b and len(own.invars) == len(eqn.invars)
 
 
-def _by_name(f: Function, own: core.JaxprEqn, eqn: core.JaxprEqn) -> list[Any] | None:
+def _by_name(f: Function, own: core.JaxprEqn, eqn: core.JaxprEqn) -> list[_Found] | None:
     """A jitted function may have been called with keywords, or without its defaults."""
     a, b = (jaxprs.callee(e).debug_info for e in (own, eqn))
     if (a.func_src_info, len(own.outvars)) != (b.func_src_info, len(eqn.outvars)):
         return None
+    found: list[_Found] = [(v, ((eqn, i),)) for i, v in enumerate(eqn.invars)]
     if len(eqn.invars) == len(own.invars) and a.arg_names == b.arg_names:
-        return list(eqn.invars)
-    given = dict(zip(b.arg_names or (), eqn.invars, strict=False))
+        return found
+    given = dict(zip(b.arg_names or (), found, strict=False))
     scalar = jax.core.ShapedArray((), jaxprs.dtype(eqn.outvars[0]))
     for name, parameter in inspect.signature(f.public).parameters.items():
         if name in a.arg_names and isinstance(parameter.default, int | float):
-            given.setdefault(
-                name, core.Literal(np.asarray(parameter.default, scalar.dtype), scalar)
-            )
+            default = core.Literal(np.asarray(parameter.default, scalar.dtype), scalar)
+            given.setdefault(name, (default, ()))
     return [given[name] for name in a.arg_names] if given.keys() == set(a.arg_names) else None
+
+
+def _source(atom: Any, makers: dict[Any, Any]) -> tuple[Any, Any, layout.Path]:
+    """Returns what a value is only another layout of, its equation, and the way there."""
+    eqn = None if isinstance(atom, core.Literal) else makers.get(atom)
+    if eqn is None or eqn.primitive.name not in _LAYOUT:
+        return atom, eqn, ()
+    origin, maker, path = _source(eqn.invars[0], makers)
+    return origin, maker, ((eqn, 0), *path)
 
 
 def _operands(
     f: Function, form: Any, eqn: core.JaxprEqn, makers: dict[Any, Any]
-) -> list[Any] | None:
+) -> list[_Found] | None:
     """Returns what stands for the form's inputs, if the equations up to `eqn` have that form."""
     own_makers = {v: e for e in form.eqns for v in e.outvars}
-    bound: dict[Any, Any] = {}
+    bound: dict[Any, _Found] = {}
     seen = set()
 
-    def source(atom: Any, makers: dict[Any, Any]) -> tuple[Any, Any]:
-        while (e := None if isinstance(atom, core.Literal) else makers.get(atom)) and (
-            e.primitive.name in _LAYOUT
-        ):
-            atom = e.invars[0]
-        return atom, e
-
-    def same(own: Any, atom: Any) -> bool:
-        (own, a), (origin, b) = source(own, own_makers), source(atom, makers)
+    def same(own: Any, atom: Any, path: layout.Path) -> bool:
+        (own, a, _), (origin, b, detour) = _source(own, own_makers), _source(atom, makers)
         if isinstance(own, core.Literal):
             return isinstance(origin, core.Literal)
         if a is None:
-            earlier = source(bound.setdefault(own, atom), makers)[0]
+            earlier = _source(bound.setdefault(own, (atom, path))[0], makers)[0]
             return earlier is origin or isinstance(origin, core.Literal) or own not in form.invars
-        return b is not None and alike(a, b)
+        return b is not None and alike(a, b, path + detour)
 
-    def alike(a: core.JaxprEqn, b: core.JaxprEqn) -> bool:
+    def alike(a: core.JaxprEqn, b: core.JaxprEqn, path: layout.Path) -> bool:
         if (id(a), id(b)) in seen:
             return True
         seen.add((id(a), id(b)))
-        return _same_step(a, b) and all(map(same, a.invars, b.invars))
+        pairs = enumerate(zip(a.invars, b.invars, strict=False))
+        return _same_step(a, b) and all(same(u, v, (*path, (b, i))) for i, (u, v) in pairs)
 
-    root = source(form.outvars[0], own_makers)[1]
+    root = _source(form.outvars[0], own_makers)[1]
     if len(form.eqns) == 1 and root.primitive.name == eqn.primitive.name == "jit":
         return _by_name(f, root, eqn)
-    return [bound[v] for v in form.invars] if root and alike(root, eqn) else None
+    return [bound[v] for v in form.invars] if root and alike(root, eqn, ()) else None
 
 
 def _statics(f: Function, eqn: core.JaxprEqn) -> list[tuple[int, ...]]:
@@ -208,12 +212,12 @@ def recognize(eqn: core.JaxprEqn, makers: dict[Any, Any]) -> Match | None:
     for f in _candidates(eqn):
         for static in _statics(f, eqn):
             for form in _forms(f, static, jaxprs.dtype(eqn.outvars[0]), settings):
-                operands = _operands(f, form, eqn, makers)
-                if operands is None or (static and _details(form.eqns[-1]) != _details(eqn)):
+                found = _operands(f, form, eqn, makers)
+                if found is None or (static and _details(form.eqns[-1]) != _details(eqn)):
                     continue
-                places = [layout.places(v, eqn, makers, f.axes) for v in operands]
-                if all(p is not None for p in places):
-                    return Match(f, static, operands, places)  # type: ignore[arg-type]
+                places: list[Any] = [path and layout.places(path, f.axes) for _, path in found]
+                if None not in places:
+                    return Match(f, static, [atom for atom, _ in found], places)
     return None
 
 

@@ -7,7 +7,7 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import Series, testing
-from tests import DEEP, EXHAUSTIVE
+from tests import DEEP, EXHAUSTIVE, slow
 from tests.op_table import SERIES_OPS, loss
 
 
@@ -89,6 +89,7 @@ class WideTest(testing.TestCase):
         self.check(name, np.complex64, jax.vmap, 2e-4, batch=(2,))
 
     @parameterized.parameters(sorted(TABLE) if DEEP else ["sqr", "inv"][: 1 + EXHAUSTIVE])
+    @slow
     def test_hessian(self, name):
         self.check(name, np.float64, lambda f: jax.hessian(loss(f)), 1e-9)
 

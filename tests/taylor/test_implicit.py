@@ -12,7 +12,7 @@ from jax.experimental.ode import odeint
 
 import jaxseries as js
 from jaxseries import testing
-from tests import needs_scan, sample
+from tests import needs_scan, sample, slow
 
 KEPLER = [1, 0.841471, 0.454649, -0.052264, -0.403817]
 EXP = np.array([1 / math.factorial(k) for k in range(30)])
@@ -76,6 +76,11 @@ class LoopTest(testing.TestCase):
         loop, root = coefficients(lambda e: (by_residual(e), by_custom_root(e)), 0.1, 60)
         np.testing.assert_allclose(loop, root, 1e-8)
 
+    @needs_scan
+    def test_custom_root_under_vmap(self):
+        y = coefficients(jax.vmap(by_custom_root), np.array([0.0, 0.1]), 40)
+        self.assert_close(y[0, :5], KEPLER, atol=1e-6)
+
     def test_gradient_of_custom_root(self):
         slope = jax.jit(jax.jacrev(lambda e: js.taylor_coefficients(by_custom_root, e, 4)))(0.0)
         self.assert_close(slope, np.arange(1, 5) * KEPLER[1:], atol=1e-5)
@@ -100,6 +105,7 @@ class LoopTest(testing.TestCase):
         self.assert_close(coefficients(f, 0.0, 3), ([0, 1 / 8, 0], [3 / 8, 1 / 8, 0]))
 
     @needs_scan
+    @slow
     def test_an_adaptive_integrator_is_left_as_it_is(self):
         def f(rate):
             return odeint(lambda y, _: rate * y, 1.0, jnp.arange(2.0))[1]
@@ -125,7 +131,7 @@ class RuleTest(testing.TestCase):
         exp = jax.custom_jvp(lambda x: 1 + x + x * x / 2)
         exp.defjvps(lambda t, y, x: t * y)
         with jax.checking_leaks():
-            self.assert_close(coefficients(exp, 0.0, 12), EXP[:12])
+            self.assert_close(coefficients(jax.vmap(exp), np.zeros(1), 30)[0], EXP)
 
     def test_rules_that_call_each_other(self):
         sin, cos = jax.custom_jvp(lambda x: x), jax.custom_jvp(lambda x: 1 + 0 * x)

@@ -111,9 +111,13 @@ class MatrixTest(testing.TestCase):
         self.assert_close(slope[..., :3], value[..., 1:] * np.arange(1, 4), rtol=1e-8, atol=1e-12)
 
     @parameterized.parameters(
-        *[(jnp.linalg.det, 4), (linalg.expm, 2), (jnp.linalg.det, 2), (jnp.linalg.det, 3)][
-            : None if EXHAUSTIVE else 1
-        ]
+        *[
+            (jnp.linalg.det, 4),
+            (linalg.expm, 2),
+            (lambda a: linalg.expm_frechet(a, a * a)[1], 2),
+            (jnp.linalg.det, 2),
+            (jnp.linalg.det, 3),
+        ][: None if EXHAUSTIVE else 1]
     )
     def test_vmap_may_put_the_batch_anywhere(self, f, size):
         a = RNG.normal(size=(size,) * 3)

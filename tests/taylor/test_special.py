@@ -9,7 +9,7 @@ from jax.scipy import special, stats
 
 import jaxseries as js
 from jaxseries import testing
-from tests import DEEP, EXHAUSTIVE, needs_scan
+from tests import DEEP, EXHAUSTIVE, needs_scan, slow
 from tests.taylor.sweep.check import sides
 from tests.taylor.sweep.scalars import lower, ndtri
 
@@ -94,6 +94,7 @@ class SpecialTest(testing.TestCase):
         )
 
     @parameterized.named_parameters((name, *case) for name, case in some(FUNCTIONS.items(), 4))
+    @slow
     def test_derivatives_shift_the_coefficients(self, f, reference, points):
         def terms(x):
             return js.taylor_coefficients(f, x, 5)
@@ -160,8 +161,8 @@ class SpecialTest(testing.TestCase):
     @parameterized.named_parameters(
         *some(
             [
-                ("hyp1f1", lambda a, x: special.hyp1f1(a, 2.7, x)),
                 ("boxcox", special.boxcox),
+                ("hyp1f1", lambda a, x: special.hyp1f1(a, 2.7, x)),
                 ("betaln", special.betaln),
                 ("hypot", jnp.hypot),
                 ("truncnorm", lambda a, x: stats.truncnorm.cdf(x, scale=a + 1, b=2, a=-1)),
@@ -192,6 +193,15 @@ class SpecialTest(testing.TestCase):
             lambda x: tuple(zip(*((g(x), h(x)) for g, h in pairs), strict=True)), x, 7
         )
         self.assert_close(mapped, plain)
+
+    @parameterized.parameters(some([jnp.hypot, special.boxcox, special.betaln, special.zeta], 2))
+    def test_one_array_as_both_operands(self, f):
+        def forms(x):
+            one_by_one = jnp.array([[f(x[i, j], x[j, i]) for j in range(2)] for i in range(2)])
+            return one_by_one, f(x, x.T), jax.vmap(f, (0, 1))(x, x)
+
+        expected, *others = coefficients(forms, np.array([[1.3, 1.5], [1.7, 1.9]]), 3)
+        self.assert_close(others, [expected] * 2)
 
     def test_a_function_of_the_same_name_is_not_mistaken(self):
         def spence(x):

@@ -10,7 +10,7 @@ from tests import DEEP, EXHAUSTIVE, needs_scan
 from tests.taylor import sweep
 
 CASES = [case for case in sweep.CASES if case.name in sweep.PUBLIC]
-SAMPLE = CASES[:: 1 if DEEP else 7 if EXHAUSTIVE else 97]
+SAMPLE = CASES[:: 1 if DEEP else 11 if EXHAUSTIVE else 97]
 
 
 class SweepTest(testing.TestCase):

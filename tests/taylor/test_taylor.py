@@ -229,9 +229,9 @@ class ShortSeriesTest(testing.TestCase):
 
     def test_an_overflow_in_an_unused_tail_spoils_no_gradient(self):
         def second(x):
-            return js.taylor_coefficients(lambda t: 1 / t, x, 9)[1]
+            return js.taylor_coefficients(lambda t: x * (1 / t), x, 9)[1]
 
-        self.assert_close(jax.jit(jax.grad(second))(np.float32(1e-6)), np.float32(2e18))
+        self.assert_close(jax.jit(jax.grad(second))(np.float32(1e-6)), np.float32(1e12))
 
 
 class InterfaceTest(testing.TestCase):
@@ -292,6 +292,20 @@ class InterfaceTest(testing.TestCase):
         np.testing.assert_allclose(
             jax.jit(lambda: js.taylor_coefficients(in_y, 0.0, n))(), exact, 1e-13
         )
+
+    @needs_scan
+    def test_sharded_points(self):
+        def f(x):
+            return jnp.hypot(x, 1.0) * special.gammainc(2.0, x) / jnp.sin(x)
+
+        x = np.linspace(0.1, 0.9, 8)
+        expected = jax.jit(lambda x: js.taylor_coefficients(f, x, 3))(x)
+        with jax.set_mesh(
+            jax.make_mesh((4,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,))
+        ):
+            y = jax.jit(lambda x: js.taylor_coefficients(f, x, 3))(jax.device_put(x, jax.P("i")))
+        self.assertEqual(y.sharding.spec[0], "i")
+        np.testing.assert_allclose(y, expected, 1e-12)
 
     def test_method(self):
         def program(method):

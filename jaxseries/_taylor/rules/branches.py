@@ -178,7 +178,7 @@ def _ranks(x: Series, axis: int) -> Array:
     order, touch, _ = lax.while_loop(lambda s: (s[1] < 0).any(), swap, (order, touch, jnp.int32(0)))
     steps = jnp.pad(apart | (touch != 0), [(0, 0)] * (apart.ndim - 1) + [(1, 0)])
     ranks = steps.cumsum(-1, np.int32).astype(x.dtype)
-    return jnp.moveaxis(jnp.put_along_axis(ranks, order, ranks, -1, inplace=False), -1, axis)
+    return jnp.moveaxis(jnp.take_along_axis(ranks, jnp.argsort(order), -1), -1, axis)
 
 
 def _may_touch(x: Value) -> bool:

@@ -19,6 +19,7 @@ from jaxseries._taylor.interpreter import RULES, at_zero, expand, rule
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
     EXPANSION,
+    Terms,
     Value,
     each_term,
     first,
@@ -55,7 +56,6 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add": add,
     "add_any": add,
     "sub": sub,
-    "mul": mul,
     "square": square,
     "one_minus_square": lambda x: expand(lambda x: (1 - x) * (1 + x), x),
     "fma": lambda a, b, c: add(mul(a, b), c),
@@ -128,6 +128,14 @@ def _(step: Step, *xs: Value) -> Value:
     (head,), y = at_zero(step, *xs), _UP_TO_A_CONSTANT[step.name](*xs)
     # Only tanpi can be exactly on a pole of its own.
     return with_head(spoil(y, jnp.isinf(head)) if step.name == "tanpi" else y, head)
+
+
+@rule("mul", any_form=True)
+def _(step: Step, a: Value, b: Value) -> Value:
+    for atom, number, x in zip(step.invars, (a, b), (b, a), strict=True):
+        if isinstance(x, Terms) and outline.literal(atom) is not None:  # It needs no gradient.
+            return each_term(functools.partial(jnp.multiply, number), x)
+    return mul(a, b)
 
 
 @rule("div", any_form=True)

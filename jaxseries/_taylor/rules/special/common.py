@@ -23,24 +23,17 @@ from jaxseries._taylor.values import Value, each_term, first, known, varies, wit
 Public = Callable[..., Any]
 
 
-def _working(x: Value, result: Any) -> Value:
-    """Returns x in the result's dtype, or in at least single precision."""
-    dtype = jnp.promote_types(result.dtype, np.float32)
-    if dtype == first(x).dtype:
-        return x
-    return each_term(lambda v: v.astype(dtype), x) if varies(x) else x.astype(dtype)
-
-
-def _laid_out(x: Value, places: tuple[int | None, ...], batch: tuple[int, ...]) -> Value:
-    """Gives an operand the result's batch axes, followed by any axes of its own."""
+def _laid_out(x: Value, places: tuple[int | None, ...], result: Any, rank: int) -> Value:
+    """Gives an operand the result's first axes, then any of its own, and at least float32."""
     own = [a for a, place in enumerate(places) if place is None]
-    targets = [len(batch) + own.index(a) if p is None else p for a, p in enumerate(places)]
+    targets = [rank + own.index(a) if p is None else p for a, p in enumerate(places)]
+    sharding = None if own or not any(result.sharding.spec) else result.sharding
 
     def move(v: Array) -> Array:
-        shape = *batch, *(v.shape[a] for a in own)
-        return lax.broadcast_in_dim(
-            lax.transpose(v, np.argsort(targets).tolist()), shape, sorted(targets)
-        )
+        shape = *result.shape[:rank], *(v.shape[a] for a in own)
+        v = lax.transpose(v, np.argsort(targets).tolist())
+        v = v.astype(jnp.promote_types(result.dtype, np.float32))
+        return lax.broadcast_in_dim(v, shape, sorted(targets), out_sharding=sharding)
 
     return each_term(move, x) if varies(x) else move(x)
 
@@ -52,10 +45,8 @@ def _(step: Step, *xs: Value) -> Any:
     f, static, _, places = step.match
     result = jaxprs.types(step.eqn.outvars)[0]
     shape = result.shape
-    operands = (
-        _laid_out(_working(x, result), p, shape[: len(shape) - f.axes[1]])
-        for x, p in zip(xs, places, strict=True)
-    )
+    rank = len(shape) - f.axes[1]
+    operands = (_laid_out(x, p, result, rank) for x, p in zip(xs, places, strict=True))
     if f.stacks:
         (axis,) = set(range(len(shape))) - set(places[0])
         return f.meaning(lax.broadcasted_iota(np.int32, shape, axis), shape[axis], *operands)
@@ -69,10 +60,9 @@ def primitive(*names: str) -> Callable[[Callable[..., Value]], Any]:
         @rule(*names, any_form=True)
         def _(step: Step, *xs: Value) -> Value:
             result = jaxprs.types(step.eqn.outvars)[0]
-            shape = result.shape
-            last = (tuple(range(len(shape) - first(x).ndim, len(shape))) for x in xs)
+            rank = result.ndim
             operands = (
-                _laid_out(_working(x, result), p, shape) for x, p in zip(xs, last, strict=True)
+                _laid_out(x, tuple(range(rank - first(x).ndim, rank)), result, rank) for x in xs
             )
             return meaning(lambda *xs: step.bind(*xs)[0], *operands)
 
@@ -88,6 +78,7 @@ def valued(f: Public, y: Value, *xs: Value) -> Value:
 
 
 def only_the_last(name: str, *parameters: Value) -> None:
+    """Refuses parameters that depend on z."""
     if any(map(varies, parameters)):
         raise NotImplementedError(
             f"taylor: {name} has a series only in its last argument, but another depends on z. "
@@ -96,6 +87,7 @@ def only_the_last(name: str, *parameters: Value) -> None:
 
 
 def tabled(head: Array, table: Array, x: Value, unit: Array | None = None) -> Value:
+    """Is `substitute` with this constant term, and all NaN where that is NaN."""
     return substitute(
         select(jnp.isnan(head)[..., None], np.nan, with_constant(table, head)), x, unit
     )

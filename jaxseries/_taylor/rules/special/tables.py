@@ -117,8 +117,9 @@ def erfcx(head: Array, x: Array, n: int) -> tuple[Array, Array]:
 
     def refine(r: Array, _: None) -> tuple[Array, None]:
         v, s = x[..., None] - weight * (jnp.roll(r, -1, -1) - r) / 2, jnp.sqrt(2 * weight)
-        root = jnp.sqrt(v + 1j * s) * jnp.sqrt(v - 1j * s)
-        return -2 / (v + (root if jnp.iscomplexobj(x) else root.real)), None
+        if not jnp.iscomplexobj(x):
+            return -2 / (v + jnp.hypot(v, s)), None
+        return -2 / (v + jnp.sqrt(v + 1j * s) * jnp.sqrt(v - 1j * s)), None
 
     last = scan(refine, jnp.zeros_like(x[..., None] * weight), length=_REFINEMENTS)[0][..., 0]
     ratios = _ratios(lambda k, r: 2 / ((k + 2) * r - 2 * x), last, n, total)

@@ -120,7 +120,7 @@ def _integrate(step: Step, *xs: Value) -> Sequence[Value]:
         return [given.get(j, y) for j, y in enumerate(heads)]
 
     def improve(ys: Sequence[Value]) -> list[Value]:
-        this.results = placed(ys)
+        this.results, this.offspring = placed(ys), 0
         with setting(_CALLERS, (*callers, this)):
             rates = run(jaxpr, *xs, *slopes)
         this.results = heads  # A tracer must not outlive its loop.
@@ -128,5 +128,4 @@ def _integrate(step: Step, *xs: Value) -> Sequence[Value]:
 
     start = [heads[j] for j in floats]
     ys = improve(start)
-    this.offspring = 0
     return placed(fixed_point(improve, start, n) if this.needs_itself else ys)

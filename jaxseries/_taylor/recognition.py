@@ -95,6 +95,12 @@ def _candidates(eqn: core.JaxprEqn) -> Iterator[Function]:
     return (f for name in sorted(names) for f in FUNCTIONS[name] if not f.refusal)
 
 
+def _only_call(jaxpr: Any) -> core.JaxprEqn | None:
+    eqns = [e for e in jaxpr.eqns if e.primitive.name not in _LAYOUT]
+    wraps = len(eqns) == 1 and eqns[0].primitive.name in jaxprs.CALLS
+    return eqns[0] if wraps and len(eqns[0].outvars) == len(jaxpr.outvars) else None
+
+
 @functools.lru_cache(maxsize=1024)
 def _forms(f: Function, static: tuple[int, ...], dtype: Any, settings: Any) -> list[Any]:
     """Returns f's trace, and then that of each call which only wraps another."""
@@ -104,10 +110,11 @@ def _forms(f: Function, static: tuple[int, ...], dtype: Any, settings: Any) -> l
             *[like] * f.arity
         )
         forms = [jaxprs.classic(jaxprs.parts(trace)[0])]
-        while len(forms[-1].eqns) == 1 and forms[-1].eqns[0].primitive.name == "jit":
-            inner = jaxprs.classic(jaxprs.parts(jaxprs.callee(forms[-1].eqns[0]))[0])
-            steps = [(e.primitive.name, len(e.outvars)) for e in inner.eqns]
-            if steps != [("custom_jvp_call", len(inner.outvars))]:
+        while call := _only_call(forms[-1]):
+            inner = jaxprs.classic(jaxprs.parts(jaxprs.callee(call))[0])
+            makers = {v: e for e in forms[-1].eqns for v in e.outvars}
+            passed = [id(_source(v, makers)[0]) for v in call.invars]
+            if passed != list(map(id, forms[-1].invars)) or not _only_call(inner):
                 break
             forms.append(inner)
         return forms

@@ -23,8 +23,9 @@ from jaxseries._taylor.rules.linear import affine
 from jaxseries._taylor.values import EXPANSION, Value, first, known, setting, varies
 
 # These functions of JAX have exact bodies, which are quicker, and right at their ties and guards.
+# In JAX 0.10, `expn` is recognized only inside its body, where its order is an operand.
 _AS_WRITTEN = """
-    log1mexp logaddexp logaddexp2 logsumexp relu relu6 soft_sign softmax xlog1py xlogy
+    expn log1mexp logaddexp logaddexp2 logsumexp relu relu6 soft_sign softmax xlog1py xlogy
 """.split()  # noqa: SIM905
 # A rule may call its own function on new operands, and that rule another, this many times.
 _MOST_CALLS = 24

@@ -43,7 +43,7 @@ def sides(f, decades=0, n=TERMS + 1):
         with mp.workdps(n * (20 + 2 * decades) + 60):
             try:
                 terms = interpolated(f, sign * mp.mpf(10) ** (-20 - decades), n)
-            except (ArithmeticError, ValueError):
+            except (ArithmeticError, TypeError, ValueError):
                 continue
         yield terms
 

@@ -26,7 +26,7 @@ _RANGES = {
     **dict.fromkeys(("exp", "exp2", "cosh", "logistic"), _POSITIVE),
     **dict.fromkeys(("sin", "cos", "tanh", "erf"), (-1, 1)),
 }
-# How many zeros a divisor that is no polynomial is expected to start with, as 1 - cos(z) does.
+# How many zeros a divisor or a root that is no polynomial may start with, as 1 - cos(z) does.
 _USUAL_ZEROS = 2
 # What one of JAX's functions or a custom rule counts for, in products.
 _FUNCTION = 4
@@ -214,8 +214,7 @@ def forecast(jaxpr: Any, given: Sequence[float]) -> Forecast:
             if p is not None and p.real > 0 and not p.real % 1:
                 degree = ds[0] * p.real
             base = ds[step.name == "div"]
-            zeros = _USUAL_ZEROS if base == math.inf else int(base)
-            zeros = zeros // 2 if step.name == "sqrt" else zeros
+            zeros = _USUAL_ZEROS if base == math.inf else int(base / (1 + (step.name == "sqrt")))
             parts.append(Forecast(1, zeros * step.cancels))
         degrees.update(dict.fromkeys(map(id, step.eqn.outvars), degree))
     return Forecast(*map(sum, zip(*parts, strict=True)))

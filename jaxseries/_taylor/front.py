@@ -33,7 +33,7 @@ from jaxseries._taylor.values import (
     with_head,
 )
 
-# Up to this length, straight-line code compiles faster than the ops' loops, whatever the function.
+# Up to this length, any function becomes straight-line code, which compiles faster than loops.
 _SHORT = 9
 # Up to this one it runs faster, and is used if it has at most so many multiplications.
 _LONGEST, _BUDGET = 25, 2**12

@@ -111,6 +111,11 @@ class SpecialTest(testing.TestCase):
         *some(
             [
                 (lambda a, x: special.hyp1f1(a, 2.7, x), lambda a, x: mp.hyp1f1(a, 2.7, x), -2.0),
+                (
+                    lambda a, x: stats.gamma.logpdf(x, a),
+                    lambda a, x: (a - 1) * mp.log(x) - x - mp.loggamma(a),
+                    1.0,
+                ),
                 (special.gammainc, lower, 3.0),
                 (special.zeta, mp.zeta, 2.5),
                 (

@@ -25,7 +25,7 @@ from jaxseries._taylor.values import EXPANSION, Value, first, known, setting, va
 # These functions of JAX have exact bodies, which are quicker, and right at their ties and guards.
 # In JAX 0.10, `expn` is recognized only inside its body, where its order is an operand.
 _AS_WRITTEN = """
-    expn log1mexp logaddexp logaddexp2 logsumexp relu relu6 soft_sign softmax xlog1py xlogy
+    expn log1mexp logaddexp logaddexp2 logsumexp relu relu6 soft_sign softmax
 """.split()  # noqa: SIM905
 # A rule may call its own function on new operands, and that rule another, this many times.
 _MOST_CALLS = 24

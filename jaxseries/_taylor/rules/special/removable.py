@@ -1,4 +1,4 @@
-"""Quotients whose pole is removable, and their integrals. A division would be noise near it."""
+"""Functions with a removable singularity, and their integrals. A division would be noise there."""
 
 import functools
 import math
@@ -26,7 +26,7 @@ from jaxseries._taylor.rules.special.common import (
     tabled,
 )
 from jaxseries._taylor.rules.special.tables import ramp
-from jaxseries._taylor.values import Value, first, known, varies, with_head
+from jaxseries._taylor.values import Value, first, known, leading, varies, with_head
 
 
 def _exprel(x: Array, n: int) -> Array:
@@ -66,6 +66,21 @@ def _box_cox(logarithm: Callable[[Array], Array]) -> Callable[..., Value]:
 
 means(special, "boxcox", arity=2, exact=True)(_box_cox(jnp.log))
 means(special, "boxcox1p", arity=2, exact=True)(_box_cox(jnp.log1p))
+
+
+def _times_log(logarithm: Callable[[Array], Array], edge: float) -> Callable[..., Value]:
+    def meaning(f: Public, x: Value, y: Value) -> Value:
+        """A factor that is 0 throughout cancels a log outside its domain. No other is guarded."""
+        outside = first(y) == edge if jnp.iscomplexobj(first(y)) else first(y) <= edge
+        idle = outside & (first(x) == 0) & (leading(x) == 0 if varies(x) else True)
+        log = expand(lambda y: logarithm(select(idle, 1, y)), y)
+        return with_head(mul(x, log), f(first(x), first(y)))
+
+    return meaning
+
+
+means(special, "xlogy", arity=2, exact=True)(_times_log(jnp.log, 0))
+means(special, "xlog1py", arity=2, exact=True)(_times_log(jnp.log1p, -1))
 
 
 def _plus_log(head: Array, rate: Array, x: Value) -> Value:

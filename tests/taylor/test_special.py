@@ -93,7 +93,7 @@ class SpecialTest(testing.TestCase):
             actual, exact(lambda z: reference(points[0] + z * (0.5 + z / 4)), 0, 7), 2e-4
         )
 
-    @parameterized.named_parameters((name, *case) for name, case in some(FUNCTIONS.items(), 4))
+    @parameterized.named_parameters((name, *case) for name, case in some(FUNCTIONS.items(), 7))
     @slow
     def test_derivatives_shift_the_coefficients(self, f, reference, points):
         def terms(x):

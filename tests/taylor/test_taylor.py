@@ -307,6 +307,7 @@ class InterfaceTest(testing.TestCase):
         self.assertEqual(y.sharding.spec[0], "i")
         np.testing.assert_allclose(y, expected, 1e-12)
 
+    @needs_scan
     def test_method(self):
         def program(method):
             def f(x):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 from jaxseries._core.upgrades import classic
 
@@ -27,6 +28,18 @@ Handler = Callable[[core.JaxprEqn, list[Any]], Sequence[Any]]
 def parts(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
     """Returns the open jaxpr and the constants of an open or a closed one."""
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def opened(jaxpr: Any) -> Any:
+    """Returns the open jaxpr, in its classic form."""
+    return classic(parts(jaxpr)[0])
+
+
+def sliced(jaxpr: Any, results: Sequence[bool]) -> tuple[Any, list[bool]]:
+    """Returns the part of a jaxpr that gives these results, and which operands that uses."""
+    jaxpr, consts = parts(jaxpr)
+    used = partial_eval.dce_jaxpr(jaxpr, results)[1]
+    return core.ClosedJaxpr(partial_eval.dce_jaxpr(jaxpr, results, True)[0], consts), used
 
 
 def callee(eqn: core.JaxprEqn) -> Any:
@@ -75,7 +88,7 @@ def interpret(
 
 def own_equations(jaxpr: Any) -> Sequence[core.JaxprEqn]:
     """Returns the equations that `interpret` meets."""
-    return classic(parts(jaxpr)[0]).eqns
+    return opened(jaxpr).eqns
 
 
 def equations(jaxpr: Any) -> Iterator[core.JaxprEqn]:

@@ -9,6 +9,8 @@ from jax import Array, lax
 from jaxseries._numbers.arrays import finite_part, indices, magnitude, select
 from jaxseries._numbers.scan import scan
 
+dot = functools.partial(jnp.matmul, precision="highest")
+
 
 def solve(matrix: Array, rhs: Array) -> Array:
     """`jnp.linalg.solve`, which on a TPU would invert triangular blocks. rhs is a matrix."""
@@ -16,7 +18,7 @@ def solve(matrix: Array, rhs: Array) -> Array:
     def by_platform(a: Array, _: object, b: Array) -> Array:
         return lax.platform_dependent(a, b, tpu=eliminate, default=jnp.linalg.solve)
 
-    apply = functools.partial(jnp.matmul, matrix, precision="highest")
+    apply = functools.partial(dot, matrix)
     solvers = (functools.partial(by_platform, a) for a in (matrix, matrix.mT))
     return lax.custom_linear_solve(apply, rhs, *solvers)
 

@@ -24,7 +24,7 @@ def _merged(labels: Sequence[_Labels | None], rank: int) -> _Labels:
 
 
 def _inside(jaxpr: Any, given: Sequence[_Labels | None]) -> list[_Labels | None]:
-    jaxpr = jaxprs.classic(jaxprs.parts(jaxpr)[0])
+    jaxpr = jaxprs.opened(jaxpr)
     labels = dict(zip(map(id, jaxpr.invars), given, strict=True))
     for eqn in jaxpr.eqns:
         if any(own := [labels.get(id(v)) for v in eqn.invars]):

@@ -120,13 +120,9 @@ def _exponent(eqn: core.JaxprEqn) -> complex | None:
     name = eqn.primitive.name
     if name == "square" or (name == "mul" and eqn.invars[0] is eqn.invars[1]):
         return 2
-    return (
-        literal(eqn.invars[1])
-        if name == "pow"
-        else eqn.params["y"]
-        if name == "integer_pow"
-        else None
-    )
+    if name == "integer_pow":
+        return eqn.params["y"]
+    return literal(eqn.invars[1]) if name == "pow" else None
 
 
 def _is_even(eqn: core.JaxprEqn) -> bool:
@@ -191,7 +187,7 @@ class Forecast(NamedTuple):
 
 def forecast(jaxpr: Any, given: Sequence[float]) -> Forecast:
     """Looks ahead, given each operand's degree in z."""
-    jaxpr = jaxprs.classic(jaxprs.parts(jaxpr)[0])
+    jaxpr = jaxprs.opened(jaxpr)
     degrees = dict(zip(map(id, jaxpr.invars), given, strict=True))
     parts = [Forecast(0, 0)]
     for step in steps(jaxpr):

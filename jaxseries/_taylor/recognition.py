@@ -109,9 +109,9 @@ def _forms(f: Function, static: tuple[int, ...], dtype: Any, settings: Any) -> l
         trace = jax.make_jaxpr(functools.partial(f.public, *static, **dict(f.keywords)))(
             *[like] * f.arity
         )
-        forms = [jaxprs.classic(jaxprs.parts(trace)[0])]
+        forms = [jaxprs.opened(trace)]
         while call := _only_call(forms[-1]):
-            inner = jaxprs.classic(jaxprs.parts(jaxprs.callee(call))[0])
+            inner = jaxprs.opened(jaxprs.callee(call))
             makers = {v: e for e in forms[-1].eqns for v in e.outvars}
             passed = [id(_source(v, makers)[0]) for v in call.invars]
             if passed != list(map(id, forms[-1].invars)) or not _only_call(inner):

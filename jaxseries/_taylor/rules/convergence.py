@@ -12,8 +12,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxprs_in_params
-from jax.interpreters import partial_eval
+from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from jaxseries._core import jaxprs
 from jaxseries._core.guard import guard
@@ -27,13 +26,6 @@ _QUIET = 8  # So many steps in a row must change next to nothing.
 _STEPS, _STEPS_PER_TERM = 10_000, 100
 _REMEDY = "Wrap the loop in jax.lax.custom_root, whose series is exact."
 _UNCONVERGED = f"jaxseries.taylor: a while_loop converged, but its series did not. {_REMEDY}"
-
-
-def _slice(jaxpr: Any, results: Sequence[bool]) -> tuple[Any, list[bool]]:
-    """Returns the part of a jaxpr that gives these results, and which operands that uses."""
-    open_jaxpr, consts = jaxprs.parts(jaxpr)
-    used = partial_eval.dce_jaxpr(open_jaxpr, results)[1]
-    return ClosedJaxpr(partial_eval.dce_jaxpr(open_jaxpr, results, True)[0], consts), used
 
 
 def _written(jaxpr: Any) -> Iterator[JaxprEqn]:
@@ -91,7 +83,7 @@ class Loop:
     def _sources(self, wanted: list[bool]) -> tuple[Any, bool]:
         """Returns the part of the body that the wanted carry needs, and whether z reaches it."""
         while True:
-            part, used = _slice(self.body, wanted)
+            part, used = jaxprs.sliced(self.body, wanted)
             more = [a or b for a, b in zip(wanted, used[len(self.consts) :], strict=True)]
             if more == wanted:
                 given = zip(
@@ -104,14 +96,16 @@ class Loop:
         self, advance: Callable[..., list[Value]], end: list[Value], live: Sequence[bool], n: int
     ) -> list[Value]:
         """Returns the loop's results, given its carry where the test stopped it."""
-        used, count = _slice(self.test, [True])[1], len(self.test_consts)
+        used, count = jaxprs.sliced(self.test, [True])[1], len(self.test_consts)
         read, floats = used[count:], [jaxprs.is_inexact(first(x)) for x in end]
         results = [a and b for a, b in zip(live, floats, strict=True)]
         steered = any(varies(x) for x, u in zip(self.test_consts, used, strict=False) if u)
         part, moved = self._sources(results)
         if not (moved and (steered or self._sources(read)[1])):
             return end
-        flags = _slice(self.body, [a and not b for a, b in zip(read, floats, strict=True)])[0]
+        flags = jaxprs.sliced(self.body, [a and not b for a, b in zip(read, floats, strict=True)])[
+            0
+        ]
         # A body that branches may bisect, or freeze what has converged. More steps would not help.
         branches = any(_compares(eqn, _ORDERS) for eqn in _written(part))
         tests = (e for j in (self.test, flags) for e in _written(j) if _gives_a_flag(e))

@@ -11,8 +11,6 @@ from typing import Any
 
 import jax
 from jax import Array
-from jax.extend.core import ClosedJaxpr
-from jax.interpreters import partial_eval
 
 from jaxseries._core import jaxprs
 from jaxseries._taylor import recognition
@@ -87,10 +85,9 @@ def _derivative(step: Step, xs: Sequence[Value], floats: list[int]) -> tuple[Any
         return [out[j] for j in floats]
 
     heads = list(map(first, xs))
-    jaxpr, consts = jaxprs.parts(jax.make_jaxpr(push)(heads, [heads[i] for i in moving]))
-    used = partial_eval.dce_jaxpr(jaxpr, [True] * len(floats))[1]
-    jaxpr = partial_eval.dce_jaxpr(jaxpr, [True] * len(floats), True)[0]
-    return ClosedJaxpr(jaxpr, consts), not any(used[i] for i in moving)
+    traced = jax.make_jaxpr(push)(heads, [heads[i] for i in moving])
+    jaxpr, used = jaxprs.sliced(traced, [True] * len(floats))
+    return jaxpr, not any(used[i] for i in moving)
 
 
 @rule("call_hi_primitive", any_form=True)
@@ -101,7 +98,7 @@ def _integrate(step: Step, *xs: Value) -> Sequence[Value]:
             call.needs_itself = True
             return call.results
     heads = at_zero(step, *xs)
-    if len(callers) >= max(known(*call.operands) for call in (*callers, _Call(step, xs, ()))) - 1:
+    if len(callers) >= max([n, *(known(*call.operands) for call in callers)]) - 1:
         return heads  # Each integral has moved the rest one degree up, and out of sight.
     if ancestor := next((call for call in callers if call.is_like(step)), None):
         ancestor.offspring += 1

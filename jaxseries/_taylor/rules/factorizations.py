@@ -4,7 +4,6 @@ Each is a bilinear equation, such as L U = A. Its coefficient k is linear in the
 terms, with a matrix that the factorization at z = 0 has already solved.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +14,12 @@ from jax import Array, lax
 
 from jaxseries._kernels.online import cross, march
 from jaxseries._numbers.arrays import indices, select, with_constant
+from jaxseries._numbers.linalg import dot
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import at_zero, rule
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import Value, coefficients, first, series
 
-_dot = functools.partial(jnp.matmul, precision="highest")
 # Values this many roundings of the largest one apart, for each row, count as equal.
 _ROUNDINGS = 4
 
@@ -53,10 +52,10 @@ def _(step: Step, a: Series) -> Series:
     start, terms = jnp.tril(at_zero(step, a)[0]), _hermitian(_terms(a, a.known))
 
     def advance(k: Array, factors: Array) -> list[Array]:
-        rest = terms[k] - cross(lambda x, y: _dot(x, _h(y)), factors, factors, k)
+        rest = terms[k] - cross(lambda x, y: dot(x, _h(y)), factors, factors, k)
         rest = _over(rest, start, lower=True, transpose_a=True, conjugate_a=True)
         rest = _over(rest, start, lower=True, left_side=True)
-        return [_dot(start, select(_diagonal(rest), rest / 2, jnp.tril(rest)))]
+        return [dot(start, select(_diagonal(rest), rest / 2, jnp.tril(rest)))]
 
     return series(march(advance, [start], a.known)[0], a.known)
 
@@ -68,7 +67,7 @@ def _(step: Step, a: Series) -> list[Value]:
     push = jax.linearize(lambda x: step.bind(x)[0], first(a))[1]
 
     def times(x: Array, y: Array) -> Array:
-        return _dot(jnp.tril(x, -1)[..., :size], jnp.triu(y)[..., :size, :])
+        return dot(jnp.tril(x, -1)[..., :size], jnp.triu(y)[..., :size, :])
 
     def advance(k: Array, both: Array) -> list[Array]:
         return [push(terms[k] - jnp.take_along_axis(cross(times, both, both, k), back, -2))]
@@ -91,13 +90,13 @@ def _(step: Step, a: Series) -> list[Value]:
     q, r = whole[..., :size], padded[..., :size, :]
 
     def advance(k: Array, qs: Array, rs: Array) -> list[Array]:
-        stretch = _dot(q, cross(lambda x, y: _dot(_h(x), y), qs, qs, k)) / -2
-        rest = terms[k] - cross(_dot, qs, rs, k) - _dot(stretch, r)
+        stretch = dot(q, cross(lambda x, y: dot(_h(x), y), qs, qs, k)) / -2
+        rest = terms[k] - cross(dot, qs, rs, k) - dot(stretch, r)
         free = _over(rest[..., :size], r[..., :size])
-        inner = _dot(_h(q), free)
+        inner = dot(_h(q), free)
         turn = jnp.tril(inner) - _h(jnp.tril(inner))
-        change = free + _dot(q, select(_diagonal(turn), turn / 2, turn) - inner)
-        return [change + stretch, jnp.triu(_dot(_h(q), rest - _dot(change, r)))]
+        change = free + dot(q, select(_diagonal(turn), turn / 2, turn) - inner)
+        return [change + stretch, jnp.triu(dot(_h(q), rest - dot(change, r)))]
 
     qs, rs = march(advance, [q, r], a.known)
     rs = jnp.pad(
@@ -128,10 +127,10 @@ def _eigenpairs(
 
     def advance(k: Array, ws: Array, vs: Array) -> list[Array]:
         rest = cross(times, terms, vs, k) - cross(lambda v, w: v * w[..., None, :], vs, ws, k)
-        inner = _dot(dual, rest)
-        change = _dot(basis, select(own, 0, inner * inverse))
+        inner = dot(dual, rest)
+        change = dot(basis, select(own, 0, inner * inverse))
         if basis.shape[-2] > basis.shape[-1]:
-            change += (rest - _dot(basis, inner)) / select(values == 0, 1, values)[..., None, :]
+            change += (rest - dot(basis, inner)) / select(values == 0, 1, values)[..., None, :]
         # The vectors keep their lengths.
         growth = cross(lambda x, y: (x.conj() * y).real.sum(-2), vs, vs, k) / 2
         growth += (vectors.conj() * change).real.sum(-2)
@@ -147,7 +146,7 @@ def _eigenpairs(
 def _(step: Step, a: Series) -> list[Series]:
     p, terms = step.params, _hermitian(_terms(a), step.params["lower"])
     v, w = lax.linalg.eigh(terms[0], symmetrize_input=False, sort_eigenvalues=p["sort_eigenvalues"])
-    ws, vs = _eigenpairs(_dot, terms, w, v, _h(v), a.shape[-1], a.known)
+    ws, vs = _eigenpairs(dot, terms, w, v, _h(v), a.shape[-1], a.known)
     part = slice(*p["subset_by_index"] or (None,))
     return [series(y[..., part, :], a.known) for y in (vs, ws)]
 
@@ -161,9 +160,9 @@ def _(step: Step, a: Series) -> list[Value]:
         )
     options = {"compute_left_eigenvectors": False, "enable_eigvec_derivs": True}
     w, v = lax.linalg.eig(first(a), **options)  # type: ignore[arg-type]
-    ws = _eigenpairs(
-        _dot, _terms(a).astype(v.dtype), w, v, jnp.linalg.inv(v), a.shape[-1], a.known
-    )[0]
+    ws = _eigenpairs(dot, _terms(a).astype(v.dtype), w, v, jnp.linalg.inv(v), a.shape[-1], a.known)[
+        0
+    ]
     return [series(ws, a.known), *at_zero(step, a)[1:]]
 
 
@@ -176,7 +175,7 @@ def _(step: Step, a: Series) -> list[Series]:
     basis, spectrum = jnp.concatenate([plus, minus], -1), jnp.concatenate([s, -s], -1)
 
     def times(a: Array, x: Array) -> Array:
-        return jnp.concatenate([_dot(a, x[..., rows:, :]), _dot(_h(a), x[..., :rows, :])], -2)
+        return jnp.concatenate([dot(a, x[..., rows:, :]), dot(_h(a), x[..., :rows, :])], -2)
 
     values, both = _eigenpairs(times, _terms(a), spectrum, basis, _h(basis), s.shape[-1], a.known)
     part = slice(*p["subset_by_index"] or (None,))

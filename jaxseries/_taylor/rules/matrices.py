@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._numbers.arrays import indices, magnitude, select
+from jaxseries._numbers.linalg import dot
 from jaxseries._numbers.scan import scan
 from jaxseries._taylor.arithmetic import fixed_point, integral, slope
 from jaxseries._taylor.interpreter import expand
 from jaxseries._taylor.recognition import means
 from jaxseries._taylor.values import Value, coefficients, first, known, series, stored
 
-_dot = functools.partial(jnp.matmul, precision="highest")
 # A block this large is expanded by minors, with no division. So a rank may be short by as much.
 _MINORS = 8
 # For a norm up to 1, so many terms of the exponential's series reach roundoff.
@@ -74,11 +74,11 @@ def _by_minors(a: Array) -> Array:
 
 def _determinant(a: Array) -> Array:
     t, order, sign = _pivoting(lax.stop_gradient(a))
-    a, lead = jnp.take_along_axis(_dot(t, a), order[..., None, :], -1), a.shape[-1] - _MINORS
+    a, lead = jnp.take_along_axis(dot(t, a), order[..., None, :], -1), a.shape[-1] - _MINORS
     if lead <= 0:
         return sign * _by_minors(a)
     corner, right, below = a[..., :lead, :lead], a[..., :lead, lead:], a[..., lead:, :lead]
-    rest = a[..., lead:, lead:] - _dot(below, jnp.linalg.solve(corner, right))
+    rest = a[..., lead:, lead:] - dot(below, jnp.linalg.solve(corner, right))
     phase, size = jnp.linalg.slogdet(corner)
     pivots = abs(jnp.diagonal(lax.stop_gradient(corner), 0, -2, -1))
     singular = pivots[..., -1] <= a.shape[-1] * jnp.finfo(a.dtype).eps * pivots[..., 0]
@@ -99,22 +99,14 @@ def _(f: Any, a: Value) -> Value:
 
     def rate(a: Array, change: Array, p: Array) -> Array:
         left, right = (
-            _dot(p, _dot(p.mT.conj(), change.mT.conj())),
-            _dot(_dot(change.mT.conj(), p.mT.conj()), p),
+            dot(p, dot(p.mT.conj(), change.mT.conj())),
+            dot(dot(change.mT.conj(), p.mT.conj()), p),
         )
-        return (
-            left
-            - _dot(_dot(left, a), p)
-            + right
-            - _dot(p, _dot(a, right))
-            - _dot(_dot(p, change), p)
-        )
+        return left - dot(dot(left, a), p) + right - dot(p, dot(a, right)) - dot(dot(p, change), p)
 
     (p,) = fixed_point(lambda ps: [integral(head, expand(rate, a, slope(a), *ps), n)], [head], n)
     sizes = [series(abs(coefficients(x)), n) for x in (a, p)]
-    both = (
-        coefficients(expand(lambda a, p: _dot(_dot(a, p), a), *xs), n) for xs in ((a, p), sizes)
-    )
+    both = (coefficients(expand(lambda a, p: dot(dot(a, p), a), *xs), n) for xs in ((a, p), sizes))
     again, bound = lax.stop_gradient(tuple(both))
     miss = abs(again - coefficients(a, n)).max((-3, -2)) > jnp.finfo(
         head.dtype
@@ -134,11 +126,11 @@ def _exponential(a: Array, n: int) -> Array:
     eye = (indices(a) == indices(a, -2)).astype(a.dtype)
 
     def horner(y: Array, k: Array) -> tuple[Array, None]:
-        return eye + _dot(small, y) / k, None
+        return eye + dot(small, y) / k, None
 
     def square(y: Array, i: Array) -> tuple[Array, None]:
         needed = i < halvings
-        return lax.cond(needed.any(), lambda y: select(needed, _dot(y, y), y), lambda y: y, y), None
+        return lax.cond(needed.any(), lambda y: select(needed, dot(y, y), y), lambda y: y, y), None
 
     y = scan(horner, eye, np.arange(n + _TERMS - 1, 0, -1).astype(a.dtype))[0]
     return scan(square, y, np.arange(_SQUARINGS, dtype=norm.dtype))[0]

@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxseries._kernels import online
 from jaxseries._numbers.arrays import window
+from jaxseries._numbers.linalg import dot
 from jaxseries._series import Series
 from jaxseries._taylor.arithmetic import fixed_point
 from jaxseries._taylor.interpreter import at_zero, rule, run
@@ -55,7 +56,7 @@ def _(step: Step, a: Value, b: Value) -> Series:
         a = jnp.tril(a, -skip) if p["lower"] else jnp.triu(a, skip)
         a = a.conj() if p["conjugate_a"] else a
         a = a.mT if p["transpose_a"] else a
-        return jnp.matmul(*((a, y) if p["left_side"] else (y, a)), precision=lax.Precision.HIGHEST)
+        return dot(a, y) if p["left_side"] else dot(y, a)
 
     return divide(step, a, b, times, 1)
 

@@ -42,7 +42,7 @@ from jaxseries._ops.powers import pow, rsqrt, sqrt
 from jaxseries._ops.products import mul, mul1p, prod, sqr
 from jaxseries._ops.quotients import div, div1p, inv, inv1p
 from jaxseries._series import Series
-from jaxseries._taylor import register_taylor_rule, taylor, taylor_coefficients
+from jaxseries._taylor import ode, register_taylor_rule, root, taylor, taylor_coefficients
 from jaxseries._wide import from_log, wide
 
 __all__ = [
@@ -84,6 +84,7 @@ __all__ = [
     "mul",
     "mul1p",
     "neg",
+    "ode",
     "pade",
     "pow",
     "prod",
@@ -91,6 +92,7 @@ __all__ = [
     "register_taylor_rule",
     "rescale",
     "revert",
+    "root",
     "rsqrt",
     "sin",
     "sinh",

@@ -145,6 +145,13 @@ def dtype(variable: Any) -> Any:
     return getattr(variable.aval, "dtype", bool)
 
 
+def has_64_bits(jaxpr: Any, more: Sequence[Any] = ()) -> bool:
+    """Says whether a jaxpr, or any of `more` types, needs `jax_enable_x64`."""
+    inner = [v for eqn in equations(jaxpr) for v in (*eqn.invars, *eqn.outvars)]
+    dtypes = {str(getattr(a, "dtype", None)) for a in (*more, *types(inner))}
+    return not dtypes.isdisjoint(("float64", "complex128", "int64", "uint64"))
+
+
 def is_inexact(x: Any) -> bool:
     """Says whether x has a floating or complex dtype."""
     return hasattr(x, "dtype") and bool(jnp.issubdtype(x.dtype, jnp.inexact))

@@ -17,7 +17,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxseries._core import jaxprs
 from jaxseries._core.wide_functions import FUNCTIONS, strictly
-from jaxseries._kernels import primitives, substitution, zeros
+from jaxseries._kernels import primitives, stepper, substitution, zeros
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.wide import product, solve
@@ -186,9 +186,18 @@ def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
     return _linear(eqn, xs, [i for i, x in enumerate(xs) if jaxprs.is_inexact(x)])
 
 
-@_rule("triangular_solve custom_linear_solve")
+@_rule("triangular_solve")
 def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
-    return _linear(eqn, xs, range(sum(eqn.params.get("const_lengths", [1])), len(xs)))
+    return _linear(eqn, xs, [1])
+
+
+@_rule("custom_linear_solve")
+def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
+    lengths, solver = eqn.params["const_lengths"], eqn.params["jaxprs"].solve
+    if not any(e.primitive is stepper.steps_p for e in jaxprs.own_equations(solver)):
+        return _linear(eqn, xs, range(sum(lengths), len(xs)))
+    start = lengths.matvec + lengths.vecmat
+    return run(plan, solver, *xs[start : start + lengths.solve], *xs[sum(lengths) :])
 
 
 @_rule("conv_general_dilated")
@@ -250,6 +259,12 @@ def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> 
     if known:
         return _around(zeros.raise_to, primitives.power_p)(plan, eqn, x, p, bits, *known)
     return solve.raise_to(widened(x), p, bits, plan=plan, **eqn.params)
+
+
+@_rule("series_steps")
+def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs]
+    return run(plan, jax.make_jaxpr(functools.partial(stepper.plainly, **eqn.params))(*shapes), *xs)
 
 
 @_rule("series_contraction")

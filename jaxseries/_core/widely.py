@@ -92,9 +92,7 @@ def _run(*leaves: Array, plan: Any, jaxpr: Any, tree: Any) -> list[Array]:
 
 def _lower(platform: str | None, ctx: Any, *leaves: Any, call: Any) -> Any:
     jaxpr, tree = call
-    inner = (v for eqn in jaxprs.equations(jaxpr) for v in (*eqn.invars, *eqn.outvars))
-    dtypes = {getattr(a, "dtype", None) for a in (*ctx.avals_in, *jaxprs.types(list(inner)))}
-    x64 = any(np.dtype(name) in dtypes for name in ("float64", "complex128", "int64", "uint64"))
+    x64 = jaxprs.has_64_bits(jaxpr, ctx.avals_in)
     return lowered(functools.partial(_run, jaxpr=jaxpr, tree=tree), x64, platform, ctx, *leaves)
 
 

@@ -77,6 +77,8 @@ class Plan:
       segments: unless loops are cheap, a solve looks at its certificates at most this often.
       wide_tiles: on wide numbers, the tile of direct sums, the least tile of an FFT, and the ratio
         of each larger one to the last.
+      relaxed: the most terms that a solver sums directly; beyond them, its least block of an FFT,
+        and the ratio of each larger one to the last.
     """
 
     cheap_loops: bool = True
@@ -112,6 +114,7 @@ class Plan:
     radix: tuple[int, int] = (96, 16)
     segments: int = 16
     wide_tiles: tuple[int, int, int] = (64, 256, 8)
+    relaxed: tuple[int, int, int] = (2048, 128, 32)
 
     def fitted(self, batch: tuple[Any, ...], n: int) -> "Plan":
         """Returns the plan for one row: it has its share of the room, or twice its length."""
@@ -186,6 +189,17 @@ class Plan:
         depth = math.ceil(math.log2(span) / math.log2(self.radix[1]))
         ratio = _smooth(math.ceil(span ** (1 / depth)))
         return [size for size in (tile * ratio**i for i in range(depth)) if size < taps]
+
+    def relaxed_levels(self, terms: int) -> list[int]:
+        """Returns the block size at each FFT level of a solver's sums, smallest first.
+
+        A larger level needs so many blocks that no series in range is steep within one.
+        """
+        most, size, ratio = self.relaxed
+        sizes = [size] if terms > most else []
+        while sizes and terms >= 2 * ratio * ratio * sizes[-1]:
+            sizes.append(ratio * sizes[-1])
+        return sizes
 
     def wide_levels(self, terms: int, method: str) -> list[int]:
         """Returns the tiles of a sum of so many wide terms, largest first. The last is direct."""

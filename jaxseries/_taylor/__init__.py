@@ -2,5 +2,6 @@
 
 from jaxseries._taylor import rules  # noqa: F401  (It fills the rule tables.)
 from jaxseries._taylor.front import register_taylor_rule, taylor, taylor_coefficients
+from jaxseries._taylor.solvers import ode, root
 
-__all__ = ["register_taylor_rule", "taylor", "taylor_coefficients"]
+__all__ = ["ode", "register_taylor_rule", "root", "taylor", "taylor_coefficients"]

@@ -7,46 +7,55 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.op import compiled
 from jaxseries._kernels import unrolled
-from jaxseries._numbers.arrays import indices, select
+from jaxseries._numbers.arrays import fit, indices, select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops import composition, evaluation, linear, powers, products, quotients
+from jaxseries._series import Series
+from jaxseries._taylor import online
 from jaxseries._taylor.values import (
     EXPANSION,
     Terms,
     Value,
     coefficients,
+    each_term,
     first,
     from_terms,
     in_terms,
+    is_stream,
     known,
     lift,
     series,
     stored,
+    tape,
     terms_of,
     varies,
     with_head,
 )
 
 _SMALL_POWER = 8  # Up to this exponent, `unrolled.power` keeps a start from underflowing.
+_FEW = 8  # A polynomial with so many terms multiplies a stream with no sum over its history.
+_BITS = 5  # Of a traced whole exponent, for a stream.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Function:
     """An op of the library, and its unrolled form if it has one.
 
-    The unrolled form gives values only. Derivatives and domain checks are the op's.
+    The unrolled form gives values only: derivatives and domain checks are the op's. It also serves
+    streams, where it cannot cancel zeros.
 
     Attributes:
       name: of the op.
       op: gets `Series`, then any numbers.
-      short: gets the terms of each operand, their known length, the numbers, and any options.
-      real: `short` does not serve complex operands.
+      short: gets the terms of each operand, an `Order`, the numbers, and any options.
+      real: complex operands go to the op, unless they are streams.
       checked: the op has a domain.
     """
 
@@ -58,6 +67,11 @@ class Function:
 
     def __call__(self, *xs: Value, numbers: tuple[Any, ...] = (), **options: Any) -> Value:
         n, method = known(*xs), EXPANSION.get().method
+        if self.short and tape():
+            dtype = jnp.result_type(*map(first, xs))
+            terms = ([lax.convert_element_type(v, dtype) for v in terms_of(x)] for x in xs)
+            options.pop("cancels", None)
+            return from_terms(self.short(*terms, tape(), *numbers, **options), n)
         serves = self.short and not (self.real and jnp.iscomplexobj(first(xs[0])))
         if not (serves and in_terms(*xs) and min(stored(*xs), n) > 1):
             return self.op(*(lift(x, n) for x in xs), *numbers, method=method)
@@ -75,7 +89,7 @@ def _unrolled(job: tuple[Any, ...], *xs: Sequence[Array]) -> Sequence[Array]:
     def value(*xs: Sequence[Array]) -> tuple[Array, ...]:
         dtype = jnp.result_type(*(x[0] for x in xs))
         xs = tuple([lax.convert_element_type(v, dtype) for v in x] for x in xs)
-        return tuple(f.short(*xs, n, *numbers, **dict(options)))
+        return tuple(f.short(*xs, unrolled.Order(n), *numbers, **dict(options)))
 
     @functools.partial(value.defjvp, symbolic_zeros=True)
     def _(xs: Any, ts: Any) -> Any:
@@ -126,7 +140,20 @@ def mul(a: Value, b: Value) -> Value:
     """Returns a b."""
     if not (varies(a) or varies(b)):
         return a * b
+    for x, y in ((a, b), (b, a)):
+        if is_stream(y) and isinstance(x, Series) and x.nonzero <= _FEW:
+            return _by_delays(x, y)
     return square(a) if a is b else _product(a, b)
+
+
+def _by_delays(a: Series, b: Terms) -> Terms:
+    """Multiplies a stream by a polynomial of low degree, which needs only its latest terms."""
+    (start, *taps), (head, term) = jnp.unstack(a.coeffs, axis=-1), b.terms
+    total = start * term + terms_of(a, 2)[1] * head
+    for tap in taps:
+        term = tape().remember(term, lambda term=term: [term])
+        total += tap * term
+    return Terms((start * head, total), b.known)
 
 
 def div(a: Value, b: Value, cancels: bool = True) -> Value:
@@ -137,7 +164,7 @@ def div(a: Value, b: Value, cancels: bool = True) -> Value:
 
 
 _any_quotient = Function(
-    "div", quotients.div, lambda a, b, n: [lax.div(v, b[0]) for v in a], checked=True
+    "div", quotients.div, lambda a, b, on: [lax.div(v, b[0]) for v in a], checked=True
 )
 
 
@@ -147,7 +174,22 @@ def power(x: Value, p: Value, cancels: bool = True) -> Value:
         return _any_power(x, p)
     if isinstance(p, int | float) and abs(p) <= _SMALL_POWER:
         return _power(x, numbers=(p,), cancels=cancels and p > 0)
-    return _any_power(x, numbers=(p,))
+    return _stream_power(x, p) if tape() else _any_power(x, numbers=(p,))
+
+
+def _stream_power(x: Value, p: Any) -> Value:
+    """A whole power is multiplied out, since its recurrence would divide by x."""
+    if not isinstance(p, Array):
+        return _power(x, numbers=(jnp.asarray(p, first(x).dtype),))
+    count = jnp.clip(jnp.round(lax.stop_gradient(p).real), 0, 2**_BITS - 1).astype(np.int32)
+    count = select(count == p, count, 0)
+    rest = (p - count).astype(first(x).dtype)
+    x = each_term(lambda v: v + jnp.zeros_like(rest), x)
+    y = _power(choose((rest == 0) & (first(x) == 0), 1, x), numbers=(rest,))
+    for bit in range(_BITS):
+        x = square(choose(count >> bit > 0, x, 1)) if bit else x
+        y = mul(y, choose(count >> bit & 1 == 1, x, 1))
+    return y
 
 
 def choose(condition: Array, a: Value, b: Value) -> Value:
@@ -167,11 +209,19 @@ def choose(condition: Array, a: Value, b: Value) -> Value:
 
 def spoil(x: Value, rows: Array) -> Value:
     """Returns x with NaN in every coefficient of these rows."""
+    if tape():
+        return from_terms([select(rows, np.nan, v) for v in terms_of(x, 2)], x.known)
     return series(select(rows[..., None], jnp.nan, coefficients(x, x.known)), x.known)
 
 
 def slope(x: Value) -> Value:
-    """Returns the derivative in z, which has one known coefficient less."""
+    """Returns the derivative in z, which has one known coefficient less.
+
+    Online it is z x', since coefficient k + 1 is not there yet. `integral` undoes either.
+    """
+    if tape():
+        term = terms_of(x, 2)[1]
+        return Terms((jnp.zeros_like(first(x)), tape().graded(term, 1)), min(x.known, tape().known))
     if stored(x) == 2:
         return terms_of(x)[1]
     if isinstance(x, Terms):
@@ -181,6 +231,8 @@ def slope(x: Value) -> Value:
 
 def integral(head: Array, rate: Value, n: int) -> Value:
     """Returns n coefficients of the y with this constant term and y' = rate."""
+    if tape():
+        return Terms((head, tape().graded(terms_of(rate, 2)[1], 1, -1)), n)
     if varies(rate) and rate.known < n - 1:
         data = coefficients(rate, n - 1)
         rate = series(select(indices(data) < rate.known, data, jnp.nan), n - 1)
@@ -199,10 +251,23 @@ def substitute(table: Array, x: Value, unit: Array | None = None) -> Value:
     """Returns f(x), from the coefficients of f(x[0] + unit z) on a last axis."""
     rest = with_head(x, jnp.zeros_like(first(x)))
     rest = rest if unit is None else div(rest, unit.astype(table.dtype))
+    if is_stream(x):
+        return _by_powers(fit(table, x.known), rest)
     if stored(x) == 2:
         return evaluation.rescale(series(table, x.known), terms_of(rest)[1])
     inner = lift(rest, x.known)
     return composition.compose(series(table, x.known), inner, method=EXPANSION.get().method)
+
+
+def _by_powers(table: Array, x: Terms) -> Terms:
+    """Substitutes a stream with no constant term. Coefficient k of x^j needs only earlier ones."""
+    term = x.terms[1][..., None].astype(table.dtype)
+    like = jnp.zeros_like(term).repeat(x.known - 2, -1)
+    higher = tape().remember(like, lambda: (terms[..., :-1], term + like))
+    terms: Array = jnp.concatenate([term, higher], -1)
+    # A power that has not begun must not meet an entry that has overflowed.
+    entries = select(indices(table[..., 1:]) < tape().k, table[..., 1:], 0)
+    return Terms((table[..., 0], (entries * terms).sum(-1)), x.known)
 
 
 def fixed_point(
@@ -212,6 +277,8 @@ def fixed_point(
 
     Coefficient k of `improve(y)` must depend on y's earlier ones alone, so each pass gains one.
     """
+    if tape():
+        return online.fixed_point(improve, heads, n)
 
     def step(ys: list[Array], k: Array) -> tuple[list[Array], None]:
         new = (coefficients(y, n) for y in improve([series(y, n) for y in ys]))

@@ -18,6 +18,7 @@ from jaxseries._taylor import outline
 from jaxseries._taylor.interpreter import USER_RULES, on_series, run
 from jaxseries._taylor.values import (
     EXPANSION,
+    SPARE,
     Expansion,
     Terms,
     Value,
@@ -37,8 +38,6 @@ from jaxseries._taylor.values import (
 _SHORT = 9
 # Up to this one it runs faster, and is used if it has at most so many multiplications.
 _LONGEST, _BUDGET = 25, 2**12
-# At most so many extra coefficients are computed, to make up for zeros that cancel.
-_SPARE = 4
 
 
 def _is_leaf(x: Any) -> bool:
@@ -65,7 +64,7 @@ def _expand(f: Callable[..., Any], xs: list[Value], n: int, method: str, exact: 
         jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(heads)
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             products, zeros = outline.forecast(jaxpr, [stored(x) - 1 for x in xs])
-            m = n + min(zeros, _SPARE) * exact
+            m = n + min(zeros, SPARE) * exact
             short = m <= _SHORT or (n <= _LONGEST and products * m * m <= _BUDGET)
             state.unrolled = short and not nested
             ys = run(jaxpr, *(_operand(x, m) for x in xs))

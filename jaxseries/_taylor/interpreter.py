@@ -6,21 +6,33 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend import core
 
 from jaxseries._core import jaxprs
+from jaxseries._numbers.arrays import fit, indices, select
 from jaxseries._taylor import outline
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
+    EXPANSION,
+    SPARE,
+    Expansion,
+    NotOnline,
     Terms,
     Value,
     coefficients,
+    decided,
     first,
+    is_stream,
     packed,
     series,
+    setting,
     stored,
+    tape,
+    terms_of,
     varies,
+    with_head,
 )
 
 Rule = Callable[..., Any]  # Gets the step, then its operands.
@@ -84,6 +96,46 @@ def _apply(step: Step, xs: list[Value]) -> Sequence[Value]:
     return [_settle(y, v.aval) for y, v in zip(out, step.eqn.outvars, strict=True)]
 
 
+def _offline(step: Step, xs: Sequence[Value], unrolled: bool = False) -> list[Value]:
+    """Applies a rule to whole series, from online mode."""
+    with setting(EXPANSION, Expansion(EXPANSION.get().method, unrolled)):
+        return list(map(packed, _apply(step, list(xs))))
+
+
+def _again(step: Step, xs: Sequence[Value]) -> list[Value]:
+    """Serves a rule with no online form: each step applies it to the coefficients so far."""
+    on, n = tape(), tape().known
+
+    def cut(x: Value) -> Value:
+        length = min(stored(x), 1 + SPARE)
+        return series(fit(coefficients(x, 1 if is_stream(x) else length), length), 1 + SPARE)
+
+    def so_far(x: Terms) -> Value:
+        past = on.remember(coefficients(x, 1).repeat(n, -1), lambda: [data])
+        data: Array = select(indices(past) == on.k, x.terms[1][..., None], past)
+        return with_head(series(data, n), first(x))
+
+    def stream(y: Value, head: Array) -> Value:
+        start, term = terms_of(y, 2)
+        jumps = abs(start - head) > 1e-3 * jnp.maximum(abs(head), 1)
+        return Terms((head, select(jumps, np.nan, term)), n)
+
+    heads = map(first, _offline(step, [cut(x) if varies(x) else x for x in xs], unrolled=True))
+    ys = _offline(step, [so_far(x) if is_stream(x) else x for x in xs])
+    return [stream(y, head) if varies(y) else head for y, head in zip(ys, heads, strict=True)]
+
+
+def _online(step: Step, xs: list[Value]) -> Sequence[Value]:
+    if not any(map(is_stream, xs)):
+        return _offline(step, xs)
+    if not any(jaxprs.is_inexact(v.aval) for v in step.eqn.outvars):
+        return decided(lambda *xs: _apply(step, list(xs)), *xs)
+    try:
+        return _apply(step, xs)
+    except NotOnline:
+        return _again(step, xs)
+
+
 def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Value]:
     """Runs a jaxpr on series and arrays. Results that are not `live` may lack all but a value."""
     jaxpr, consts = jaxprs.parts(jaxpr)
@@ -96,7 +148,7 @@ def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Valu
     for step in outline.steps(jaxpr, live):
         operands = list(map(read, step.invars))
         if any(step.live) and any(map(varies, operands)):
-            out = _apply(step, operands)
+            out = (_online if tape() else _apply)(step, operands)
         else:
             out = at_zero(step, *map(read, step.eqn.invars))
         values.update(zip(step.eqn.outvars, out, strict=True))

@@ -20,6 +20,12 @@ _KEEP_DEGREE = """
     add add_any broadcast_in_dim concatenate convert_element_type neg reduce_sum reshape slice
     squeeze stack sub transpose
 """.split()  # noqa: SIM905
+_ELEMENTWISE = """
+    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt clamp complex conj copy
+    convert_element_type cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 fma ge gt imag
+    integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or polynomial pow
+    real rsqrt select_n sign sin sinh sqrt square stop_gradient sub tan tanh
+""".split()  # noqa: SIM905
 _Bounds = tuple[float, float]
 _ANY, _POSITIVE = (-math.inf, math.inf), (1e-150, math.inf)
 _RANGES = {
@@ -166,6 +172,26 @@ def steps(jaxpr: Any, live: Sequence[bool] | None = None) -> list[Step]:
             needed.update(id(v) for v in eqn.invars if not jaxprs.is_inexact(v.aval))
         found.append(step)
     return found[::-1]
+
+
+def is_elementwise(jaxpr: Any, count: int) -> bool:
+    """Says whether each entry of the results needs only that entry of the first operands."""
+    jaxpr = jaxprs.opened(jaxpr)
+    shapes = {v.shape for v in jaxprs.types(jaxpr.invars[:count])}
+
+    def holds(jaxpr: Any, given: Sequence[bool]) -> bool:
+        moving = {id(v) for v, moves in zip(jaxpr.invars, given, strict=False) if moves}
+        for eqn in jaxpr.eqns:
+            if any(own := [id(v) in moving for v in eqn.invars]):
+                name = eqn.primitive.name
+                calls = name in jaxprs.CALLS and holds(jaxprs.opened(jaxprs.callee(eqn)), own)
+                alike = all(v.shape in shapes for v in jaxprs.types(eqn.outvars))
+                if not (calls or (name in _ELEMENTWISE and alike)):
+                    return False
+                moving.update(map(id, eqn.outvars))
+        return True
+
+    return len(shapes) == 1 and holds(jaxpr, [True] * count)
 
 
 def even_power(step: Step) -> int:

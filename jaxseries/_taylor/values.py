@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -15,6 +15,13 @@ from jaxseries._series import Series
 
 Value: TypeAlias = Any  # A Series, Terms or an array.
 
+# At most so many extra coefficients are computed, to make up for zeros that cancel.
+SPARE = 4
+
+
+class NotOnline(Exception):
+    """A rule needs all the coefficients of a stream at once."""
+
 
 @dataclasses.dataclass
 class Expansion:
@@ -24,11 +31,13 @@ class Expansion:
       method: of every product.
       unrolled: arithmetic is straight-line code on `Terms`.
       may_jump: a rule has treated z = 0 like the points beside it, where f may differ.
+      tape: the `Tape`, in online mode. Every `Terms` is then a stream.
     """
 
     method: str
     unrolled: bool = False
     may_jump: bool = False
+    tape: Any = None
 
 
 EXPANSION: contextvars.ContextVar[Expansion] = contextvars.ContextVar("expansion")
@@ -58,6 +67,16 @@ def varies(x: Value) -> bool:
     return isinstance(x, Series | Terms)
 
 
+def tape() -> Any:
+    """Returns the tape, in online mode."""
+    return EXPANSION.get().tape
+
+
+def is_stream(x: Value) -> bool:
+    """Says whether only the constant term and coefficient k of x are at hand."""
+    return isinstance(x, Terms) and tape() is not None
+
+
 def known(*xs: Value) -> int:
     """Returns the number of known coefficients, given at least one value that varies."""
     return min(x.known for x in xs if varies(x))
@@ -65,7 +84,13 @@ def known(*xs: Value) -> int:
 
 def stored(*xs: Value) -> int:
     """Returns the longest stored length."""
-    return max(len(x.terms) if isinstance(x, Terms) else x.nonzero if varies(x) else 1 for x in xs)
+
+    def length(x: Value) -> int:
+        if isinstance(x, Terms):
+            return x.known if tape() and len(x.terms) > 1 else len(x.terms)
+        return x.nonzero if varies(x) else 1
+
+    return max(map(length, xs))
 
 
 def first(x: Value) -> Array:
@@ -76,7 +101,13 @@ def first(x: Value) -> Array:
 
 
 def terms_of(x: Value, length: int | None = None) -> tuple[Array, ...]:
-    """Returns the stored coefficients, or this many, as separate arrays."""
+    """Returns the stored coefficients, or this many, as separate arrays. Online, a stream's."""
+    if tape():
+        length = length and min(length, 2)
+        if isinstance(x, Series) and x.nonzero > 1:
+            k = tape().k
+            term = lax.dynamic_index_in_dim(x.coeffs, k, -1, False, allow_negative_indices=False)
+            x = Terms((first(x), select(k < x.nonzero, term, 0)), x.known)
     terms = (
         x.terms if isinstance(x, Terms) else jnp.unstack(x.coeffs, axis=-1) if varies(x) else [x]
     )
@@ -86,6 +117,8 @@ def terms_of(x: Value, length: int | None = None) -> tuple[Array, ...]:
 
 def coefficients(x: Value, length: int | None = None) -> Array:
     """Returns the stored coefficients, or this many, on a last axis."""
+    if is_stream(x) and min(stored(x), length or 2) > 1:
+        raise NotOnline
     if isinstance(x, Terms):
         data = jnp.stack(x.terms[:length], -1)
     else:
@@ -116,7 +149,8 @@ def lift(x: Value, n: int) -> Series:
 def in_terms(*xs: Value) -> bool:
     """Says whether to work on these values term by term. Half precision needs the full ops."""
     dtypes = (x.dtype if isinstance(x, Series) else first(x).dtype for x in xs if varies(x))
-    return EXPANSION.get().unrolled and all(jnp.finfo(d).bits >= 32 for d in dtypes)
+    full = EXPANSION.get().unrolled and all(jnp.finfo(d).bits >= 32 for d in dtypes)
+    return full or tape() is not None
 
 
 def each_term(f: Any, x: Value) -> Value:
@@ -131,6 +165,11 @@ def with_head(x: Value, head: Array) -> Value:
     if isinstance(x, Terms):
         return Terms((head, *x.terms[1:]), x.known)
     return series(with_constant(x.coeffs, head), x.known) if varies(x) else head
+
+
+def decided(rule: Callable[..., Any], *xs: Value) -> Any:
+    """Applies a rule that chooses by all the coefficients, which a stream does not have yet."""
+    return tape().decide(rule, *xs) if tape() else rule(*xs)
 
 
 def leading(x: Value, even: bool = False) -> Array:

@@ -27,6 +27,7 @@ from jaxseries._taylor.rules.linear import affine
 from jaxseries._taylor.values import (
     EXPANSION,
     Value,
+    decided,
     each_term,
     first,
     leading,
@@ -71,10 +72,14 @@ def _(step: Step, a: Value, b: Value) -> Array:
 @rule("max", "min", any_form=True)
 def _(step: Step, a: Value, b: Value) -> Value:
     a, b, sign = (a, b, 1) if step.name == "max" else (b, a, -1)
-    wins = (at_zero(step, a, b)[0] == first(a)) | jnp.isnan(first(a))
-    if stored(a, b) > 2:
-        wins &= (first(a) != first(b)) | (sign * _touch(a, b) >= 0)
-    return choose(wins, a, b)
+
+    def wins(a: Value, b: Value) -> Array:
+        ahead = (at_zero(step, a, b)[0] == first(a)) | jnp.isnan(first(a))
+        if stored(a, b) > 2:
+            ahead &= (first(a) != first(b)) | (sign * _touch(a, b) >= 0)
+        return ahead
+
+    return choose(decided(wins, a, b), a, b)
 
 
 @rule("clamp", any_form=True)
@@ -123,7 +128,7 @@ def _absolute(step: Step, x: Value) -> Value:
     """Returns |x| for real z."""
     if jnp.iscomplexobj(first(x)):
         return _modulus(each_term(jnp.real, x), each_term(jnp.imag, x))
-    return choose(_is_negative(x), each_term(lax.neg, x), x)
+    return choose(decided(_is_negative, x), each_term(lax.neg, x), x)
 
 
 @rule("sign", any_form=True)
@@ -131,10 +136,8 @@ def _(step: Step, x: Value) -> Value:
     if jnp.iscomplexobj(first(x)):
         return expand(lambda x: x / abs(x), x)
     EXPANSION.get().may_jump = True
-    crosses = (first(x) == 0) & (leading(x) != 0)
-    return select(
-        crosses, select(_is_negative(x), -1, 1).astype(first(x).dtype), at_zero(step, x)[0]
-    )
+    crosses, below = decided(lambda x: ((first(x) == 0) & (leading(x) != 0), _is_negative(x)), x)
+    return select(crosses, select(below, -1, 1).astype(first(x).dtype), at_zero(step, x)[0])
 
 
 def _winners(x: Series, axes: tuple[int, ...], sign: int) -> Array:
@@ -211,7 +214,7 @@ def _(step: Step, *xs: Value) -> list[Value]:
     return [each_term(take, x) if varies(x) else take(x) for x in xs]
 
 
-@rule("reduce")
+@rule("reduce", any_form=True)
 def _(step: Step, *xs: Value) -> list[Value]:
     """Applies the reducer to halves."""
     axes, count = step.params["dimensions"], len(xs) // 2

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,24 @@ from jax import lax
 from jaxseries._core import jaxprs
 from jaxseries._numbers.scan import scan
 from jaxseries._taylor import recognition
+from jaxseries._taylor.arithmetic import choose
 from jaxseries._taylor.interpreter import at_zero, rule, run
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.rules.convergence import Loop
-from jaxseries._taylor.values import Value, coefficients, first, known, series, stored
+from jaxseries._taylor.tape import Program, record
+from jaxseries._taylor.values import (
+    Terms,
+    Value,
+    coefficients,
+    first,
+    known,
+    packed,
+    series,
+    stored,
+    tape,
+    terms_of,
+    varies,
+)
 
 # JAX's approximations are right to at least this many coefficients.
 _TRUSTED = 5
@@ -34,7 +49,7 @@ def _(step: Step, *xs: Value) -> list[Value]:
     call: Callable[..., list[Value]] = functools.partial(
         run, jaxprs.callee(step.eqn), live=step.live
     )
-    if step.name == "remat2":
+    if step.name == "remat2" and not tape():
         call = jax.checkpoint(call, policy=step.params["policy"])
     try:
         return call(*xs)
@@ -67,9 +82,53 @@ def _carry_lengths(
         lengths = grown
 
 
-@rule("scan")
+def _scan_online(step: Step, xs: Sequence[Value]) -> list[Value]:
+    """Scans the body's step. Each pass has its own part of the tape."""
+    loop, n, on = jaxprs.Scan.of(step.eqn, xs), known(*xs), tape()
+    count, given = len(loop.carry), [*loop.consts, *loop.carry, *loop.xs]
+    consts, moving = len(loop.consts), list(map(varies, given))
+
+    def program(values: Sequence[Any]) -> Program:
+        heads = [x[0] for x in values]
+        places = [i for i, moves in enumerate(moving) if moves]
+        f = jaxprs.with_operands(functools.partial(run, loop.body), heads, places)
+        return record(lambda streams: f(*streams), [heads[i] for i in places], n)
+
+    def pairs() -> list[Any]:
+        return [terms_of(x, 2) if m else (x,) for x, m in zip(given, moving, strict=True)]
+
+    while True:  # A carry is a stream if a stream reaches it.
+        values = pairs()
+        one = jax.tree.map(lambda v: jnp.zeros_like(v, shape=v.shape[1:]), values[consts + count :])
+        trial = program([*values[: consts + count], *one])
+        grown = [a or b for a, b in zip(moving[consts:], trial.streams[:count], strict=False)]
+        if grown == moving[consts : consts + count]:
+            break
+        moving[consts : consts + count] = grown
+    *blanks, results = on.adopt(trial, loop.options["length"])
+
+    def advance(carry: list[Any], item: Any) -> tuple[Any, Any]:
+        now = [*values[:consts], *carry, *item[0]]
+        p = program(now)
+        new = p.step(p.consts, on.k, *item[1], [x[1] for x in now if len(x) > 1])
+        terms, kept = iter(new.out[0]), [*grown, *p.streams[count:]]
+        out: list[Any] = [(y, next(terms)) if jaxprs.is_inexact(y) else (y,) for y in p.heads]
+        out = [y[: 1 + moves] for y, moves in zip(out, kept, strict=True)]
+        return out[:count], (out[count:], new._replace(out=None))
+
+    items = values[consts + count :], blanks
+    carry, (ys, new) = scan(advance, values[consts : consts + count], items, **loop.options)
+    results.append(new)
+    heads = at_zero(step, *xs)  # These do not wait for the step.
+    ends = zip(heads, (*carry, *ys), strict=True)
+    return [Terms((head, y[1]), n) if len(y) > 1 else head for head, y in ends]
+
+
+@rule("scan", any_form=True)
 def _(step: Step, *xs: Value) -> list[Value]:
-    loop, n = jaxprs.Scan.of(step.eqn, xs), known(*xs)
+    if tape():
+        return _scan_online(step, xs)
+    loop, n = jaxprs.Scan.of(step.eqn, list(map(packed, xs))), known(*xs)
     count = len(loop.carry)
 
     def body(carry: list[Value], inputs: list[Value]) -> list[Value]:
@@ -118,9 +177,27 @@ def _(step: Step, *xs: Value) -> list[Value]:
     return loop.to_its_limit(advance, end, step.live, n)
 
 
-@rule("cond")
+def _cond_online(branches: Sequence[Any], index: Value, xs: Sequence[Value]) -> list[Value]:
+    """Runs every branch, as `vmap` does. One that is not taken passes no derivative back."""
+
+    def outcome(i: int) -> list[Value]:
+        floats = (jaxprs.is_inexact(first(x)) for x in xs)
+        pairs = zip(xs, floats, strict=True)
+        gated = (choose(index == i, x, lax.stop_gradient(x)) if f else x for x, f in pairs)
+        return run(branches[i], *gated)
+
+    ys = outcome(0)
+    for i in range(1, len(branches)):
+        ys = [choose(index == i, *pair) for pair in zip(outcome(i), ys, strict=True)]
+    return ys
+
+
+@rule("cond", any_form=True)
 def _(step: Step, index: Value, *xs: Value) -> list[Value]:
     branches, n = step.params["branches"], known(*xs)
+    if tape() and "branches_platforms" not in step.params:
+        return _cond_online(branches, index, xs)
+    xs = tuple(map(packed, xs))
     results = [jax.eval_shape(functools.partial(run, branch), *xs) for branch in branches]
     lengths = [min(stored(*ys), n) for ys in zip(*results, strict=True)]
     widened = [

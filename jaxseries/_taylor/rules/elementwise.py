@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import unrolled
@@ -24,7 +25,9 @@ from jaxseries._taylor.values import (
     each_term,
     first,
     leading,
+    packed,
     series,
+    tape,
     varies,
     with_head,
 )
@@ -38,9 +41,7 @@ def _elementary(name: str, short: Any, checked: bool = False, **fixed: Any) -> F
 
 
 def _inverse(name: str, a: int, b: int, p: float) -> Function:
-    return _elementary(
-        f"arc{name}", unrolled.inverse, True, f=getattr(lax, f"a{name}"), a=a, b=b, p=p
-    )
+    return _elementary(f"arc{name}", unrolled.inverse, True, of=name, a=a, b=b, p=p)
 
 
 def _root(op: Any, p: float) -> Function:
@@ -186,6 +187,8 @@ def _(step: Step, x: Value) -> Value:
 
 @rule("pow", any_form=True)
 def _(step: Step, x: Value, p: Value) -> Value:
+    if tape() and varies(p):
+        return exp(mul(p, log(x) if varies(x) else jnp.log(x)))
     if (number := outline.literal(step.invars[1])) is None:
         return power(x, p)
     if number.imag == 0 and number.real.is_integer():
@@ -193,17 +196,20 @@ def _(step: Step, x: Value, p: Value) -> Value:
     return power(x, number if number.imag else number.real, step.cancels)
 
 
-@rule("polynomial")
+@rule("polynomial", any_form=True)
 def _(step: Step, x: Value, *terms: Value) -> Value:
-    if any(map(varies, terms)):
+    if any(map(varies, terms)) or tape():
         return functools.reduce(lambda y, term: add(mul(y, x), term), reversed(terms))
     table = jnp.stack(jnp.broadcast_arrays(*terms), -1)
-    return composition.compose(table, x, n=x.known, method=EXPANSION.get().method)
+    return composition.compose(table, packed(x), n=x.known, method=EXPANSION.get().method)
 
 
-@rule("reduce_prod")
-def _(step: Step, x: Series) -> Series:
+@rule("reduce_prod", any_form=True)
+def _(step: Step, x: Value) -> Value:
     axes = step.params["axes"]
+    if tape() and first(x).size:
+        return expand(lambda x: lax.reduce(x, np.ones((), x.dtype), lambda a, b: a * b, axes), x)
+    x = packed(x)
     data = jnp.moveaxis(x.coeffs, axes, range(len(axes)))
     count = math.prod(data.shape[: len(axes)])
     factors = series(data.reshape(count, *data.shape[len(axes) :]), x.known)

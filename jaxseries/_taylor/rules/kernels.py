@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxseries._kernels import primitives
+from jaxseries._kernels import primitives, stepper
 from jaxseries._kernels.zeros import factored
 from jaxseries._numbers.arrays import degrees, fit, indices, select
 from jaxseries._numbers.scan import scan
@@ -69,6 +69,11 @@ def _(step: Step, x: Value, g: Value) -> Series:
 
     plain = substitute if step.name == "series_substitute" else project
     return expand(plain, x, g)
+
+
+@rule("series_steps")
+def _(step: Step, *xs: Value) -> list[Value]:
+    return expand(stepper.plainly, *xs, scans=True, **step.params)
 
 
 @rule("series_exponential")

@@ -1,5 +1,6 @@
 """Rules for the linear and multilinear primitives."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -13,7 +14,6 @@ from jaxseries._kernels import online, unrolled
 from jaxseries._numbers.arrays import select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops import batches
-from jaxseries._series import Series
 from jaxseries._taylor.interpreter import at_zero, expand, rule
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
@@ -28,6 +28,7 @@ from jaxseries._taylor.values import (
     packed,
     series,
     stored,
+    tape,
     terms_of,
     varies,
     with_head,
@@ -48,6 +49,8 @@ _AFFINE = """
 """.split()  # noqa: SIM905
 # A product of matrices is unrolled up to so many pairs of coefficients.
 _PAIRS = 100
+# Online, one is spelt out if that takes at most so many times the memory.
+_THIN = 4
 
 
 @rule(*_LINEAR, any_form=True)
@@ -85,18 +88,30 @@ def affine(step: Step, *xs: Value, keys: Sequence[Array] = ()) -> list[Value]:
     return [given.get(j, y) for j, y in enumerate(out)]
 
 
-def _contract(step: Step, a: Series, b: Series) -> Series:
-    """Lays a `dot_general` out as a product of matrices of series."""
-    (inner, batch), (aval,) = step.params["dimension_numbers"], jaxprs.types(step.eqn.outvars)
+def _matrices(step: Step, side: int, x: Array) -> Array:
+    """Lays an operand of a `dot_general` out as a stack of matrices."""
+    inner, batch = (axes[side] for axes in step.params["dimension_numbers"])
+    own = [i for i in range(x.ndim) if i not in (*inner, *batch)]
+    groups = (own, inner)[:: -1 if side else 1]
+    data = x.astype(jaxprs.dtype(step.eqn.outvars[0])).transpose(*batch, *groups[0], *groups[1])
+    sizes = (math.prod(x.shape[i] for i in group) for group in groups)
+    return data.reshape(*data.shape[: len(batch)], *sizes)
 
-    def matrices(x: Series, side: int) -> Series:
-        own = [i for i in range(x.ndim) if i not in (*inner[side], *batch[side])]
-        groups = (own, inner[side])[:: -1 if side else 1]
-        data = x.coeffs.astype(aval.dtype).transpose(*batch[side], *groups[0], *groups[1], x.ndim)
-        sizes = (math.prod(x.shape[i] for i in group) for group in groups)
-        return series(data.reshape(*data.shape[: len(batch[side])], *sizes, x.nonzero), x.known)
 
-    return batches.matmul(matrices(a, 0), matrices(b, 1)).reshape(aval.shape)
+def _contract(step: Step, a: Value, b: Value) -> Value:
+    """Multiplies matrices of series. Small ones, online, share the FFT of the other products."""
+    a, b = (each_term(functools.partial(_matrices, step, i), x) for i, x in enumerate((a, b)))
+    shape = jaxprs.types(step.eqn.outvars)[0].shape
+    if tape():
+        return expand(lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2).reshape(shape), a, b)
+    return batches.matmul(a, b).reshape(shape)
+
+
+def _is_thin(step: Step, a: Value, b: Value) -> bool:
+    """Says whether a `dot_general` has about as many terms as its operands have entries."""
+    inner = math.prod(first(a).shape[i] for i in step.params["dimension_numbers"][0][0])
+    sizes = jaxprs.types(step.eqn.outvars)[0].size * inner, first(a).size + first(b).size
+    return not any(map(jax.export.is_symbolic_dim, sizes)) and sizes[0] <= _THIN * sizes[1]
 
 
 @rule("dot_general", "conv_general_dilated", "series_product", "series_contraction", any_form=True)
@@ -109,8 +124,11 @@ def _(step: Step, a: Value, b: Value) -> Value:
     if not varies(b):
         return each_term(lambda x: times(x, b), a)
     n = known(a, b)
-    if in_terms(a, b) and stored(a) * stored(b) <= _PAIRS:
-        return from_terms(unrolled.product(terms_of(a), terms_of(b), n, times), n)
+    if tape() and step.name == "dot_general" and _is_thin(step, a, b):
+        return _contract(step, a, b)
+    if tape() or (in_terms(a, b) and stored(a) * stored(b) <= _PAIRS):
+        on = tape() or unrolled.Order(n)
+        return from_terms(unrolled.product(terms_of(a), terms_of(b), on, times), n)
     if step.name == "dot_general" and EXPANSION.get().method != "direct":
         return _contract(step, packed(a), packed(b))
     return series(online.convolve(times, coefficients(a), coefficients(b), n), n)

@@ -11,17 +11,21 @@ from jaxseries._kernels import online
 from jaxseries._numbers.arrays import window
 from jaxseries._numbers.linalg import dot
 from jaxseries._series import Series
-from jaxseries._taylor.arithmetic import fixed_point
-from jaxseries._taylor.interpreter import at_zero, rule, run
+from jaxseries._taylor.arithmetic import fixed_point, sub
+from jaxseries._taylor.interpreter import at_zero, expand, rule, run
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
+    Terms,
     Value,
     coefficients,
     each_term,
     first,
     known,
+    packed,
     series,
     stored,
+    tape,
+    terms_of,
     varies,
 )
 
@@ -41,13 +45,20 @@ def divide(
 
     n = known(matrix, rhs)
     if not varies(matrix):
-        return each_term(solve, rhs)
+        return each_term(solve, rhs if tape() else packed(rhs))
+    if tape():
+
+        def improve(ys: list[Value]) -> list[Value]:
+            return [each_term(solve, expand(lambda a, b, y: b - times(a, y), matrix, rhs, *ys))]
+
+        return fixed_point(improve, [solve(first(rhs))], n)[0]
+    matrix = packed(matrix)
     return recurrence(
         solve(first(rhs)), matrix.coeffs, coefficients(rhs), n, lambda a, y, *_: times(a, y), solve
     )
 
 
-@rule("triangular_solve")
+@rule("triangular_solve", any_form=True)
 def _(step: Step, a: Value, b: Value) -> Series:
     p = step.params
 
@@ -79,9 +90,10 @@ def _(step: Step, *xs: Value) -> Series:
     return recurrence(solve(first(rhs)), taps, coefficients(rhs), known(*xs), times, solve)
 
 
-@rule("custom_linear_solve")
+@rule("custom_linear_solve", any_form=True)
 def _(step: Step, *xs: Value) -> Sequence[Value]:
     """Serves `jnp.linalg.solve`, `inv` and the iterative solvers."""
+    xs = xs if tape() else tuple(map(packed, xs))
     n, lengths, matvec = known(*xs), step.params["const_lengths"], step.params["jaxprs"].matvec
     consts, rhs = xs[: sum(lengths)], xs[sum(lengths) :]
     matrix, heads = consts[: lengths.matvec], at_zero(step, *xs)
@@ -104,11 +116,16 @@ def _(step: Step, *xs: Value) -> Sequence[Value]:
     def solved(data: list[Array]) -> list[Series]:
         return [series(v, n) for v in jax.vmap(solve, -1, -1)(data)]
 
-    def improve(y: list[Value]) -> list[Series]:
-        pairs = zip(rhs, run(matvec, *matrix, *y), strict=True)
-        return solved([coefficients(b, n) - coefficients(v, n) for b, v in pairs])
+    def improve(y: list[Value]) -> list[Value]:
+        misses = list(map(sub, rhs, run(matvec, *matrix, *y)))
+        if not tape():
+            return list(solved([coefficients(v, n) for v in misses]))
+        terms = solve([terms_of(v, 2)[1] for v in misses])
+        return [Terms(pair, n) for pair in zip(start, terms, strict=True)]
 
-    if not moving:
+    if tape():
+        y = fixed_point(improve, start, n)
+    elif not moving:
         y = solved([coefficients(b, stored(*rhs)) for b in rhs])
     elif stored(*jax.eval_shape(along, [first(matrix[i]) for i in moving], start)) > 2:
         y = fixed_point(improve, start, n)  # matvec is not linear in what it closes over.

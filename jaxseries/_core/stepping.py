@@ -1,0 +1,167 @@
+"""A recurrence over the degree, differentiable in every mode by the implicit function theorem.
+
+Its steps' results V solve V = step(recalled(V)). A tangent solves the linearized equation, which is
+a recurrence of the same kind. So is its transpose, with the degrees reversed. Neither is itself
+differentiated, so a derivative needs O(n) memory, and is as fast as the value for long series too.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.interpreters import ad
+
+from jaxseries._core.jaxprs import has_64_bits, with_operands
+from jaxseries._kernels import online, primitives
+from jaxseries._kernels.relaxed import Times
+from jaxseries._kernels.stepper import Results, Step, System, over_batch, steps_p
+from jaxseries._numbers.arrays import reverse, window
+
+
+def march(
+    step: Step, consts: Any, carry: Sequence[Any], sums: Sequence[Any], times: Any, steps: int
+) -> Any:
+    """Returns the outputs of the steps from k = 1, on a new last axis.
+
+    Args:
+      step: gets the consts, k, the carry and the sums. It closes over no traced value.
+      consts: a pytree of arrays.
+      carry: the types of the carry, which starts at 0.
+      sums: the types of the sums.
+      times: each product's bilinear function, or None if it is elementwise.
+      steps: how many to take.
+    """
+    likes = consts, jax.ShapeDtypeStruct((), np.int32), list(carry), list(sums)
+    jaxpr, results = jax.make_jaxpr(step, return_shape=True)(*likes)
+    (outs, structure), leaves = jax.tree.flatten(results.out), jax.tree.leaves(consts)
+    x64 = has_64_bits(jaxpr, jaxpr.in_avals)
+    system = System(jaxpr, results._replace(out=outs), list(sums), times, steps, x64)
+    outs = steps_p.bind(*leaves, system=system, mapped=(False,) * len(leaves), rank=0)
+    return jax.tree.unflatten(structure, outs)
+
+
+def _at(tree: Any, k: Array) -> Any:
+    options = {"axis": -1, "keepdims": False, "allow_negative_indices": False}
+    return jax.tree.map(lambda v: lax.dynamic_index_in_dim(v, k - 1, **options), tree)
+
+
+def _plus(a: Any, b: Any) -> Any:
+    return jax.tree.map(lax.add, a, b)
+
+
+def _transposed(times: Times, like: Any, side: int) -> Times:
+    """Returns the function of a cotangent and the other operand that gives this side's."""
+
+    def pull(ct: Array, other: Array) -> Array:
+        f = with_operands(times, [other, other], [side])
+        return jax.linear_transpose(f, jax.ShapeDtypeStruct(like.shape, like.dtype))(ct)[0]
+
+    return pull
+
+
+class _Linearized:
+    """The equation of a tangent. `saved` is the consts, what each step got, and the pairs."""
+
+    def __init__(self, system: System, saved: Any):
+        self._system, self._saved = system, saved
+        self._sums = [v for v in system.sums for _ in range(2)]
+
+    def matvec(self, v: Results) -> Results:
+        """Returns what the step must add to give this tangent."""
+        system, (consts, given, pairs) = self._system, self._saved
+        n = system.steps
+
+        def total(times: Times | None, a: Array, b: Array) -> Array:
+            y = online.convolve(times, a, b, n) if times else primitives.product(a, b, n, "auto")
+            return window(y, -1, n)
+
+        sums = [
+            total(times, da, b) + total(times, a, db)
+            for times, (a, b), (da, db) in zip(system.times, pairs, v.pairs, strict=True)
+        ]
+        carry = [window(x, -1, n) for x in v.carry]
+        moved = jax.jvp(functools.partial(_everywhere, system, consts), given, (carry, sums))[1]
+        return jax.tree.map(lax.sub, v, moved)
+
+    def solve(self, _: Any, rhs: Results) -> Results:
+        """Inverts `matvec`."""
+        system = self._system
+
+        def step(data: Any, k: Array, carry: Any, sums: Any) -> Results:
+            (consts, given, pairs), rhs = data
+            f = functools.partial(system.step, consts, k)
+            moved = jax.jvp(f, _at(given, k), (carry, _plus(sums[::2], sums[1::2])))[1]
+            v = _plus(moved, _at(rhs, k))
+            both = zip(_at(pairs, k), v.pairs, strict=True)
+            return Results(v.carry, [p for (a, b), (x, y) in both for p in ((x, b), (a, y))], v)
+
+        times = [t for t in system.times for _ in range(2)]
+        return march(
+            step, (self._saved, rhs), system.results.carry, self._sums, times, system.steps
+        )
+
+    def solve_transposed(self, _: Any, rhs: Results) -> Results:
+        """Inverts the transpose of `matvec`, from the highest degree down."""
+        system = self._system
+
+        def step(data: Any, i: Array, carry: Any, sums: Any) -> Results:
+            ((consts, given, pairs), rhs), k = data, system.steps + 1 - i
+            own, later = _at(rhs, k), list(zip(sums[::2], sums[1::2], strict=True))
+            v = Results(_plus(own.carry, carry), _plus(own.pairs, later), own.out)
+            carry, cts = jax.vjp(functools.partial(system.step, consts, k), *_at(given, k))[1](v)
+            both = zip(cts, _at(pairs, i), strict=True)
+            return Results(carry, [p for ct, (a, b) in both for p in ((ct, b), (ct, a))], v)
+
+        sums = [like for pair in system.results.pairs for like in pair]
+        times = [
+            t and _transposed(t, pair[side], side)
+            for t, pair in zip(system.times, system.results.pairs, strict=True)
+            for side in (0, 1)
+        ]
+        out = march(step, (self._saved, rhs), system.results.carry, sums, times, system.steps)
+        return jax.tree.map(reverse, out)
+
+
+def _everywhere(system: System, consts: Any, carry: Any, sums: Any) -> Results:
+    """Takes every step at once, given what each gets."""
+    k = jnp.arange(1, system.steps + 1, dtype=np.int32)
+    return jax.vmap(system.step, (None, 0, -1, -1), -1)(consts, k, carry, sums)
+
+
+def _push(system: System, live: Sequence[int], *args: Array) -> Any:
+    consts, tangents = list(args[: -len(live)]), args[-len(live) :]
+
+    def keeping(consts: Any, k: Array, carry: Any, sums: Any) -> Results:
+        new = system.step(consts, k, carry, sums)
+        return new._replace(out=((carry, sums), new.pairs, new.out))
+
+    given, pairs, out = march(
+        keeping, consts, system.results.carry, system.sums, system.times, system.steps
+    )
+    moving = with_operands(lambda *consts: _everywhere(system, consts, *given), consts, live)
+    rhs = jax.jvp(moving, tuple(consts[i] for i in live), tangents)[1]
+    equation = _Linearized(system, (consts, given, pairs))
+    solve: Callable[..., Results] = functools.partial(
+        lax.custom_linear_solve, equation.matvec, rhs, equation.solve
+    )
+    try:
+        return out, solve(equation.solve_transposed).out
+    except ValueError as error:
+        if "Reverse-mode" not in str(error):
+            raise
+        return out, solve().out  # The step has a while_loop, and so forward mode only.
+
+
+def _jvp(xs: Any, ts: Any, *, system: System, mapped: Sequence[bool], rank: int) -> Any:
+    live = [i for i, t in enumerate(ts) if not isinstance(t, ad.Zero)]
+    push = functools.partial(_push, system, live)
+    return over_batch(push, [*mapped, *(mapped[i] for i in live)], rank)(
+        *xs, *(ts[i] for i in live)
+    )
+
+
+ad.primitive_jvps[steps_p] = _jvp

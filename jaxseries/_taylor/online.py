@@ -1,0 +1,140 @@
+"""Solves an equation for its series, by a loop over a step that online mode has recorded."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxseries._core import jaxprs
+from jaxseries._core.guard import guard
+from jaxseries._core.stepping import march
+from jaxseries._kernels.stepper import Results
+from jaxseries._numbers.arrays import select
+from jaxseries._taylor.tape import Program, record
+from jaxseries._taylor.values import (
+    EXPANSION,
+    Expansion,
+    Terms,
+    Value,
+    first,
+    series,
+    setting,
+)
+
+# Gets coefficient k of the results, for operands whose own is 0, and returns that of the operands.
+Correction = Callable[[Any, list[Array]], list[Array]]
+_ATTEMPTS = 8
+_UNDECIDED = (
+    "jaxseries.{}: f compares values that are equal at the start, and neither answer is true of "
+    "the series that it leads to. Start beside the switch."
+)
+
+
+def _corrected(program: Program, correct: Correction, zeros: Sequence[Any]) -> Callable[..., Any]:
+    """Returns a step that finds its own operands. The results are affine in them."""
+    plain, likes = program.step, [jax.typeof(x) for x in zeros]
+
+    def step(consts: Any, *state: Any) -> Results:
+        own, data = consts
+        xs = correct(data, plain(own, *state, [jnp.zeros_like(x) for x in likes]).out[0])
+        new = plain(own, *state, xs)
+        return new._replace(out=(xs, new.out[1]))
+
+    return step
+
+
+def _joined(heads: Sequence[Array], tails: Sequence[Array]) -> list[Array]:
+    return [jnp.concatenate([a[..., None], b], -1) for a, b in zip(heads, tails, strict=True)]
+
+
+def implicit(
+    program: Program, heads: Sequence[Array], n: int, correct: Correction, data: Any
+) -> tuple[list[Array], list[Array]]:
+    """Returns the operands' coefficients, and those from 1 on of the streams that are watched."""
+    step, consts = _corrected(program, correct, heads), (program.consts, data)
+    tails, watched = march(step, consts, program.carry, program.sums, program.times, n - 1)
+    return _joined(heads, tails), watched
+
+
+def integrated(program: Program, heads: Sequence[Array], n: int) -> tuple[list[Array], list[Array]]:
+    """Is `implicit`, where the results are the operands' derivatives."""
+    plain, count = program.step, len(heads)
+
+    def step(consts: Any, k: Array, carry: Any, sums: Any) -> Results:
+        own, starts = consts
+        rates = (select(k == 1, *pair) for pair in zip(starts, carry, strict=False))
+        xs = [v * (1 / k.astype(jnp.finfo(v.dtype).dtype)) for v in rates]
+        new = plain(own, k, carry[count:], sums, xs)
+        return Results([*new.out[0], *new.carry], new.pairs, (xs, new.out[1]))
+
+    consts, carry = (program.consts, program.heads), [*heads, *program.carry]
+    tails, watched = march(step, consts, carry, program.sums, program.times, n - 1)
+    return _joined(heads, tails), watched
+
+
+def fixed_point(
+    improve: Callable[[list[Value]], Sequence[Value]], heads: Sequence[Array], n: int
+) -> list[Value]:
+    """Is `arithmetic.fixed_point`, inside a step."""
+    tape, program = EXPANSION.get().tape, record(improve, heads, n)
+    carry, sums, results = tape.adopt(program)
+    step = _corrected(program, lambda _, ys: ys, heads)
+    results.append(step((program.consts, None), tape.k, carry, sums))
+    return [Terms(pair, n) for pair in zip(heads, results[0].out[0], strict=True)]
+
+
+def _answers(program: Program, watched: Sequence[Array], n: int) -> list[Any]:
+    """Returns the decisions that the whole series give."""
+    tails = iter(watched)
+
+    def whole(x: Value) -> Value:
+        return series(_joined([first(x)], [next(tails)])[0], n) if isinstance(x, Terms) else x
+
+    with setting(EXPANSION, Expansion("auto")):
+        return [rule(*lax.stop_gradient(list(map(whole, xs)))) for rule, xs in program.decisions]
+
+
+def settled(name: str, attempt: Callable[..., Any], given: Any, n: int) -> list[Array]:
+    """Solves again until the comparisons in f hold for the series that they led to.
+
+    `attempt(given, answers)` returns a program, the solution and the watched streams. Only where
+    two sides are equal at z = 0 can the first attempt be wrong.
+    """
+    program, ys = attempt(given, None)[:2]
+    if not program.decisions:
+        return ys
+    likes, start = list(map(jax.typeof, ys)), program.taken
+    args, structure = jax.tree.flatten(given)
+
+    def again(args: Sequence[Array], state: Any) -> Any:
+        program, ys, watched = attempt(jax.tree.unflatten(structure, args), state[1])
+        found = _answers(program, watched, n)
+        found = jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), found, state[1])
+        moved = jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), found, state[1]))
+        return ys, found, jnp.stack(moved).any(), state[3] + 1
+
+    def search(start: Any, *args: Array) -> Any:
+        state = list(map(jnp.zeros_like, likes)), start, np.True_, np.int32(0)
+        body = functools.partial(again, args)
+        return lax.while_loop(lambda s: s[2] & (s[3] < _ATTEMPTS), body, state)[:3]
+
+    solve = jax.custom_jvp(search)
+
+    @functools.partial(solve.defjvp, symbolic_zeros=True)
+    def _(xs: Any, ts: Any) -> Any:
+        (_, *rest), live = solve(*xs), [not isinstance(t, SymbolicZero) for t in ts[1:]]
+        places = [i for i, moves in enumerate(live) if moves]
+        last = jaxprs.with_operands(
+            lambda *args: attempt(jax.tree.unflatten(structure, args), rest[0])[1], xs[1:], places
+        )
+        ys, moved = jax.jvp(last, [xs[1 + i] for i in places], [ts[1 + i] for i in places])
+        still = jax.tree.map(lambda v: SymbolicZero(jax.typeof(v).to_tangent_aval()), rest)
+        return (ys, *rest), (moved, *still)
+
+    ys, failed = solve(start, *args)[::2]
+    return [guard(select(failed, np.nan, y), failed, _UNDECIDED.format(name)) for y in ys]

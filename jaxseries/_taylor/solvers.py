@@ -1,0 +1,129 @@
+"""The series of a function that a differential or an implicit equation defines."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._core import read
+from jaxseries._core.guard import guard
+from jaxseries._numbers.arrays import select
+from jaxseries._taylor import newton, online, outline
+from jaxseries._taylor.equation import Equation, solve
+from jaxseries._taylor.tape import record
+
+_NO_SERIES = (
+    "jaxseries.{}: f has no power series at the start. It is not finite there, or it divides by "
+    "or takes a root of an unknown that starts at 0."
+)
+_NOT_CONSTANT = "jaxseries.ode: a Series in x0 has more than a constant term."
+
+
+def ode(f: Callable[[Any, Array], Any], x0: Any, n: int, *, t0: Any = 0) -> Any:
+    """Returns n coefficients in z of x(t0 + z), where x' = f(x, t) and x(t0) = x0.
+
+    Args:
+      f: any function that `taylor` can expand. It returns a pytree with the shapes of x0.
+      x0: an array or a pytree of them. A constant `Series` gives `Series` results, and a wide one
+        wide results.
+      n: the length of a new last axis on each leaf.
+      t0: the time of the start.
+
+    Examples:
+      >>> print(js.ode(lambda x, t: 1 + x**2, 0.0, 6).round(4))  # tan z
+      [0.     1.     0.     0.3333 0.     0.1333]
+    """
+    return solve("ode", _ode, f, "x0", x0, read.numbers("ode", "t0", t0), n)
+
+
+def root(f: Callable[[Any, Array], Any], y0: Any, n: int) -> Any:
+    """Returns n coefficients of the series y with f(y, z) = 0.
+
+    They are NaN if the Jacobian of f in y is singular at z = 0, or the guess does not converge.
+
+    Args:
+      f: any function that `taylor` can expand. It returns a pytree with the shapes of y0.
+      y0: a guess of y(0), which Newton's iteration refines: an array or a pytree of them. A
+        `Series` stands for its constant term and gives `Series` results, wide ones if it is wide.
+      n: the length of a new last axis on each leaf.
+
+    Examples:
+      >>> print(js.root(lambda y, z: y - 1 - z * y**2, 1.0, 6))  # Catalan's numbers
+      [ 1.  1.  2.  5. 14. 42.]
+    """
+    return solve("root", _root, f, "y0", y0, 0.0, n)
+
+
+def _checked(name: str, ys: Sequence[Array]) -> list[Array]:
+    # A quotient 0/0 shows by the third coefficient. Later ones may only have overflowed.
+    return [guard(y, ~jnp.isfinite(y[..., :3]), _NO_SERIES.format(name)) for y in ys]
+
+
+def _ode(f: Equation, data: Any, starts: Sequence[Array], n: int) -> list[Array]:
+    def attempt(args: Any, answers: Any) -> Any:
+        data, heads = args
+        program = record(f.of_unknowns(data, n), heads, n, answers)
+        return program, *online.integrated(program, heads, n)
+
+    ys = online.settled("ode", attempt, (data, [x[..., 0] for x in starts]), n)
+    for i, x in enumerate(starts):
+        if x.shape[-1] > 1:
+            moving = (x[..., 1:] != 0).any(-1, keepdims=True)
+            ys[i] = guard(select(moving, np.nan, ys[i]), moving, _NOT_CONSTANT)
+    return _checked("ode", ys)
+
+
+class _Vectors:
+    """Lays the unknowns out as real vectors: one, or one for each entry if f is elementwise."""
+
+    def __init__(self, f: Equation):
+        self._likes = likes = f.unknowns
+        self._batch = likes[0].shape if outline.is_elementwise(f.jaxpr, len(likes)) else ()
+        self.eps = max(float(jnp.finfo(v.dtype).eps) for v in likes)
+
+    def joined(self, xs: Sequence[Array]) -> Array:
+        parts = (v for x in xs for v in ((x.real, x.imag) if jnp.iscomplexobj(x) else [x]))
+        return jnp.concatenate([v[..., None] if self._batch else v.ravel() for v in parts], -1)
+
+    def split(self, y: Array) -> list[Array]:
+        xs: list[Array] = []
+        start = 0
+        for like in self._likes:
+            size, real = 1 if self._batch else like.size, jnp.finfo(like.dtype).dtype
+            end = start + size * (1 + (real != like.dtype))
+            parts = [y[..., i : i + size].astype(real) for i in range(start, end, max(size, 1))]
+            x = lax.complex(*parts) if len(parts) == 2 else y[..., start:end].astype(like.dtype)
+            xs, start = [*xs, x.reshape(like.shape)], end
+        return xs
+
+
+def _root(f: Equation, data: Any, starts: Sequence[Array], n: int) -> list[Array]:
+    vectors = _Vectors(f)
+
+    def at_zero(y: Array) -> Array:
+        return vectors.joined(record(f.of_unknowns(data, 3), vectors.split(y), 3).heads)
+
+    def correct(inverted: Array, residuals: list[Array]) -> list[Array]:
+        return vectors.split(-newton.apply(inverted, vectors.joined(residuals)))
+
+    def attempt(args: Any, answers: Any) -> Any:
+        (data, y), k = args, jnp.int32(1)
+        heads = vectors.split(y)
+        program = record(f.of_unknowns(data, n), heads, n, answers)
+        carry, sums = jax.tree.map(jnp.zeros_like, (program.carry, program.sums))
+
+        def linear(y: Array) -> Array:
+            out = program.step(program.consts, k, carry, sums, vectors.split(y)).out
+            return vectors.joined(out[0])
+
+        inverted = newton.inverse(newton.jacobian(linear, jnp.zeros_like(y))[1])
+        # The branch that holds near z = 0 may not be the one that has this root.
+        miss = newton.apply(inverted, vectors.joined(program.heads))
+        inverted = select(newton.is_small(miss, y, vectors.eps)[..., None], inverted, np.nan)
+        return program, *online.implicit(program, heads, n, correct, inverted)
+
+    y = newton.refine(at_zero, vectors.joined([x[..., 0] for x in starts]), vectors.eps)
+    return _checked("root", online.settled("root", attempt, (data, y), n))

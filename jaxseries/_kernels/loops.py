@@ -47,6 +47,16 @@ def inside_loop(x: T, varying: Array) -> T:
     return lax.optimization_barrier((x, varying))[0]
 
 
+def apart(f: Callable[[], T], always: Array) -> T:
+    """Returns f(), from a branch of its own. `always` is true, but XLA must not know that.
+
+    On a CPU, XLA makes one kernel of a loop only if each of its parts has few operations or only
+    small arrays. So many small operations go apart from a few on large arrays.
+    """
+    blank = functools.partial(jax.tree.map, jnp.zeros_like, jax.eval_shape(f))
+    return lax.cond(always, f, blank)
+
+
 def larger(a: Array, b: Array) -> Array:
     """A maximum that is quicker than `lax.max`, since it does not promise to keep a NaN."""
     return lax.select(lax.gt(a, b), a, b)

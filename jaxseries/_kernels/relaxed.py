@@ -1,7 +1,8 @@
 """The sums of a product whose operands arrive one coefficient at a time.
 
-At step m, `read` gives `sum_(i + j = m - 1) times(a[i], b[j])`, and `write` takes a[m] and b[m].
-Each class keeps its state in a pytree that starts as `blank`.
+At step m, `read` gives `sum_(i + j = m - 1) times(a[i], b[j])`, and then `write` takes in a[m] and
+b[m]. Each class keeps its state in a pytree that starts as `blank`. The operands so far come from
+a `Past`.
 """
 
 import functools
@@ -18,38 +19,43 @@ from jaxseries._kernels.direct import add_sums
 from jaxseries._kernels.loops import Index, entry, loop, put, take
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.spectral import Transform, certificate
-from jaxseries._numbers.arrays import fit, indices, magnitude, select
+from jaxseries._numbers.arrays import indices, magnitude, select
 
 Times = Callable[[Array, Array], Array]
-_SPAN = 4  # Terms per step of `Gathered`'s loop.
+# Gets 0 for a or 1 for b, a start and a length, and returns those coefficients on a last axis.
+Past = Callable[[int, Index, int], Array]
+SPAN = 4  # Terms per step of `Gathered`'s loop. It reads as many zeros before the start.
 
 
-def _zeros(like: Any, *length: int, last: bool = True) -> Array:
-    return jnp.zeros((*like.shape, *length) if last else (*length, *like.shape), like.dtype)
+def _zeros(like: Any, *length: int) -> Array:
+    return jnp.zeros((*like.shape, *length), like.dtype)
+
+
+def _added(x: Array, values: Array, start: Index) -> Array:
+    return put(x, take(x, start, values.shape[-1]) + values, start)
 
 
 class Gathered:
     """Adds the terms of each sum when it is read. That is the least work, for many rows at once."""
 
-    def __init__(self, times: Times, likes: Sequence[Any], length: int):
-        self._times, self._like = times, likes[2]
-        self.blank = tuple(_zeros(v, length + _SPAN, last=False) for v in likes[:2])
+    blank: Any = ()
 
-    def read(self, state: Any, m: Array) -> Array:
+    def __init__(self, times: Times, like: Any):
+        self._times, self._like = times, like
+
+    def read(self, state: Any, past: Past, m: Array) -> Array:
         def add(i: Array, total: Array) -> Array:
-            a, b = take(state[0], i * _SPAN, _SPAN, 0), take(state[1], m - i * _SPAN, _SPAN, 0)
-            terms = map(self._times, jnp.unstack(a), jnp.unstack(b)[::-1])
+            a, b = past(0, i * SPAN, SPAN), past(1, m - (i + 1) * SPAN, SPAN)
+            terms = map(self._times, jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1)[::-1])
             return total + functools.reduce(lax.add, terms)
 
-        return loop(0, lax.div(m + _SPAN - 1, _SPAN), add, _zeros(self._like))
+        return loop(0, lax.div(m + SPAN - 1, SPAN), add, _zeros(self._like))
 
-    def write(self, state: Any, m: Array, a: Array, b: Array) -> Any:
-        return put(state[0], a[None], m, 0), put(state[1], b[None], m + _SPAN, 0)
+    def write(self, state: Any, past: Past, m: Array) -> Any:
+        return state
 
 
 class _State(NamedTuple):
-    a: Array
-    b: Array
     sums: Array
     far: Any = ()
 
@@ -60,33 +66,32 @@ class Scattered:
     It takes the terms in which an index is below the `tile`.
     """
 
-    def __init__(self, times: Times, likes: Sequence[Any], length: int, tile: int | None = None):
-        self._times, self._tile = times, tile or length
-        a, b, sums = likes
-        self.blank = _State(_zeros(a, length), _zeros(b, length), _zeros(sums, length + self._tile))
+    def __init__(self, times: Times, like: Any, length: int, tile: int):
+        self._times, self._length, self._tile = times, length, tile
+        self.blank = _State(_zeros(like, length + tile))
 
-    def read(self, state: _State, m: Array) -> Array:
+    def read(self, state: _State, past: Past, m: Array) -> Array:
         return take(state.sums, m, 1)[..., 0]
 
-    def write(self, state: _State, m: Array, a: Array, b: Array) -> _State:
-        old_a, old_b = put(state.a, a[..., None], m), put(state.b, b[..., None], m)
-        own = jax.vmap(self._times, (None, -1), -1)(a, fit(old_b, self._tile))
-        other = jax.vmap(self._times, (-1, None), -1)(fit(old_a, self._tile), b)
+    def write(self, state: _State, past: Past, m: Array) -> _State:
+        a, b = (past(side, m, 1)[..., 0] for side in (0, 1))
+        own = jax.vmap(self._times, (None, -1), -1)(a, past(1, 0, self._tile))
+        other = jax.vmap(self._times, (-1, None), -1)(past(0, 0, self._tile), b)
         terms = own + select(indices(other) == m.astype(np.int32), 0, other)
-        return _State(old_a, old_b, _added(state.sums, terms, m + 1), state.far)
+        return state._replace(sums=_added(state.sums, terms, m + 1))
 
-
-def _added(x: Array, values: Array, start: Index) -> Array:
-    return put(x, take(x, start, values.shape[-1]) + values, start)
+    def prepare(self, state: _State, past: Past, level: int, block: Array) -> _State:
+        """Runs before each block of each level, the largest first."""
+        return state
 
 
 class Retraced(Scattered):
     """Takes the other terms of each tile from a whole product, which wide numbers have too."""
 
-    def prepare(self, state: _State, level: int, block: Array) -> _State:
-        """Runs before each tile."""
-        a, b = (select(indices(v) < self._tile, 0, v) for v in state[:2])
-        whole, start = primitives.product(a, b, a.shape[-1], "auto"), block * self._tile
+    def prepare(self, state: _State, past: Past, level: int, block: Array) -> _State:
+        a, b = (past(side, 0, self._length) for side in (0, 1))
+        a, b = (select(indices(v) < self._tile, 0, v) for v in (a, b))
+        whole, start = primitives.product(a, b, self._length, "auto"), block * self._tile
         return state._replace(sums=_added(state.sums, take(whole, start, self._tile), start + 1))
 
 
@@ -108,9 +113,9 @@ class Relaxed(Scattered):
     whose sums are not certified, as `method="auto"` asks, gets direct ones.
     """
 
-    def __init__(self, likes: Sequence[Any], length: int, sizes: Sequence[int], plan: Plan):
-        super().__init__(lax.mul, likes, length, sizes[0])
-        self._sizes, self._plan, like = [*sizes, length], plan, likes[2]
+    def __init__(self, like: Any, length: int, sizes: Sequence[int], plan: Plan):
+        super().__init__(lax.mul, like, length, sizes[0])
+        self._sizes, self._plan = [*sizes, length], plan
         real = jax.ShapeDtypeStruct(like.shape, jnp.finfo(like.dtype).dtype)
         cert = certificate(jnp.zeros((), real.dtype), sizes[-1], like.dtype, plan)
         self._transforms = [Transform(size, like.dtype, plan, cert) for size in sizes]
@@ -123,9 +128,8 @@ class Relaxed(Scattered):
 
         self.blank = self.blank._replace(far=tuple(map(blank, sizes, self._transforms)))
 
-    def prepare(self, state: _State, level: int, block: Array) -> _State:
-        """Runs before each block of each level, the largest first."""
-        size, memory = self._sizes[level], self._recall(state, level, block)
+    def prepare(self, state: _State, past: Past, level: int, block: Array) -> _State:
+        size, memory = self._sizes[level], self._recall(state.far[level], past, level, block)
         if level + 1 < len(state.far):
             above, start = state.far[level + 1], lax.rem(block * size, self._sizes[level + 1])
             memory = memory._replace(
@@ -136,15 +140,15 @@ class Relaxed(Scattered):
         if level:
             return state
         failed = (memory.shortfall > magnitude(memory.sums)).any()
-        sums = select(failed, self._direct(state, block, failed), memory.sums)
+        sums = select(failed, self._direct(past, block, failed, memory.sums), memory.sums)
         return state._replace(sums=_added(state.sums, sums, block * size + 1))
 
-    def _recall(self, state: _State, level: int, block: Array) -> _Memory:
+    def _recall(self, memory: _Memory, past: Past, level: int, block: Array) -> _Memory:
         """Takes in the last block of a and b, and sums this level's terms for the next."""
-        size, transform, memory = self._sizes[level], self._transforms[level], state.far[level]
+        size, transform = self._sizes[level], self._transforms[level]
         last, tilt = jnp.maximum(block - 1, 0), transform.tilt
         assert tilt is not None
-        new = transform.forward(jnp.stack([take(v, last * size, size) for v in state[:2]])[None])
+        new = transform.forward(jnp.stack([past(side, last * size, size) for side in (0, 1)])[None])
         spectra, measures = (put(old, v, last, 0) for old, v in zip(memory[:2], new, strict=True))  # type: ignore[arg-type]
         reach = self._sizes[level + 1] // size - 1
         most = min(2 * reach, len(spectra) - 1)
@@ -173,7 +177,7 @@ class Relaxed(Scattered):
         shortfall = tilt.shortfall(2 * error, lower, 2 * memory.error)
         return _Memory(spectra, measures, low + memory.overlap, shortfall, high, error)
 
-    def _direct(self, state: _State, block: Array, wanted: Array) -> Array:
+    def _direct(self, past: Past, block: Array, wanted: Array, like: Array) -> Array:
         tile, span = self._tile, self._plan.span_for(self._tile, self._tile)
 
         def row(total: Array, a: Array, b: Array) -> Array:
@@ -181,9 +185,9 @@ class Relaxed(Scattered):
 
         def add(i: Array, total: Array) -> Array:
             start = (block - i - 1) * tile
-            b = take(state.b, start, 2 * tile)
+            b = past(1, start, 2 * tile)
             b = select(indices(b) + start < tile, 0, b)
             rows = jnp.vectorize(row, signature="(t),(t),(u)->(t)")
-            return rows(total, take(state.a, i * tile, tile), b)
+            return rows(total, past(0, i * tile, tile), b)
 
-        return loop(1, block * wanted, add, jnp.zeros_like(fit(state.sums, tile)))
+        return loop(1, block * wanted, add, jnp.zeros_like(like))

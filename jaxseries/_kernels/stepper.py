@@ -19,7 +19,7 @@ from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import batching, mlir
 
 from jaxseries._kernels import primitives, relaxed
-from jaxseries._kernels.loops import at_least, loop, put
+from jaxseries._kernels.loops import apart, at_least, loop, put, take
 from jaxseries._kernels.plan import Plan, power_of_two
 from jaxseries._numbers.arrays import broadcast_batches, ceil_div, round_up
 from jaxseries._numbers.scan import scan
@@ -67,53 +67,37 @@ class System:
         return jax.tree.unflatten(jax.tree.structure(self.results), out)
 
 
-class _Products:
-    """Joins the elementwise products of one dtype, so that one kernel serves them all."""
+class _Rows:
+    """Packs arrays as the rows of one array for each dtype, so that one kernel moves them all."""
 
-    def __init__(self, system: System, lanes: tuple[int, ...]):
-        self._system, self._lanes = system, lanes
-        groups: dict[Any, list[int]] = {}
-        for i, (times, like) in enumerate(zip(system.times, system.sums, strict=True)):
-            groups.setdefault((i,) if times else like.dtype, []).append(i)
-        self._groups = list(groups.values())
-
-    def kinds(self) -> list[tuple[relaxed.Times | None, list[Any]]]:
-        """Returns each group's function, and the types of its operands and sums."""
-        system, kinds = self._system, []
-        for group in self._groups:
-            times, like = system.times[group[0]], system.sums[group[0]]
-            rows = jax.ShapeDtypeStruct([sum(system.sums[i].size for i in group)], like.dtype)
-            likes = (*system.results.pairs[group[0]], like) if times else [rows] * 3
-            times = jax.vmap(times, -1, -1) if times and self._lanes else times
-            kinds.append((times, [jax.ShapeDtypeStruct(self.shape(v), v.dtype) for v in likes]))
-        return kinds
-
-    def shape(self, like: Any) -> tuple[int, ...]:
-        """Returns the shape of a value, with the lanes."""
-        return *like.shape, *self._lanes
-
-    def joined(self, pairs: Sequence[tuple[Array, Array]]) -> list[Sequence[Array]]:
-        """Returns each group's operands."""
-
-        def rows(i: int, side: int) -> Array:
-            return pairs[i][side].reshape(self._system.sums[i].size, *self._lanes)
-
-        return [
-            pairs[group[0]]
-            if self._system.times[group[0]]
-            else [jnp.concatenate([rows(i, side) for i in group]) for side in (0, 1)]
-            for group in self._groups
+    def __init__(self, likes: Sequence[Any], lanes: tuple[int, ...]):
+        self._likes, self._lanes = likes, lanes
+        self._starts = [
+            sum(v.size for v in likes[:i] if v.dtype == like.dtype) for i, like in enumerate(likes)
         ]
+        self.sizes = {v.dtype.name: i + v.size for i, v in zip(self._starts, likes, strict=True)}
 
-    def split(self, totals: Sequence[Array]) -> list[Array]:
-        """Returns each product's sum."""
-        likes = self._system.sums
-        sums: dict[int, Array] = {}
-        for group, total in zip(self._groups, totals, strict=True):
-            alone = self._system.times[group[0]]
-            parts = [total] if alone else lax.split(total, [likes[i].size for i in group])
-            sums |= {i: v.reshape(self.shape(likes[i])) for i, v in zip(group, parts, strict=True)}
-        return [sums[i] for i in range(len(likes))]
+    def zeros(self, before: Sequence[int] = (), after: Sequence[int] = ()) -> dict[str, Array]:
+        """Returns packed zeros, with more axes."""
+        shapes = {name: (*before, size, *self._lanes, *after) for name, size in self.sizes.items()}
+        return {name: jnp.zeros(shape, name) for name, shape in shapes.items()}
+
+    def packed(self, xs: Sequence[Array]) -> dict[str, Array]:
+        """Packs arrays that end in the lanes."""
+        rows = [x.reshape(v.size, *self._lanes) for x, v in zip(xs, self._likes, strict=True)]
+        return {
+            name: jnp.concatenate([x for x in rows if x.dtype.name == name]) for name in self.sizes
+        }
+
+    def part(self, rows: dict[str, Array], places: Sequence[int]) -> Array:
+        """Returns one array in its shape, or the rows of several that were given side by side."""
+        first, last = self._likes[places[0]], self._likes[places[-1]]
+        x = rows[first.dtype.name][self._starts[places[0]] : self._starts[places[-1]] + last.size]
+        return x.reshape(*first.shape, *x.shape[1:]) if len(places) == 1 else x
+
+    def unpacked(self, rows: dict[str, Array]) -> list[Array]:
+        """Undoes `packed`."""
+        return [self.part(rows, [i]) for i in range(len(self._likes))]
 
 
 def _tiles(system: System, plan: Plan | None) -> list[int]:
@@ -129,52 +113,105 @@ def _scanned(first: int, last: int, body: Callable[..., Any], state: Any) -> Any
     return scan(lambda state, i: (body(i, state), None), state, jnp.arange(first, last))[0]
 
 
-def _run(
-    system: System, consts: Sequence[Array], axes: Any, plan: Plan | None, repeat: Any = loop
-) -> list[Array]:
-    """Returns the outputs, with k first. If consts have `axes`, those are last in the outputs."""
-    lanes = tuple(x.shape[a] for x, a in zip(consts, axes, strict=True) if a is not None)[:1]
-    step = jax.vmap(system.step, (list(axes), None, -1, -1), -1) if lanes else system.step
-    products, tiles = _Products(system, lanes), _tiles(system, plan)
-    length = round_up(system.steps, max([1, *tiles]))
+class _Loop:
+    """The loop over k, for one row or for lanes of them. With no plan, it is plain JAX.
 
-    def summer(times: relaxed.Times | None, likes: list[Any]) -> Any:
-        if tiles and not times and plan:
-            return relaxed.Relaxed(likes, length, tiles, plan)
-        if tiles and not times:
-            return relaxed.Retraced(lax.mul, likes, length, *tiles)
-        gathers = plan and plan.cheap_loops and at_least(likes[2].shape, _MANY)
-        return (relaxed.Gathered if gathers else relaxed.Scattered)(times or lax.mul, likes, length)
+    Its history holds the first operands of the products, their second ones, and the outputs.
+    """
 
-    summers = [summer(*kind) for kind in products.kinds()]
+    def __init__(self, system: System, consts: Sequence[Array], axes: Any, plan: Plan | None):
+        self._system, self._tiles = system, _tiles(system, plan)
+        lanes = tuple(x.shape[a] for x, a in zip(consts, axes, strict=True) if a is not None)[:1]
+        step = jax.vmap(system.step, (list(axes), None, -1, -1), -1) if lanes else system.step
+        self._step = functools.partial(step, list(consts))
+        self._length = round_up(system.steps, max([1, *self._tiles]))
+        # The elementwise products of one dtype make one group, which one kernel serves.
+        groups: dict[Any, list[int]] = {}
+        for i, (times, like) in enumerate(zip(system.times, system.sums, strict=True)):
+            groups.setdefault((i,) if times else like.dtype, []).append(i)
+        self._groups, self._order = list(groups.values()), [i for g in groups.values() for i in g]
+        self._rows = _Rows(self._columns(system.results), lanes)
+        self._carry, self._lanes = _Rows(system.results.carry, lanes), lanes
+        cheap, rows = plan and plan.cheap_loops, (*lanes, sum(v.size for v in system.sums))
+        self._gathers = bool(cheap and not self._tiles and at_least(rows, _MANY))
+        self._always = lax.optimization_barrier(np.True_) if cheap and self._tiles else None
+        self._summers = [self._summer(group, lanes, plan) for group in self._groups]
 
-    def advance(m: Array, state: Any) -> Any:
-        carry, memories, outs = state
-        sums = products.split([s.read(v, m) for s, v in zip(summers, memories, strict=True)])
-        carry, pairs, out = step(list(consts), (m + 1).astype(np.int32), carry, sums)
-        news = zip(summers, memories, products.joined(pairs), strict=True)
-        outs = [put(all_, v[None], m, 0) for all_, v in zip(outs, out, strict=True)]
-        return carry, [s.write(v, m, *pair) for s, v, pair in news], outs
+    def _columns(self, results: Results) -> list[Any]:
+        return [*(results.pairs[i][side] for side in (0, 1) for i in self._order), *results.out]
 
-    def sweep(level: int, first: Any, size: int, state: Any) -> Any:
-        """Takes `size` steps, in blocks of this level."""
-        if level < 0:
-            return repeat(0, size, lambda i, state: advance(first + i, state), state)
+    def _summer(self, group: list[int], lanes: tuple[int, ...], plan: Plan | None) -> Any:
+        times, likes = self._system.times[group[0]], [self._system.sums[i] for i in group]
+        shape = likes[0].shape if len(group) == 1 else [sum(v.size for v in likes)]
+        like = jax.ShapeDtypeStruct((*shape, *lanes), likes[0].dtype)
+        if self._tiles and not times and plan:
+            return relaxed.Relaxed(like, self._length, self._tiles, plan)
+        if self._tiles and not times:
+            return relaxed.Retraced(lax.mul, like, self._length, *self._tiles)
+        times = jax.vmap(times, -1, -1) if times and lanes else times or lax.mul
+        if self._gathers:
+            return relaxed.Gathered(times, like)
+        return relaxed.Scattered(times, like, self._length, self._length)
 
-        def block(i: Array, state: Any) -> Any:
-            start = first + i * tiles[level]
-            memories = [
-                s.prepare(v, level, lax.div(start, tiles[level])) if hasattr(s, "prepare") else v
-                for s, v in zip(summers, state[1], strict=True)
-            ]
-            return sweep(level - 1, start, tiles[level], (state[0], memories, state[2]))
+    def _window(self, history: Any, start: Any, length: int) -> Any:
+        """Gathered sums are vectorized over the rows, so for them the degree is the first axis."""
+        if not self._gathers:
+            return {name: take(v, start, length) for name, v in history.items()}
+        start += relaxed.SPAN
+        return {name: jnp.moveaxis(take(v, start, length, 0), 0, -1) for name, v in history.items()}
 
-        return repeat(0, size // tiles[level], block, state)
+    def _each(self, method: str, memories: Any, history: Any, *args: Any) -> list[Any]:
+        def past(group: list[int], side: int, start: Any, length: int) -> Array:
+            places = [side * len(self._order) + self._order.index(i) for i in group]
+            return self._rows.part(self._window(history, start, length), places)
 
-    carry = [jnp.zeros(products.shape(v), v.dtype) for v in system.results.carry]
-    outs = [jnp.zeros((length, *products.shape(v)), v.dtype) for v in system.results.out]
-    outs = sweep(len(tiles) - 1, 0, length, (carry, [s.blank for s in summers], outs))[2]
-    return [v[: system.steps] for v in outs]
+        return [
+            getattr(summer, method)(memory, functools.partial(past, group), *args)
+            for summer, memory, group in zip(self._summers, memories, self._groups, strict=True)
+        ]
+
+    def _advance(self, m: Array, state: Any) -> Any:
+        carry, memories, history = state
+        totals, likes = self._each("read", memories, history, m), self._system.sums
+
+        def step() -> Any:
+            sums: dict[int, Array] = {}
+            for group, total in zip(self._groups, totals, strict=True):
+                parts = lax.split(total, [likes[i].size for i in group]) if group[1:] else [total]
+                shapes = ((*likes[i].shape, *self._lanes) for i in group)
+                sums |= dict(zip(group, map(jnp.reshape, parts, shapes), strict=True))
+            given = self._carry.unpacked(carry), [sums[i] for i in range(len(likes))]
+            new = self._step((m + 1).astype(np.int32), *given)
+            return self._carry.packed(new.carry), self._rows.packed(self._columns(new))
+
+        carry, column = step() if self._always is None else apart(step, self._always)
+        at, axis = (m + relaxed.SPAN, 0) if self._gathers else (m, -1)
+        history = {
+            k: put(history[k], jnp.expand_dims(v, axis), at, axis) for k, v in column.items()
+        }
+        return carry, self._each("write", memories, history, m), history
+
+    def run(self, repeat: Any = loop) -> list[Array]:
+        """Returns the outputs, with the lanes and then k as their last axes."""
+
+        def sweep(level: int, first: Any, size: int, state: Any) -> Any:
+            if level < 0:
+                return repeat(0, size, lambda i, state: self._advance(first + i, state), state)
+
+            def block(i: Array, state: Any) -> Any:
+                (carry, memories, history), start = state, first + i * self._tiles[level]
+                place = level, lax.div(start, self._tiles[level])
+                state = carry, self._each("prepare", memories, history, *place), history
+                return sweep(level - 1, start, self._tiles[level], state)
+
+            return repeat(0, size // self._tiles[level], block, state)
+
+        more = ([self._length + 2 * relaxed.SPAN], ()) if self._gathers else ((), [self._length])
+        state = self._carry.zeros(), [s.blank for s in self._summers], self._rows.zeros(*more)
+        history = sweep(len(self._tiles) - 1, 0, self._length, state)[2]
+        return self._rows.unpacked(self._window(history, 0, self._system.steps))[
+            2 * len(self._order) :
+        ]
 
 
 def _lanes(system: System, rows: int, plan: Plan) -> int:
@@ -190,7 +227,7 @@ def _kernel(
     *xs: Array, system: System, mapped: Sequence[bool], rank: int, plan: Plan
 ) -> list[Array]:
     if not rank:
-        return [jnp.moveaxis(v, 0, -1) for v in _run(system, xs, [None] * len(xs), plan)]
+        return _Loop(system, xs, [None] * len(xs), plan).run()
     batch = xs[mapped.index(True)].shape[:rank]
     rows = math.prod(batch)
     own = [x.reshape(rows, *x.shape[rank:]) for x, m in zip(xs, mapped, strict=True) if m]
@@ -199,7 +236,7 @@ def _kernel(
         rest = (jnp.moveaxis(x, 0, -1) for x in own)
         consts = [next(rest) if m else x for x, m in zip(xs, mapped, strict=True)]
         axes = [x.ndim - 1 if m else None for x, m in zip(consts, mapped, strict=True)]
-        return _run(system, consts, axes, plan)
+        return [jnp.moveaxis(v, -1, 0) for v in _Loop(system, consts, axes, plan).run()]
 
     static = not any(map(jax.export.is_symbolic_dim, (rows, *(v.size for v in system.sums))))
     lanes = _lanes(system, rows, plan) if plan.map_rows and static else rows
@@ -227,8 +264,7 @@ def plainly(
     """Is the primitive, written with others that an interpreter can run on its own numbers."""
 
     def row(*xs: Array) -> list[Array]:
-        outs = _run(system, xs, [None] * len(xs), None, _scanned if scans else loop)
-        return [jnp.moveaxis(v, 0, -1) for v in outs]
+        return _Loop(system, xs, [None] * len(xs), None).run(_scanned if scans else loop)
 
     return over_batch(row, mapped, rank)(*xs)
 

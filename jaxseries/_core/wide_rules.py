@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxseries._core import jaxprs
+from jaxseries._core import jaxprs, steps
 from jaxseries._core.wide_functions import FUNCTIONS, strictly
-from jaxseries._kernels import primitives, stepper, substitution, zeros
+from jaxseries._kernels import primitives, substitution, zeros
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.wide import product, solve
@@ -194,7 +194,7 @@ def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
 @_rule("custom_linear_solve")
 def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
     lengths, solver = eqn.params["const_lengths"], eqn.params["jaxprs"].solve
-    if not any(e.primitive is stepper.steps_p for e in jaxprs.own_equations(solver)):
+    if not any(e.primitive is steps.steps_p for e in jaxprs.own_equations(solver)):
         return _linear(eqn, xs, range(sum(lengths), len(xs)))
     start = lengths.matvec + lengths.vecmat
     return run(plan, solver, *xs[start : start + lengths.solve], *xs[sum(lengths) :])
@@ -264,7 +264,7 @@ def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> 
 @_rule("series_steps")
 def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs]
-    return run(plan, jax.make_jaxpr(functools.partial(stepper.plainly, **eqn.params))(*shapes), *xs)
+    return run(plan, jax.make_jaxpr(functools.partial(steps.plainly, **eqn.params))(*shapes), *xs)
 
 
 @_rule("series_contraction")

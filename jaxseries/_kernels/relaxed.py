@@ -1,8 +1,7 @@
 """The sums of a product whose operands arrive one coefficient at a time.
 
-At step m, `read` gives `sum_(i + j = m - 1) times(a[i], b[j])`, and then `write` takes in a[m] and
-b[m]. Each class keeps its state in a pytree that starts as `blank`. The operands so far come from
-a `Past`.
+Once a[m] and b[m] are in the `Past`, `advance` gives `sum_(i + j = m) times(a[i], b[j])`. Each
+class keeps its state in a pytree that starts as `blank`.
 """
 
 import functools
@@ -24,7 +23,9 @@ from jaxseries._numbers.arrays import indices, magnitude, select
 Times = Callable[[Array, Array], Array]
 # Gets 0 for a or 1 for b, a start and a length, and returns those coefficients on a last axis.
 Past = Callable[[int, Index, int], Array]
-SPAN = 4  # Terms per step of `Gathered`'s loop. It reads as many zeros before the start.
+SPAN = int(
+    __import__("os").environ.get("S", 4)
+)  # Terms per step of `Gathered`'s loop. It reads up to so many beyond either end.
 
 
 def _zeros(like: Any, *length: int) -> Array:
@@ -40,19 +41,20 @@ class Gathered:
 
     blank: Any = ()
 
-    def __init__(self, times: Times, like: Any):
-        self._times, self._like = times, like
+    def __init__(self, times: Times, like: Any, length: int):
+        self._times, self.like, self._last = times, like, length - 1
 
-    def read(self, state: Any, past: Past, m: Array) -> Array:
+    def advance(self, state: Any, past: Past, m: Array) -> tuple[Any, Array]:
+        def term(i: Array, j: int) -> Array:
+            at = i * SPAN + j
+            y = self._times(past(0, at, 1)[..., 0], past(1, m - at, 1)[..., 0])
+            return select(at <= m, y, 0) if j else y  # Beyond a[m] may lie another row's NaN.
+
         def add(i: Array, total: Array) -> Array:
-            a, b = past(0, i * SPAN, SPAN), past(1, m - (i + 1) * SPAN, SPAN)
-            terms = map(self._times, jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1)[::-1])
-            return total + functools.reduce(lax.add, terms)
+            return total + functools.reduce(lax.add, (term(i, j) for j in range(SPAN)))
 
-        return loop(0, lax.div(m + SPAN - 1, SPAN), add, _zeros(self._like))
-
-    def write(self, state: Any, past: Past, m: Array) -> Any:
-        return state
+        count = select(m < self._last, lax.div(m, SPAN) + 1, 0)  # Nothing reads the last sums.
+        return state, loop(0, count, add, _zeros(self.like))
 
 
 class _State(NamedTuple):
@@ -67,18 +69,16 @@ class Scattered:
     """
 
     def __init__(self, times: Times, like: Any, length: int, tile: int):
-        self._times, self._length, self._tile = times, length, tile
+        self._times, self.like, self._length, self._tile = times, like, length, tile
         self.blank = _State(_zeros(like, length + tile))
 
-    def read(self, state: _State, past: Past, m: Array) -> Array:
-        return take(state.sums, m, 1)[..., 0]
-
-    def write(self, state: _State, past: Past, m: Array) -> _State:
+    def advance(self, state: _State, past: Past, m: Array) -> tuple[_State, Array]:
         a, b = (past(side, m, 1)[..., 0] for side in (0, 1))
         own = jax.vmap(self._times, (None, -1), -1)(a, past(1, 0, self._tile))
         other = jax.vmap(self._times, (-1, None), -1)(past(0, 0, self._tile), b)
         terms = own + select(indices(other) == m.astype(np.int32), 0, other)
-        return state._replace(sums=_added(state.sums, terms, m + 1))
+        sums = _added(state.sums, terms, m)
+        return state._replace(sums=sums), take(sums, m, 1)[..., 0]
 
     def prepare(self, state: _State, past: Past, level: int, block: Array) -> _State:
         """Runs before each block of each level, the largest first."""
@@ -92,7 +92,7 @@ class Retraced(Scattered):
         a, b = (past(side, 0, self._length) for side in (0, 1))
         a, b = (select(indices(v) < self._tile, 0, v) for v in (a, b))
         whole, start = primitives.product(a, b, self._length, "auto"), block * self._tile
-        return state._replace(sums=_added(state.sums, take(whole, start, self._tile), start + 1))
+        return state._replace(sums=_added(state.sums, take(whole, start, self._tile), start))
 
 
 class _Memory(NamedTuple):
@@ -141,7 +141,7 @@ class Relaxed(Scattered):
             return state
         failed = (memory.shortfall > magnitude(memory.sums)).any()
         sums = select(failed, self._direct(past, block, failed, memory.sums), memory.sums)
-        return state._replace(sums=_added(state.sums, sums, block * size + 1))
+        return state._replace(sums=_added(state.sums, sums, block * size))
 
     def _recall(self, memory: _Memory, past: Past, level: int, block: Array) -> _Memory:
         """Takes in the last block of a and b, and sums this level's terms for the next."""

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxseries._core import jaxprs
 from jaxseries._core.guard import guard
-from jaxseries._core.stepping import march
+from jaxseries._core.march import march
 from jaxseries._kernels.stepper import Results
 from jaxseries._numbers.arrays import select
 from jaxseries._taylor.tape import Program, record
@@ -48,8 +48,9 @@ def _corrected(program: Program, correct: Correction, zeros: Sequence[Any]) -> C
     return step
 
 
-def _joined(heads: Sequence[Array], tails: Sequence[Array]) -> list[Array]:
-    return [jnp.concatenate([a[..., None], b], -1) for a, b in zip(heads, tails, strict=True)]
+def _joined(*parts: Array) -> Array:
+    """Puts single coefficients before the last part."""
+    return jnp.concatenate([*(x[..., None] for x in parts[:-1]), parts[-1]], -1)
 
 
 def implicit(
@@ -58,7 +59,7 @@ def implicit(
     """Returns the operands' coefficients, and those from 1 on of the streams that are watched."""
     step, consts = _corrected(program, correct, heads), (program.consts, data)
     tails, watched = march(step, consts, program.carry, program.sums, program.times, n - 1)
-    return _joined(heads, tails), watched
+    return list(map(_joined, heads, tails)), watched
 
 
 def integrated(program: Program, heads: Sequence[Array], n: int) -> tuple[list[Array], list[Array]]:
@@ -66,15 +67,15 @@ def integrated(program: Program, heads: Sequence[Array], n: int) -> tuple[list[A
     plain, count = program.step, len(heads)
 
     def step(consts: Any, k: Array, carry: Any, sums: Any) -> Results:
-        own, starts = consts
-        rates = (select(k == 1, *pair) for pair in zip(starts, carry, strict=False))
-        xs = [v * (1 / k.astype(jnp.finfo(v.dtype).dtype)) for v in rates]
+        own, slopes = consts
+        xs = [select(k == 1, *pair) for pair in zip(slopes, carry, strict=False)]
         new = plain(own, k, carry[count:], sums, xs)
-        return Results([*new.out[0], *new.carry], new.pairs, (xs, new.out[1]))
+        xs = [v * (1 / (k + 1).astype(jnp.finfo(v.dtype).dtype)) for v in new.out[0]]
+        return Results([*xs, *new.carry], new.pairs, (xs, new.out[1]))
 
     consts, carry = (program.consts, program.heads), [*heads, *program.carry]
-    tails, watched = march(step, consts, carry, program.sums, program.times, n - 1)
-    return _joined(heads, tails), watched
+    tails, watched = march(step, consts, carry, program.sums, program.times, n - 2)
+    return list(map(_joined, heads, program.heads, tails)), watched
 
 
 def fixed_point(
@@ -93,7 +94,7 @@ def _answers(program: Program, watched: Sequence[Array], n: int) -> list[Any]:
     tails = iter(watched)
 
     def whole(x: Value) -> Value:
-        return series(_joined([first(x)], [next(tails)])[0], n) if isinstance(x, Terms) else x
+        return series(_joined(first(x), next(tails)), n) if isinstance(x, Terms) else x
 
     with setting(EXPANSION, Expansion("auto")):
         return [rule(*lax.stop_gradient(list(map(whole, xs)))) for rule, xs in program.decisions]

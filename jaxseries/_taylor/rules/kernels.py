@@ -6,7 +6,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxseries._kernels import primitives, stepper
+from jaxseries._core import steps
+from jaxseries._kernels import primitives
 from jaxseries._kernels.zeros import factored
 from jaxseries._numbers.arrays import degrees, fit, indices, select
 from jaxseries._numbers.scan import scan
@@ -73,7 +74,7 @@ def _(step: Step, x: Value, g: Value) -> Series:
 
 @rule("series_steps")
 def _(step: Step, *xs: Value) -> list[Value]:
-    return expand(stepper.plainly, *xs, scans=True, **step.params)
+    return expand(steps.plainly, *xs, scans=True, **step.params)
 
 
 @rule("series_exponential")

@@ -15,15 +15,16 @@ import numpy as np
 from jax import Array, lax
 from jax.interpreters import ad
 
-from jaxseries._core.jaxprs import has_64_bits, with_operands
+from jaxseries._core import steps
+from jaxseries._core.jaxprs import with_operands
 from jaxseries._kernels import online, primitives
 from jaxseries._kernels.relaxed import Times
-from jaxseries._kernels.stepper import Results, Step, System, over_batch, steps_p
+from jaxseries._kernels.stepper import Results, System
 from jaxseries._numbers.arrays import reverse, window
 
 
 def march(
-    step: Step, consts: Any, carry: Sequence[Any], sums: Sequence[Any], times: Any, steps: int
+    step: Callable[..., Results], consts: Any, carry: Any, sums: Any, times: Any, count: int
 ) -> Any:
     """Returns the outputs of the steps from k = 1, on a new last axis.
 
@@ -33,14 +34,13 @@ def march(
       carry: the types of the carry, which starts at 0.
       sums: the types of the sums.
       times: each product's bilinear function, or None if it is elementwise.
-      steps: how many to take.
+      count: how many steps to take.
     """
     likes = consts, jax.ShapeDtypeStruct((), np.int32), list(carry), list(sums)
     jaxpr, results = jax.make_jaxpr(step, return_shape=True)(*likes)
     (outs, structure), leaves = jax.tree.flatten(results.out), jax.tree.leaves(consts)
-    x64 = has_64_bits(jaxpr, jaxpr.in_avals)
-    system = System(jaxpr, results._replace(out=outs), list(sums), times, steps, x64)
-    outs = steps_p.bind(*leaves, system=system, mapped=(False,) * len(leaves), rank=0)
+    system = System(jaxpr, results._replace(out=outs), list(sums), times, count)
+    outs = steps.steps_p.bind(*leaves, system=system, mapped=(False,) * len(leaves), rank=0)
     return jax.tree.unflatten(structure, outs)
 
 
@@ -93,7 +93,7 @@ class _Linearized:
 
         def step(data: Any, k: Array, carry: Any, sums: Any) -> Results:
             (consts, given, pairs), rhs = data
-            f = functools.partial(system.step, consts, k)
+            f = functools.partial(steps.step, system, consts, k)
             moved = jax.jvp(f, _at(given, k), (carry, _plus(sums[::2], sums[1::2])))[1]
             v = _plus(moved, _at(rhs, k))
             both = zip(_at(pairs, k), v.pairs, strict=True)
@@ -112,7 +112,9 @@ class _Linearized:
             ((consts, given, pairs), rhs), k = data, system.steps + 1 - i
             own, later = _at(rhs, k), list(zip(sums[::2], sums[1::2], strict=True))
             v = Results(_plus(own.carry, carry), _plus(own.pairs, later), own.out)
-            carry, cts = jax.vjp(functools.partial(system.step, consts, k), *_at(given, k))[1](v)
+            carry, cts = jax.vjp(functools.partial(steps.step, system, consts, k), *_at(given, k))[
+                1
+            ](v)
             both = zip(cts, _at(pairs, i), strict=True)
             return Results(carry, [p for ct, (a, b) in both for p in ((ct, b), (ct, a))], v)
 
@@ -129,14 +131,16 @@ class _Linearized:
 def _everywhere(system: System, consts: Any, carry: Any, sums: Any) -> Results:
     """Takes every step at once, given what each gets."""
     k = jnp.arange(1, system.steps + 1, dtype=np.int32)
-    return jax.vmap(system.step, (None, 0, -1, -1), -1)(consts, k, carry, sums)
+    return jax.vmap(functools.partial(steps.step, system), (None, 0, -1, -1), -1)(
+        consts, k, carry, sums
+    )
 
 
 def _push(system: System, live: Sequence[int], *args: Array) -> Any:
     consts, tangents = list(args[: -len(live)]), args[-len(live) :]
 
     def keeping(consts: Any, k: Array, carry: Any, sums: Any) -> Results:
-        new = system.step(consts, k, carry, sums)
+        new = steps.step(system, consts, k, carry, sums)
         return new._replace(out=((carry, sums), new.pairs, new.out))
 
     given, pairs, out = march(
@@ -159,9 +163,9 @@ def _push(system: System, live: Sequence[int], *args: Array) -> Any:
 def _jvp(xs: Any, ts: Any, *, system: System, mapped: Sequence[bool], rank: int) -> Any:
     live = [i for i, t in enumerate(ts) if not isinstance(t, ad.Zero)]
     push = functools.partial(_push, system, live)
-    return over_batch(push, [*mapped, *(mapped[i] for i in live)], rank)(
+    return steps.over_batch(push, [*mapped, *(mapped[i] for i in live)], rank)(
         *xs, *(ts[i] for i in live)
     )
 
 
-ad.primitive_jvps[steps_p] = _jvp
+ad.primitive_jvps[steps.steps_p] = _jvp

@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 from jax import Array, lax
-from scipy import special
 
 import jaxseries as js
 from benchmarks.timing import Task, assert_same, compile_seconds, compiled, header, race, row
@@ -80,7 +80,7 @@ def ode_steps() -> None:
     noise = np.random.default_rng(0).uniform(0, 0.1, (ROWS, 4))
     for f, by_hand, starts in (
         (lorenz, lorenz_by_hand, 1 + noise[:, :3]),
-        (kepler, kepler_by_hand, [1, 0, 0, 1] + noise),
+        (kepler, kepler_by_hand, noise + np.array([1, 0, 0, 1])),
     ):
         ours = jax.vmap(lambda x, f=f: js.ode(lambda x, t: jnp.stack(f(*x)), x, ORDER + 1))
         tasks = [compiled(ours, starts), compiled(jax.vmap(by_hand), starts)]
@@ -103,26 +103,25 @@ def ode_steps() -> None:
 
 def long_solves() -> None:
     """Long series of positive families, against one `taylor` of the same f."""
-    log, lgamma = np.log, special.gammaln
 
-    def trees(k: np.ndarray) -> np.ndarray:
-        return (k - 1) * log(k) - lgamma(k + 1) - k
+    def trees(k: int) -> Any:
+        return mpmath.mpf(k) ** (k - 1) / mpmath.factorial(k) / mpmath.exp(k)
 
-    def branching(m: int) -> Callable[[np.ndarray], np.ndarray]:
-        scale = (m - 1) * log(m - 1) - m * log(m)
-        return lambda k: lgamma(m * k + 1) - lgamma(k + 1) - lgamma((m - 1) * k + 2) + k * scale
+    def branching(m: int) -> Callable[[int], Any]:
+        scale = mpmath.mpf((m - 1) ** (m - 1) / m**m)
+        return lambda k: mpmath.binomial(m * k, k) / ((m - 1) * k + 1) * scale**k
 
     cases = {
         "y = z exp(y - 1)": (js.root, lambda y, z: y - z * jnp.exp(y - 1), 0.0, trees),
         "y = 1 + z y²/4": (js.root, lambda y, z: y - 1 - z * y**2 / 4, 1.0, branching(2)),
         "y = 1 + 4 z y³/27": (js.root, lambda y, z: y - 1 - z * y**3 * (4 / 27), 1.0, branching(3)),
-        "x' = x²": (js.ode, lambda x, t: x**2, 1.0, np.zeros_like),
-        "x' = exp x": (js.ode, lambda x, t: jnp.exp(x), 0.0, lambda k: -log(k)),
-        "x' = xy, y' = x²": (js.ode, lambda x, t: x[0] * x[::-1], np.ones(2), np.zeros_like),
+        "x' = x²": (js.ode, lambda x, t: x**2, 1.0, lambda k: 1),
+        "x' = exp x": (js.ode, lambda x, t: jnp.exp(x), 0.0, lambda k: 1 / k),
+        "x' = xy, y' = x²": (js.ode, lambda x, t: x[0] * x[::-1], np.ones(2), lambda k: 1),
     }
     header("equation", "terms", "over `taylor`", "relative error", "gradient", "compile, s")
-    for name, (solver, f, start, logs) in cases.items():
-        for n in (2**14, 2**18):
+    for name, (solver, f, start, exact) in cases.items():
+        for n in (2**14, 2**20):
 
             def solve(a: Array, solver=solver, f=f, start=start, n=n) -> Array:
                 scaled = start * a if solver is js.ode else start
@@ -132,7 +131,8 @@ def long_solves() -> None:
                 return js.taylor(f, js.Series(y), js.Series.variable(n)).coeffs
 
             ours = compiled(solve, 1.0)
-            error = abs(ours()[..., 1:] / np.exp(logs(np.arange(1.0, n))) - 1).max()
+            ks = np.linspace(1, n - 1, 1000).astype(int)
+            error = abs(ours()[..., ks] / np.array([exact(int(k)) for k in ks], float) - 1).max()
             gradient = compiled(jax.value_and_grad(lambda a, solve=solve: solve(a).sum()), 1.0)
             own, once, both = race(ours, compiled(expand, ours()), gradient, rounds=3)
             seconds = compile_seconds(solve, 1.0, rounds=1)

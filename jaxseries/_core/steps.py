@@ -19,9 +19,7 @@ from jaxseries._kernels.stepper import Loop, Results, System
 from jaxseries._numbers.arrays import broadcast_batches, ceil_div
 from jaxseries._numbers.scan import scan
 
-# On a CPU, the rows of a batch go through in groups that have about so many sums in all.
-_CACHE = int(__import__("os").environ.get("C", 2**14))
-_LEAST_LANES = 16
+_LEAST_LANES = 16  # Fewer rows would not fill the vectors, however large each is.
 
 
 def step(system: System, consts: Any, k: Array, carry: Any, sums: Any) -> Results:
@@ -64,7 +62,11 @@ def _lanes(system: System, rows: Any, plan: Plan) -> Any:
     entries = system.steps * sum(v.size for v in system.sums) + 1
     if not plan.map_rows or any(map(jax.export.is_symbolic_dim, (rows, entries))):
         return rows
-    most = 1 if system.tiles(plan) else min(max(_CACHE // entries, _LEAST_LANES), plan.lanes)
+    most = (
+        1
+        if system.tiles(plan)
+        else min(max(plan.relaxed_cache // entries, _LEAST_LANES), plan.lanes)
+    )
     return rows if rows <= most else power_of_two(most + 1) // 2
 
 

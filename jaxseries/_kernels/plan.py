@@ -79,6 +79,7 @@ class Plan:
         of each larger one to the last.
       relaxed: the most terms that a solver sums directly; beyond them, its least block of an FFT,
         and the ratio of each larger one to the last.
+      relaxed_cache: a solver takes so many rows side by side that they have this many sums in all.
     """
 
     cheap_loops: bool = True
@@ -114,7 +115,8 @@ class Plan:
     radix: tuple[int, int] = (96, 16)
     segments: int = 16
     wide_tiles: tuple[int, int, int] = (64, 256, 8)
-    relaxed: tuple[int, int, int] = (2048, 128, 32)
+    relaxed: tuple[int, int, int] = (2048, 128, 8)
+    relaxed_cache: int = 2**14
 
     def fitted(self, batch: tuple[Any, ...], n: int) -> "Plan":
         """Returns the plan for one row: it has its share of the room, or twice its length."""
@@ -193,11 +195,11 @@ class Plan:
     def relaxed_levels(self, terms: int) -> list[int]:
         """Returns the block size at each FFT level of a solver's sums, smallest first.
 
-        A larger level needs so many blocks that no series in range is steep within one.
+        The largest has 32 blocks or more, so that few series in range are steep within one.
         """
         most, size, ratio = self.relaxed
         sizes = [size] if terms > most else []
-        while sizes and terms >= 2 * ratio * ratio * sizes[-1]:
+        while sizes and terms > 32 * ratio * sizes[-1]:
             sizes.append(ratio * sizes[-1])
         return sizes
 
@@ -214,6 +216,7 @@ CPU = Plan()
 if jax.__version_info__ < (0, 12):
     # This XLA runs each step of a loop as separate kernels, so the steps must be larger.
     CPU = Plan(shared=hasattr(jax, "Inline"), span=16, chunk=1024, tile=512, base=(64, 64))
+    CPU = dataclasses.replace(CPU, relaxed_cache=2**15)
 SHARDED_CPU = dataclasses.replace(CPU, map_rows=False, shared=False)
 # Chosen from the counts of the compiled programs, and not timed on a device.
 GPU = Plan(

@@ -23,9 +23,7 @@ from jaxseries._numbers.arrays import indices, magnitude, select
 Times = Callable[[Array, Array], Array]
 # Gets 0 for a or 1 for b, a start and a length, and returns those coefficients on a last axis.
 Past = Callable[[int, Index, int], Array]
-SPAN = int(
-    __import__("os").environ.get("S", 4)
-)  # Terms per step of `Gathered`'s loop. It reads up to so many beyond either end.
+SPAN = 4  # Terms per step of `Gathered`'s loop. It reads up to so many beyond either end.
 
 
 def _zeros(like: Any, *length: int) -> Array:

@@ -84,6 +84,17 @@ class _Rows:
             name: jnp.concatenate([x for x in rows if x.dtype.name == name]) for name in self._sizes
         }
 
+    def written(self, table: dict[str, Array], xs: Sequence[Array], at: Array) -> dict[str, Array]:
+        """Writes arrays at one index of a first axis. For long rows, packing would be a copy."""
+        table = dict(table)
+        for x, like, start in zip(xs, self._likes, self._starts, strict=True):
+            rows, where = x.reshape(1, like.size, *self._lanes), [start, *(0 for _ in self._lanes)]
+            corner = [at, *(jnp.asarray(i, at.dtype) for i in where)]
+            table[x.dtype.name] = lax.dynamic_update_slice(
+                table[x.dtype.name], rows, corner, allow_negative_indices=False
+            )
+        return table
+
     def part(self, rows: dict[str, Array], places: Sequence[int]) -> Array:
         """Returns one array in its shape, or the rows of several that were given side by side."""
         first, last = self._likes[places[0]], self._likes[places[-1]]
@@ -163,16 +174,15 @@ class Loop:
                 sums |= dict(zip(group, map(jnp.reshape, parts, shapes), strict=True))
             given = self._carry.unpacked(carry), [sums[i] for i in range(len(likes))]
             new = step((m + 1).astype(np.int32), *given)
-            return self._carry.packed(new.carry), self._rows.packed(self._columns(new))
+            column: Any = self._columns(new)
+            column = column if self._gathers else self._rows.packed(column)
+            return self._carry.packed(new.carry), column
 
         carry, column = packed() if self._always is None else apart(packed, self._always)
-        # Fused into the update, the step would not be vectorized.
-        column = lax.optimization_barrier(column) if self._gathers else column
-        at, axis = (m + relaxed.SPAN, 0) if self._gathers else (m, -1)
-        history = {
-            name: put(history[name], jnp.expand_dims(v, axis), at, axis)
-            for name, v in column.items()
-        }
+        if self._gathers:
+            history = self._rows.written(history, column, m + relaxed.SPAN)
+        else:
+            history = {name: put(history[name], v[..., None], m) for name, v in column.items()}
         # The history is read only after it is written. Otherwise XLA would copy it.
         moved = self._each("advance", memories, history, m)
         return carry, [v[1] for v in moved], [v[0] for v in moved], history

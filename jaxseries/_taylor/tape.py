@@ -80,7 +80,9 @@ class Tape(unrolled.Order):
         like = (times or lax.mul)(a[0], b[0])
 
         def pair() -> Sequence[Array]:
-            return (a[1], b[1]) if times else [v + jnp.zeros_like(like) for v in (a[1], b[1])]
+            return (
+                (a[1], b[1]) if times else [jnp.broadcast_to(v, like.shape) for v in (a[1], b[1])]
+            )
 
         return [self.remember(like, pair, times)]
 

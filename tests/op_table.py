@@ -229,6 +229,16 @@ SERIES_OPS = {
         "c",
         lambda c: jnp.exp(c) / jnp.array([1, 1, 2], c.dtype),
     ),
+    "ode": Op(
+        lambda c: js.ode(lambda x, t: x * x, c, 4),
+        "c",
+        lambda c: jnp.stack([c, c**2, c**3, c**4]),
+    ),
+    "root": Op(
+        lambda c: js.root(lambda y, z: y - c - z * y * y, c, 4),
+        "c",
+        lambda c: jnp.stack([c, c**2, 2 * c**3, 5 * c**4]),
+    ),
 }
 
 

@@ -74,7 +74,7 @@ class Scattered:
         a, b = (past(side, m, 1)[..., 0] for side in (0, 1))
         own = jax.vmap(self._times, (None, -1), -1)(a, past(1, 0, self._tile))
         other = jax.vmap(self._times, (-1, None), -1)(past(0, 0, self._tile), b)
-        terms = own + select(indices(other) == m.astype(np.int32), 0, other)
+        terms = own + select(indices(other) == jnp.asarray(m, np.int32), 0, other)
         sums = _added(state.sums, terms, m)
         return state._replace(sums=sums), take(sums, m, 1)[..., 0]
 

@@ -173,7 +173,7 @@ class Loop:
                 shapes = ((*likes[i].shape, *self._lanes) for i in group)
                 sums |= dict(zip(group, map(jnp.reshape, parts, shapes), strict=True))
             given = self._carry.unpacked(carry), [sums[i] for i in range(len(likes))]
-            new = step((m + 1).astype(np.int32), *given)
+            new = step(jnp.asarray(m + 1, np.int32), *given)
             column: Any = self._columns(new)
             column = column if self._gathers else self._rows.packed(column)
             return self._carry.packed(new.carry), column

@@ -83,7 +83,8 @@ def _unrolled(job: tuple[Any, ...], *xs: Sequence[Array]) -> Sequence[Array]:
     f, n, method, numbers, options = job[1:]
 
     def by_op(*xs: Sequence[Array]) -> tuple[Array, ...]:
-        return terms_of(f.op(*(series(jnp.stack(x, -1), n) for x in xs), *numbers, method=method))
+        y = f.op(*(series(jnp.stack(x, -1), n) for x in xs), *numbers, method=method)
+        return tuple(jnp.unstack(y.coeffs, axis=-1))
 
     @jax.custom_jvp
     def value(*xs: Sequence[Array]) -> tuple[Array, ...]:

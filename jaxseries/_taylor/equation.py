@@ -26,6 +26,7 @@ from jaxseries._taylor.values import (
     Expansion,
     Value,
     each_term,
+    expanding,
     series,
     setting,
     varies,
@@ -96,9 +97,8 @@ def _compiled(name: str, solver: Any, jaxpr: Any, n: int) -> Callable[..., list[
     source = weakref.ref(jaxpr)
 
     def op(consts: Any, variable: Array, starts: Sequence[Array]) -> list[Array]:
-        f, method = Equation(jaxprs.parts(source())[0]), Expansion("auto")
-        modes = jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard")
-        with setting(EXPANSION, method), modes[0], modes[1]:
+        with expanding("auto"):
+            f = Equation(jaxprs.parts(source())[0])
             return [fit(y, n) for y in solver(f, (consts, variable), starts, max(n, 3))]
 
     op.__name__ = op.__qualname__ = OP_PREFIX + name

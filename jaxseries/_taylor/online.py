@@ -18,12 +18,11 @@ from jaxseries._numbers.arrays import select
 from jaxseries._taylor.tape import Program, record
 from jaxseries._taylor.values import (
     EXPANSION,
-    Expansion,
     Terms,
     Value,
+    expanding,
     first,
     series,
-    setting,
 )
 
 # Gets coefficient k of the results, for operands whose own is 0, and returns that of the operands.
@@ -96,7 +95,7 @@ def _answers(program: Program, watched: Sequence[Array], n: int) -> list[Any]:
     def whole(x: Value) -> Value:
         return series(_joined(first(x), next(tails)), n) if isinstance(x, Terms) else x
 
-    with setting(EXPANSION, Expansion("auto")):
+    with expanding("auto"):
         return [rule(*lax.stop_gradient(list(map(whole, xs)))) for rule, xs in program.decisions]
 
 
@@ -127,6 +126,7 @@ def settled(name: str, attempt: Callable[..., Any], given: Any, n: int) -> list[
     solve = jax.custom_jvp(search)
 
     @functools.partial(solve.defjvp, symbolic_zeros=True)
+    @expanding("auto")
     def _(xs: Any, ts: Any) -> Any:
         (_, *rest), live = solve(*xs), [not isinstance(t, SymbolicZero) for t in ts[1:]]
         places = [i for i, moves in enumerate(live) if moves]

@@ -16,8 +16,8 @@ from jaxseries._taylor.equation import Equation, solve
 from jaxseries._taylor.tape import record
 
 _NO_SERIES = (
-    "jaxseries.{}: f has no power series at the start. It is not finite there, or it divides by "
-    "or takes a root of an unknown that starts at 0."
+    "jaxseries.{}: f has no power series at the start. It is not finite there, or zeros would "
+    "have to cancel in a quotient or a root that holds an unknown."
 )
 _NOT_CONSTANT = "jaxseries.ode: a Series in x0 has more than a constant term."
 

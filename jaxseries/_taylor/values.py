@@ -53,6 +53,17 @@ def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[Any]:
         variable.reset(token)
 
 
+@contextlib.contextmanager
+def expanding(method: str) -> Iterator[Expansion]:
+    """Starts an expansion, in which the rules may promote whatever the caller's settings."""
+    with (
+        setting(EXPANSION, Expansion(method)) as state,
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield state
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Terms:

@@ -53,7 +53,8 @@ class OpsTest(testing.TestCase):
         with self.assert_no_leaks():
             expected = jax.tree.map(lambda *v: np.stack(v), *(op.call(*row) for row in rows_))
         # Like `jax.grad`, Taylor mode traces its function on every call that is not jitted.
-        warm = jax.jit(op.call) if op in (OPS["taylor"], OPS["taylor_coefficients"]) else op.call
+        traces = op in map(OPS.get, ("taylor", "taylor_coefficients", "ode", "root"))
+        warm = jax.jit(op.call) if traces else op.call
         warm(*rows_[0])
         with self.assert_no_recompiles():
             warm(*rows_[1])

@@ -242,6 +242,10 @@ SERIES_OPS = {
 }
 
 
+# They run a function that is given to them.
+SOLVERS = ("ode", "root")
+
+
 def _argmax(x):
     return jax.nn.one_hot(x.argmax(0), 4, dtype=x.dtype).T
 

@@ -20,7 +20,7 @@ from jaxseries._core.jaxprs import with_operands
 from jaxseries._kernels import online, primitives
 from jaxseries._kernels.relaxed import Times
 from jaxseries._kernels.stepper import Results, System
-from jaxseries._numbers.arrays import reverse, window
+from jaxseries._numbers.arrays import reverse, vary_alike, window
 
 
 def march(
@@ -37,7 +37,15 @@ def march(
       count: how many steps to take.
     """
     likes = consts, jax.ShapeDtypeStruct((), np.int32), list(carry), list(sums)
-    jaxpr, results = jax.make_jaxpr(step, return_shape=True)(*likes)
+
+    def alike(consts: Any, k: Array, carry: Any, sums: Any) -> Results:
+        """Inside `shard_map`, every result varies as the consts do."""
+        new, structure = jax.tree.flatten(step(consts, k, carry, sums))
+        given = jax.tree.leaves((consts, carry, sums))
+        return jax.tree.unflatten(structure, vary_alike(*new, *given)[: len(new)])
+
+    jaxpr, results = jax.make_jaxpr(alike, return_shape=True)(*likes)
+    times = [t and jax.make_jaxpr(t)(*pair) for t, pair in zip(times, results.pairs, strict=True)]
     (outs, structure), leaves = jax.tree.flatten(results.out), jax.tree.leaves(consts)
     system = System(jaxpr, results._replace(out=outs), list(sums), times, count)
     outs = steps.steps_p.bind(*leaves, system=system, mapped=(False,) * len(leaves), rank=0)
@@ -58,7 +66,7 @@ def _transposed(times: Times, like: Any, side: int) -> Times:
 
     def pull(ct: Array, other: Array) -> Array:
         f = with_operands(times, [other, other], [side])
-        return jax.linear_transpose(f, jax.ShapeDtypeStruct(like.shape, like.dtype))(ct)[0]
+        return jax.linear_transpose(f, like)(ct)[0]
 
     return pull
 
@@ -68,6 +76,7 @@ class _Linearized:
 
     def __init__(self, system: System, saved: Any):
         self._system, self._saved = system, saved
+        self._times = list(map(system.product, range(len(system.sums))))
         self._sums = [v for v in system.sums for _ in range(2)]
 
     def matvec(self, v: Results) -> Results:
@@ -81,7 +90,7 @@ class _Linearized:
 
         sums = [
             total(times, da, b) + total(times, a, db)
-            for times, (a, b), (da, db) in zip(system.times, pairs, v.pairs, strict=True)
+            for times, (a, b), (da, db) in zip(self._times, pairs, v.pairs, strict=True)
         ]
         carry = [window(x, -1, n) for x in v.carry]
         moved = jax.jvp(functools.partial(_everywhere, system, consts), given, (carry, sums))[1]
@@ -99,7 +108,7 @@ class _Linearized:
             both = zip(_at(pairs, k), v.pairs, strict=True)
             return Results(v.carry, [p for (a, b), (x, y) in both for p in ((x, b), (a, y))], v)
 
-        times = [t for t in system.times for _ in range(2)]
+        times = [t for t in self._times for _ in range(2)]
         return march(
             step, (self._saved, rhs), system.results.carry, self._sums, times, system.steps
         )
@@ -121,7 +130,7 @@ class _Linearized:
         sums = [like for pair in system.results.pairs for like in pair]
         times = [
             t and _transposed(t, pair[side], side)
-            for t, pair in zip(system.times, system.results.pairs, strict=True)
+            for t, pair in zip(self._times, system.results.pairs, strict=True)
             for side in (0, 1)
         ]
         out = march(step, (self._saved, rhs), system.results.carry, sums, times, system.steps)
@@ -143,8 +152,9 @@ def _push(system: System, live: Sequence[int], *args: Array) -> Any:
         new = steps.step(system, consts, k, carry, sums)
         return new._replace(out=((carry, sums), new.pairs, new.out))
 
+    times = list(map(system.product, range(len(system.sums))))
     given, pairs, out = march(
-        keeping, consts, system.results.carry, system.sums, system.times, system.steps
+        keeping, consts, system.results.carry, system.sums, times, system.steps
     )
     moving = with_operands(lambda *consts: _everywhere(system, consts, *given), consts, live)
     rhs = jax.jvp(moving, tuple(consts[i] for i in live), tangents)[1]

@@ -1,5 +1,6 @@
 """The primitive for `stepper`'s loop. It sees the whole batch, and lays its rows side by side."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import batching, mlir
 
-from jaxseries._core import jaxprs
+from jaxseries._core import jaxprs, replay
 from jaxseries._kernels import primitives
 from jaxseries._kernels.loops import loop
 from jaxseries._kernels.plan import Plan, power_of_two
@@ -28,6 +29,12 @@ def step(system: System, consts: Any, k: Array, carry: Any, sums: Any) -> Result
     return jax.tree.unflatten(jax.tree.structure(system.results), out)
 
 
+def untyped(system: System) -> System:
+    """Returns the system as it is lowered, with no sharding in its types."""
+    times = [t and replay.untyped(t) for t in system.times]
+    return dataclasses.replace(system, jaxpr=replay.untyped(system.jaxpr), times=times)
+
+
 def _side_by_side(
     system: System, lanes: int, consts: Sequence[tuple[Array, bool]], k: Array, *state: Any
 ) -> Results:
@@ -41,8 +48,6 @@ def _side_by_side(
         apply = functools.partial(jaxprs.bind, eqn)
         if not any(axes):
             return [(y, False) for y in apply(xs)]
-        if eqn.primitive.name == "jit":
-            return jaxprs.interpret(jaxprs.callee(eqn), operands, handle, lambda x: (x, False))
         if eqn.primitive.name in ("concatenate", "stack"):
             return [(y, True) for y in apply([spread(*x) for x in operands])]
         return [(y, True) for y in jax.vmap(apply, (axes,), -1)(xs)]
@@ -73,6 +78,7 @@ def _lanes(system: System, rows: Any, plan: Plan) -> Any:
 def _kernel(
     *xs: Array, system: System, mapped: Sequence[bool], rank: int, plan: Plan
 ) -> list[Array]:
+    system = untyped(system)
     if not rank:
         return _one_row(system, plan, loop, *xs)
     batch = xs[mapped.index(True)].shape[:rank]
@@ -133,7 +139,7 @@ def _(*xs: Any, system: System, mapped: Sequence[bool], rank: int) -> list[Any]:
         spec = jax.P(*x.sharding.spec[:rank], *v.sharding.spec, None)
         shape = *x.shape[:rank], *v.shape, system.steps
         sharding = x.sharding.update(spec=spec)
-        return x.update(shape=shape, dtype=v.dtype, sharding=sharding, weak_type=False)
+        return v.update(shape=shape, sharding=sharding, weak_type=False)
 
     return list(map(result, outs))
 

@@ -1,7 +1,6 @@
 """Runs a plain jaxpr on wide numbers. That is how every op, and every pullback, takes them.
 
-A value is wide if it depends on a wide operand. It runs when a program is lowered, where arrays
-have no sharding in their types.
+A value is wide if it depends on a wide operand.
 """
 
 import dataclasses
@@ -15,7 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxseries._core import jaxprs, steps
+from jaxseries._core import jaxprs, replay, steps
+from jaxseries._core.replay import bind
 from jaxseries._core.wide_functions import FUNCTIONS, strictly
 from jaxseries._kernels import primitives, substitution, zeros
 from jaxseries._kernels.plan import Plan
@@ -23,14 +23,11 @@ from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.wide import product, solve
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import broadcast_batches, select
-from jaxseries._numbers.scan import scan
 from jaxseries._numbers.wide import BIAS, Wide, each
 
 _Rule = Callable[..., Any]  # Gets the plan, the equation, and then its operands.
 _RULES: dict[str, _Rule] = {}
 
-# They change nothing but a type.
-_MARKS = "copy device_put name pvary reshard series_guard sharding_constraint stop_gradient"
 # They only move entries.
 _MOVES = """
     broadcast_in_dim concatenate dynamic_slice dynamic_update_slice gather optimization_barrier pad
@@ -54,39 +51,20 @@ def widened(x: Any) -> Any:
     return wide.of(x) if jaxprs.is_inexact(x) and not isinstance(x, Wide) else x
 
 
-def _bind(eqn: JaxprEqn, operands: Sequence[Any], **changes: Any) -> list[Any]:
-    changes |= dict.fromkeys(eqn.params.keys() & {"sharding", "out_sharding"})
-    params = eqn.primitive.get_bind_params(eqn.params | changes)
-    out = eqn.primitive.bind(*operands, **params)
-    return list(out) if eqn.primitive.multiple_results else [out]
-
-
 def run(plan: Plan, jaxpr: Any, *operands: Any) -> list[Any]:
     """Runs a jaxpr on wide and plain arrays."""
 
     def handle(eqn: JaxprEqn, xs: list[Any]) -> Sequence[Any]:
         name = eqn.primitive.name
-        if name in _MARKS.split():
-            return xs[: len(eqn.outvars)]
-        if name in jaxprs.CALLS:
-            return run(plan, jaxprs.callee(eqn), *xs)
-        if name == "check":
-            return []
-        xs = [
-            x if isinstance(x, Wide) or jaxprs.is_key(x) else jnp.asarray(x, v.dtype)
-            for x, v in zip(xs, jaxprs.types(eqn.invars), strict=True)
-        ]
-        if name in _CONTROL:
-            return _CONTROL[name](functools.partial(run, plan), eqn, xs)
         if not any(isinstance(x, Wide) for x in xs):
-            return _bind(eqn, xs)
+            return bind(eqn, xs)
         if name in FUNCTIONS:
-            y = FUNCTIONS[name](lambda *xs: _bind(eqn, xs)[0], *map(widened, xs))
+            y = FUNCTIONS[name](lambda *xs: bind(eqn, xs)[0], *map(widened, xs))
             return [y if name in _CHEAP.split() else wide.settled(y)]
         out = _RULES.get(name, _on_floats)(plan, eqn, *xs)
         return out if isinstance(out, list) else [out]
 
-    return jaxprs.interpret(jaxpr, operands, handle)
+    return replay.run(handle, _carried, jaxpr, *operands)
 
 
 def _expand(plan: Plan, f: Callable[..., Array], *xs: Any) -> Any:
@@ -97,17 +75,17 @@ def _expand(plan: Plan, f: Callable[..., Array], *xs: Any) -> Any:
 
 def _on_floats(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Any]:
     """Serves any other primitive. It gets NaN for a number that no float can hold."""
-    return list(map(widened, _bind(eqn, list(map(strictly, xs)))))
+    return list(map(widened, bind(eqn, list(map(strictly, xs)))))
 
 
 @_rule(_MOVES)
 def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Any]:
     xs = tuple(map(widened, xs))
-    mantissas = _bind(eqn, [wide.mantissa(x) for x in xs])
+    mantissas = bind(eqn, [wide.mantissa(x) for x in xs])
     fill = (
         {"fill_value": BIAS * (eqn.params["fill_value"] != 0)} if "fill_value" in eqn.params else {}
     )
-    exponents = _bind(eqn, [x.exponent if isinstance(x, Wide) else x for x in xs], **fill)
+    exponents = bind(eqn, [x.exponent if isinstance(x, Wide) else x for x in xs], **fill)
     pairs = zip(mantissas, exponents, strict=True)
     return [Wide(m, e) if jaxprs.is_inexact(m) else m for m, e in pairs]
 
@@ -115,8 +93,8 @@ def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Any]:
 @_rule("convert_element_type")
 def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Any:
     if jaxprs.is_inexact(eqn.outvars[0].aval):
-        return wide.tidied(_bind(eqn, [x.mantissa])[0], x.exponent)
-    return _bind(eqn, [x.mantissa if eqn.params["new_dtype"] == np.bool_ else wide.plain(x)])
+        return wide.tidied(bind(eqn, [x.mantissa])[0], x.exponent)
+    return bind(eqn, [x.mantissa if eqn.params["new_dtype"] == np.bool_ else wide.plain(x)])
 
 
 @_rule("integer_pow")
@@ -144,7 +122,7 @@ def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Any:
     large = select(ahead, x.exponent, 0).max(axes, keepdims=True, initial=0)
     small = select(behind, x.exponent, 2 * BIAS).min(axes, keepdims=True, initial=2 * BIAS)
     scale = select(large > 0, large, small)
-    (y,) = _bind(eqn, [wide.scaled(x.mantissa, jnp.clip(x.exponent - scale, -8, 8))])
+    (y,) = bind(eqn, [wide.scaled(x.mantissa, jnp.clip(x.exponent - scale, -8, 8))])
     return wide.tidied(y, scale.squeeze(axes)) if jaxprs.is_inexact(y) else y
 
 
@@ -177,7 +155,7 @@ def _in_bands(linear: Callable[..., list[Wide]], xs: Sequence[Wide]) -> list[Wid
 
 def _linear(eqn: JaxprEqn, xs: Sequence[Any], places: Sequence[int]) -> list[Wide]:
     others = [x if i in places else strictly(x) for i, x in enumerate(xs)]
-    apply = jaxprs.with_operands(lambda *xs: list(map(wide.of, _bind(eqn, xs))), others, places)
+    apply = jaxprs.with_operands(lambda *xs: list(map(wide.of, bind(eqn, xs))), others, places)
     return _in_bands(apply, [widened(xs[i]) for i in places])
 
 
@@ -193,11 +171,10 @@ def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
 
 @_rule("custom_linear_solve")
 def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
-    lengths, solver = eqn.params["const_lengths"], eqn.params["jaxprs"].solve
-    if not any(e.primitive is steps.steps_p for e in jaxprs.own_equations(solver)):
-        return _linear(eqn, xs, range(sum(lengths), len(xs)))
-    start = lengths.matvec + lengths.vecmat
-    return run(plan, solver, *xs[start : start + lengths.solve], *xs[sum(lengths) :])
+    solver, *operands = replay.linear_solver(eqn, xs)
+    if any(e.primitive is steps.steps_p for e in jaxprs.own_equations(solver)):
+        return run(plan, solver, *operands)  # Its matrix is wide too.
+    return _linear(eqn, xs, range(sum(eqn.params["const_lengths"]), len(xs)))
 
 
 @_rule("conv_general_dilated")
@@ -264,7 +241,8 @@ def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> 
 @_rule("series_steps")
 def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs]
-    return run(plan, jax.make_jaxpr(functools.partial(steps.plainly, **eqn.params))(*shapes), *xs)
+    options: dict[str, Any] = eqn.params | {"system": steps.untyped(eqn.params["system"])}
+    return run(plan, jax.make_jaxpr(functools.partial(steps.plainly, **options))(*shapes), *xs)
 
 
 @_rule("series_contraction")
@@ -301,46 +279,8 @@ _RULES |= {
 }
 
 
-# Control flow. If any operand is wide, so is every float that it carries.
-
-
 def _carried(xs: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+    """If any operand of a loop or a branch is wide, so is every float that it carries."""
     if any(isinstance(x, Wide) for x in xs):
         return lambda ys: [widened(y if isinstance(y, Wide) else jnp.asarray(y)) for y in ys]
     return list
-
-
-def _scan(run: Any, eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
-    loop, carried = jaxprs.Scan.of(eqn, xs), _carried(xs)
-
-    def step(carry: list[Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
-        out = run(loop.body, *loop.consts, *carry, *inputs)
-        return carried(out[: len(carry)]), out[len(carry) :]
-
-    carry, ys = scan(step, carried(loop.carry), loop.xs, **loop.options)
-    return [*carry, *ys]
-
-
-def _while(run: Any, eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
-    p, carried = eqn.params, _carried(xs)
-    i, j = p["cond_nconsts"], p["cond_nconsts"] + p["body_nconsts"]
-
-    def test(carry: list[Any]) -> Array:
-        return run(p["cond_jaxpr"], *xs[:i], *carry)[0]
-
-    def step(carry: list[Any]) -> list[Any]:
-        new, going = carried(run(p["body_jaxpr"], *xs[i:j], *carry)), test(carry)
-        # Under vmap the test is batched, on the leading axes: finished rows keep their values.
-        return each(
-            lambda a, b: select(lax.expand_dims(going, range(going.ndim, a.ndim)), a, b), new, carry
-        )
-
-    return lax.while_loop(lambda carry: test(carry).any(), step, carried(xs[j:]))
-
-
-def _cond(run: Any, eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
-    branches = [lambda b=b: _carried(xs)(run(b, *xs[1:])) for b in eqn.params["branches"]]
-    return lax.switch(xs[0], branches)
-
-
-_CONTROL = {"scan": _scan, "while": _while, "cond": _cond}

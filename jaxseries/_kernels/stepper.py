@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import jaxpr_as_fun
 
 from jaxseries._kernels import relaxed
 from jaxseries._kernels.loops import apart, at_least, loop, put, take
@@ -42,15 +43,19 @@ class System:
       jaxpr: gets the consts, k, the carry and the sums.
       results: the types of what it gives. The outputs are a list.
       sums: the types of the sums.
-      times: each product's bilinear function, or None if it is elementwise.
+      times: each product's bilinear function as a jaxpr, or None if it is elementwise.
       steps: k runs from 1 to this.
     """
 
     jaxpr: Any
     results: Results
     sums: Sequence[Any]
-    times: Sequence[relaxed.Times | None]
+    times: Sequence[Any]
     steps: int
+
+    def product(self, i: int) -> relaxed.Times | None:
+        """Returns the function of a product that is not elementwise."""
+        return self.times[i] and (lambda a, b: jaxpr_as_fun(self.times[i])(a, b)[0])
 
     def tiles(self, plan: Plan | None) -> list[int]:
         """Returns the sizes of the blocks in which the elementwise sums are prepared."""
@@ -135,7 +140,7 @@ class Loop:
         return [*(results.pairs[i][side] for side in (0, 1) for i in self._order), *results.out]
 
     def _summer(self, group: list[int], plan: Plan | None) -> Any:
-        times, likes = self._system.times[group[0]], [self._system.sums[i] for i in group]
+        times, likes = self._system.product(group[0]), [self._system.sums[i] for i in group]
         shape = likes[0].shape if len(group) == 1 else [sum(v.size for v in likes)]
         like = jax.ShapeDtypeStruct((*shape, *self._lanes), likes[0].dtype)
         if self._tiles and not times and plan:

@@ -1,6 +1,7 @@
 """Plain coefficients: arrays with the degree on the last axis."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -124,6 +125,14 @@ def vary_alike(*xs: Array) -> tuple[Array, ...]:
     missing = [tuple(frozenset().union(*axes) - own) for own in axes]
     pairs = zip(xs, missing, strict=True)
     return tuple(lax.pcast(x, m, to="varying") if m else x for x, m in pairs)
+
+
+def zeros_of(like: Any) -> Array:
+    """Returns zeros of the type of an array or its description, with its sharding."""
+    aval = like if isinstance(like, jax.core.ShapedArray) else jax.typeof(like)
+    sharding = aval.sharding if any(aval.sharding.spec) else None
+    zeros, axes = jnp.zeros(aval.shape, aval.dtype, out_sharding=sharding), aval.manual_axis_type
+    return lax.pcast(zeros, tuple(axes.varying), to="varying") if axes.varying else zeros
 
 
 def ceil_div(a: int, b: int) -> int:

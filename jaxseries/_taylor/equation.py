@@ -17,7 +17,7 @@ from jaxseries._core.trees import is_number_list
 from jaxseries._core.truncated import data_of, is_wide
 from jaxseries._core.widely import widely
 from jaxseries._numbers import wide
-from jaxseries._numbers.arrays import fit
+from jaxseries._numbers.arrays import broadcast_batches, fit, vary_alike, zeros_of
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import run
 from jaxseries._taylor.values import (
@@ -106,47 +106,64 @@ def _compiled(name: str, solver: Any, jaxpr: Any, n: int) -> Callable[..., list[
     return _COMPILED.setdefault(jaxpr, {}).setdefault((name, n), forced)
 
 
+@jax.numpy_dtype_promotion("standard")
+def _read(name: str, key: str, leaves: Sequence[Any], at: Any) -> list[Any]:
+    """Returns the coefficients of the variable and the starts. Bare numbers follow the arrays."""
+    values = [data_of(x) if varies(x) else read.numbers(name, key, x) for x in leaves]
+    real = jnp.finfo(checks.common_dtype(values)).dtype
+
+    def typed(x: Any) -> Array:
+        own = jaxprs.is_inexact(x) and not getattr(x, "weak_type", False)
+        return jnp.asarray(x, jnp.result_type(x) if own else checks.common_dtype([real.type(0), x]))
+
+    at = jnp.asarray(at, checks.common_dtype([checks.working_dtype(real).type(0), at]))
+    starts = (v if varies(x) else typed(v)[..., None] for x, v in zip(leaves, values, strict=True))
+    return [jnp.stack([at, jnp.ones_like(at)], -1), *starts]
+
+
+def _fitted(
+    trace: Callable[..., Any], at: Array, heads: Sequence[Array]
+) -> tuple[Any, list[Array]]:
+    """Traces f until the unknowns have the types that it gives them: wider, complex or sharded."""
+    with setting(EXPANSION, Expansion("auto")):
+        jaxpr = trace(heads, at)
+    with jax.numpy_dtype_promotion("standard"):
+        dtypes = map(jnp.result_type, heads, jaxpr.out_avals)
+        types = (v.update(dtype=d) for v, d in zip(jaxpr.out_avals, dtypes, strict=True))
+        wider = list(map(jnp.add, heads, map(zeros_of, types)))
+    given = [at, *heads]
+    new = vary_alike(at, *wider, *jaxprs.parts(jaxpr)[1])[: len(given)]
+    same = list(map(jax.typeof, new)) == list(map(jax.typeof, given))
+    return (jaxpr, given) if same else _fitted(trace, new[0], new[1:])
+
+
+def _like(x: Array, head: Array) -> Array:
+    """Gives coefficients the type of a constant term."""
+    x = fit(x, max(x.shape[-1], 1)).astype(head.dtype)
+    return broadcast_batches(x, head[..., None])[0]
+
+
 def solve(name: str, solver: Any, f: Any, key: str, start: Any, at: Any, n: int) -> Any:
     """Applies `solver(equation, data, starts, n)`, where the variable is `at` + z."""
     n, (leaves, structure) = checks.length(name, "n", n), jax.tree.flatten(start, _is_leaf)
-    if not leaves:
-        raise ValueError(
-            f"{name}: got {key}={start!r}, with no unknown. Pass an array or a pytree."
-        )
-    values = [data_of(x) if varies(x) else read.numbers(name, key, x) for x in leaves]
-    with jax.numpy_dtype_promotion("standard"):
-        real = jnp.finfo(checks.common_dtype(values)).dtype
-        kinds = [jnp.result_type(wide.mantissa(x)) for x in values]
-        typed = [jaxprs.is_inexact(x) and not getattr(x, "weak_type", False) for x in values]
-        dtypes = [
-            kind if own else jnp.result_type(real, 1j if kind.kind == "c" else 1.0)
-            for kind, own in zip(kinds, typed, strict=True)
-        ]
-        at = jnp.asarray(at, checks.common_dtype([jnp.zeros((), checks.working_dtype(real)), at]))
-    shapes = [x.shape if varies(x) else jnp.shape(v) for x, v in zip(leaves, values, strict=True)]
-    while True:  # f may make the unknowns complex, or wider.
-        likes = list(map(jax.ShapeDtypeStruct, shapes, map(checks.working_dtype, dtypes)))
-        with setting(EXPANSION, Expansion("auto")):
-            jaxpr = _trace(name, f, key, start, likes, at)
-        with jax.numpy_dtype_promotion("standard"):
-            wider = list(map(jnp.result_type, likes, jaxpr.out_avals))
-        if wider == [like.dtype for like in likes]:
-            break
-        dtypes = wider
+    if not leaves or any(varies(x) and not x.known for x in leaves):
+        raise ValueError(f"{name}: got {key}={start!r}, with no unknown. Pass one or more.")
+    operands = _read(name, key, leaves, at)
+    given = [fit(wide.mantissa(x), 1)[..., 0] for x in operands]
+    at, *heads = (x.astype(checks.working_dtype(x.dtype)) for x in given)
+    jaxpr, likes = _fitted(functools.partial(_trace, name, f, key, start), at, heads)
 
-    def plain(variable: Array, *starts: Array) -> list[Array]:
-        starts = tuple(
-            fit(x, max(x.shape[-1], 1)).astype(d) for x, d in zip(starts, wider, strict=True)
-        )
+    def plain(*xs: Array) -> list[Array]:
+        variable, *starts = map(_like, xs, likes)
         ys = _compiled(name, solver, jaxpr, n)(list(jaxprs.parts(jaxpr)[1]), variable, starts)
-        return [y.astype(dtype) for y, dtype in zip(ys, dtypes, strict=True)]
+        narrow = (
+            checks.working_dtype(x.dtype) == y.dtype for x, y in zip(given[1:], ys, strict=True)
+        )
+        return [
+            y.astype(x.dtype) if back else y
+            for x, y, back in zip(given[1:], ys, narrow, strict=True)
+        ]
 
-    starts = [
-        v if varies(x) else jnp.asarray(v, dtype)[..., None]
-        for x, v, dtype in zip(leaves, values, wider, strict=True)
-    ]
-    operands = [jnp.stack([at, jnp.ones_like(at)], -1), *starts]
     ys = widely(plain, operands) if any(map(is_wide, leaves)) else plain(*operands)
-    return jax.tree.unflatten(
-        structure, [series(y, n) for y in ys] if any(map(varies, leaves)) else ys
-    )
+    ys = [series(y, n) for y in ys] if any(map(varies, leaves)) else ys
+    return jax.tree.unflatten(structure, ys)

@@ -66,7 +66,7 @@ class _State(NamedTuple):
     slope: Array  # The Jacobian before it.
     going: Array
     found: Array
-    steps: Any
+    steps: Array
 
 
 def _iterate(f: Map, guess: Array, eps: float) -> tuple[Array, Any]:
@@ -87,8 +87,10 @@ def _iterate(f: Map, guess: Array, eps: float) -> tuple[Array, Any]:
         return _State(y, move, slope, moves & ~found, s.found | (moves & found), s.steps + 1)
 
     zeros, never = jnp.zeros_like(guess), jnp.zeros_like(guess[..., :1], bool)
-    start = _State(guess, zeros, zeros[..., None] + zeros[..., None, :], ~never, never, np.int32(0))
-    end = lax.while_loop(lambda s: s.going.any() & (s.steps < _STEPS), advance, start)
+    start = _State(
+        guess, zeros, zeros[..., None] + zeros[..., None, :], ~never, never, never.astype(np.int32)
+    )
+    end = lax.while_loop(lambda s: (s.going & (s.steps < _STEPS)).any(), advance, start)
     # At a multiple root the Jacobian changes by its own size, however small the step.
     near = _size(end.move) <= eps**0.2 * jnp.maximum(_size(end.y), _size(guess))
     back = select(near & (abs(end.move) > 8 * eps * abs(end.y)), end.move, 8 * eps * end.y)

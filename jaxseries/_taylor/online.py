@@ -14,7 +14,7 @@ from jaxseries._core import jaxprs
 from jaxseries._core.guard import guard
 from jaxseries._core.march import march
 from jaxseries._kernels.stepper import Results
-from jaxseries._numbers.arrays import select
+from jaxseries._numbers.arrays import select, vary_alike, zeros_of
 from jaxseries._taylor.tape import Program, record
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -40,7 +40,7 @@ def _corrected(program: Program, correct: Correction, zeros: Sequence[Any]) -> C
 
     def step(consts: Any, *state: Any) -> Results:
         own, data = consts
-        xs = correct(data, plain(own, *state, [jnp.zeros_like(x) for x in likes]).out[0])
+        xs = correct(data, plain(own, *state, list(map(zeros_of, likes))).out[0])
         new = plain(own, *state, xs)
         return new._replace(out=(xs, new.out[1]))
 
@@ -108,7 +108,8 @@ def settled(name: str, attempt: Callable[..., Any], given: Any, n: int) -> list[
     program, ys = attempt(given, None)[:2]
     if not program.decisions:
         return ys
-    likes, start = list(map(jax.typeof, ys)), program.taken
+    likes = list(map(jax.typeof, ys))
+    start = jax.tree.map(lambda answer: vary_alike(jnp.asarray(answer), *ys)[0], program.taken)
     args, structure = jax.tree.flatten(given)
 
     def again(args: Sequence[Array], state: Any) -> Any:
@@ -119,9 +120,10 @@ def settled(name: str, attempt: Callable[..., Any], given: Any, n: int) -> list[
         return ys, found, jnp.stack(moved).any(), state[3] + 1
 
     def search(start: Any, *args: Array) -> Any:
-        state = list(map(jnp.zeros_like, likes)), start, np.True_, np.int32(0)
+        going = vary_alike(jnp.ones(1, bool), *args)[0][0]
+        state = list(map(zeros_of, likes)), start, going, going.astype(np.int32)
         body = functools.partial(again, args)
-        return lax.while_loop(lambda s: s[2] & (s[3] < _ATTEMPTS), body, state)[:3]
+        return lax.while_loop(lambda s: s[2] & (s[3] <= _ATTEMPTS), body, state)[:3]
 
     solve = jax.custom_jvp(search)
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxseries._core import read
 from jaxseries._core.guard import guard
-from jaxseries._numbers.arrays import select
+from jaxseries._numbers.arrays import select, zeros_of
 from jaxseries._taylor import newton, online, outline
 from jaxseries._taylor.equation import Equation, solve
 from jaxseries._taylor.tape import record
@@ -113,7 +113,7 @@ def _root(f: Equation, data: Any, starts: Sequence[Array], n: int) -> list[Array
         (data, y), k = args, jnp.int32(1)
         heads = vectors.split(y)
         program = record(f.of_unknowns(data, n), heads, n, answers)
-        carry, sums = jax.tree.map(jnp.zeros_like, (program.carry, program.sums))
+        carry, sums = jax.tree.map(zeros_of, (program.carry, program.sums))
 
         def linear(y: Array) -> Array:
             out = program.step(program.consts, k, carry, sums, vectors.split(y)).out

@@ -16,6 +16,7 @@ from jax.extend import core
 from jaxseries._core import jaxprs
 from jaxseries._kernels import unrolled
 from jaxseries._kernels.stepper import Results
+from jaxseries._numbers.arrays import vary_alike
 from jaxseries._taylor.values import (
     EXPANSION,
     Expansion,
@@ -58,9 +59,10 @@ class Tape(unrolled.Order):
       taken: the answer that each got.
     """
 
-    def __init__(self, known: int, answers: Sequence[Any] | None):
+    def __init__(self, heads: Sequence[Array], known: int, answers: Sequence[Any] | None):
         super().__init__(2)
         self.k, self.known, self._answers = _blank(jnp.int32(0), 1), known, answers
+        self._heads = heads
         self.memories: list[_Memory] = []
         self.decisions: list[Decision] = []
         self.taken: list[Any] = []
@@ -91,7 +93,7 @@ class Tape(unrolled.Order):
 
     def remember(self, like: Array, given: Any, times: unrolled.Times | None = None) -> Array:
         """Returns the last step's value, if `given` gives one array, or the sum of its pairs."""
-        self.memories.append(_Memory(_blank(like), given, times))
+        self.memories.append(_Memory(_blank(vary_alike(like, *self._heads)[0]), given, times))
         return self.memories[-1].blank
 
     def decide(self, rule: Callable[..., Any], *xs: Value) -> Any:
@@ -162,7 +164,7 @@ def record(
     notes: dict[str, Any] = {}
 
     def trace() -> Any:
-        tape = Tape(n, answers)
+        tape = Tape(heads, n, answers)
         xs = [Terms((x, _blank(x)), n) for x in heads]
         with setting(EXPANSION, Expansion(EXPANSION.get().method, unrolled=True, tape=tape)):
             ys = f(xs)

@@ -10,7 +10,7 @@ from absl.testing import absltest, parameterized
 import jaxseries as js
 from jaxseries import testing
 from jaxseries._core.op import Op, compiled
-from tests.op_table import OPS, loss, rows
+from tests.op_table import OPS, SOLVERS, loss, rows
 
 
 class CustomVjpTest(testing.TestCase):
@@ -31,7 +31,10 @@ class CustomVjpTest(testing.TestCase):
         self.addCleanup(compiled.cache_clear)
         return calls
 
-    @parameterized.named_parameters(*rows(keep=lambda name, op: op.differentiable))
+    # A solver's derivative is a `custom_linear_solve`.
+    @parameterized.named_parameters(
+        *rows(keep=lambda name, op: op.differentiable and name not in SOLVERS)
+    )
     def test_grad_runs_fwd_and_bwd(self, op):
         calls = self.rewire(lambda ct: ct)
         jax.make_jaxpr(jax.grad(loss(op.call)))(*op.arguments())

@@ -1,6 +1,7 @@
 """A sharded batch stays sharded, on host devices and across processes."""
 
 import functools
+import re
 import socket
 import subprocess
 import sys
@@ -13,19 +14,20 @@ from jax.sharding import PartitionSpec as P
 
 from benchmarks import hlo
 from jaxseries import testing
-from tests import EXHAUSTIVE
-from tests.op_table import SERIES_OPS, rows, swept, with_pullback
+from tests import EXHAUSTIVE, sample
+from tests.op_table import SERIES_OPS, SOLVERS, rows, swept, with_pullback
 
 # One op for each kernel and each other kind of loop.
 KERNELS = ("mul", "div", "exp", "pow")
 OTHERS = ("compose", "evaluate")
 CASES = [
     (f"{name}_{n}", op, n)
-    for name, op in rows(SERIES_OPS)
+    for name, op in rows(SERIES_OPS, lambda name, _: name not in SOLVERS)
     for n in (12, 9000)
     if (n == 12 and (swept(name) or name in KERNELS[1:3] + OTHERS))
     or name in KERNELS[: 4 if EXHAUSTIVE else 1]
 ]
+WAYS = ("shard_map", "automatic", "explicit")
 NEWEST = jax.__version_info__ >= (0, 12)
 
 
@@ -35,7 +37,7 @@ def unsharded(op, n):
 
 
 class HostDevicesTest(testing.TestCase):
-    def check(self, op, n, kind, wrap):
+    def check(self, op, n, kind, wrap, talks=False):
         mesh = jax.make_mesh((4,), ("batch",), (kind,), devices=jax.devices("cpu"))
         sharding, f = NamedSharding(mesh, P("batch")), with_pullback(op.call)
         args = op.arguments(n=n, batch=(8,))
@@ -44,7 +46,7 @@ class HostDevicesTest(testing.TestCase):
             args = jax.device_put(args, sharding)
             compiled = jax.jit(wrap(f)).lower(*args).compile()
             actual = compiled(*args)
-        self.assertNotRegex(compiled.as_text(), hlo.COLLECTIVES)
+        self.assertEqual(bool(re.search(hlo.COLLECTIVES, compiled.as_text())), talks)
         for y in jax.tree.leaves(actual):
             self.assertTrue(y.sharding.is_equivalent_to(sharding, y.ndim))
         self.assert_close(actual, expected, rtol=1e-7, atol=1e-10)
@@ -62,6 +64,16 @@ class HostDevicesTest(testing.TestCase):
     @absltest.skipUnless(NEWEST, "Older JAX gathers the batch around an FFT.")
     def test_explicit_axes(self, op, n):
         self.check(op, n, AxisType.Explicit, lambda f: f)
+
+    @parameterized.parameters(sample([(name, way) for way in WAYS for name in SOLVERS], 7))
+    def test_a_solver(self, name, way):
+        op = SERIES_OPS[name]
+        kind = AxisType.Explicit if way == "explicit" else AxisType.Auto
+        wrap = jax.shard_map(in_specs=P("batch"), out_specs=P("batch"))
+        # Newton's iteration stops when every row has converged.
+        talks = name == "root" and way != "shard_map"
+        batched = op._replace(call=jax.vmap(op.call))
+        self.check(batched, 0, kind, wrap if way == "shard_map" else lambda f: f, talks)
 
     @parameterized.parameters((None,), ("a",), (None, "b"), (("a", "b"),))
     def test_any_other_sharding_gives_the_same_numbers(self, *spec):

@@ -9,7 +9,17 @@ from jax import lax
 import jaxseries as js
 from jaxseries import testing
 from tests import EXHAUSTIVE, needs_scan
-from tests.op_table import OPS, SERIES_OPS, TENSOR_OPS, TYPICAL, loss, only, some, with_gradient
+from tests.op_table import (
+    OPS,
+    SERIES_OPS,
+    SOLVERS,
+    TENSOR_OPS,
+    TYPICAL,
+    loss,
+    only,
+    some,
+    with_gradient,
+)
 
 every_op, typical_ops = only(*OPS), only(*TYPICAL)
 
@@ -53,7 +63,7 @@ class OpsTest(testing.TestCase):
         with self.assert_no_leaks():
             expected = jax.tree.map(lambda *v: np.stack(v), *(op.call(*row) for row in rows_))
         # Like `jax.grad`, Taylor mode traces its function on every call that is not jitted.
-        traces = op in map(OPS.get, ("taylor", "taylor_coefficients", "ode", "root"))
+        traces = op in map(OPS.get, ("taylor", "taylor_coefficients", *SOLVERS))
         warm = jax.jit(op.call) if traces else op.call
         warm(*rows_[0])
         with self.assert_no_recompiles():

@@ -195,8 +195,11 @@ def _cond_online(branches: Sequence[Any], index: Value, xs: Sequence[Value]) -> 
 @rule("cond", any_form=True)
 def _(step: Step, index: Value, *xs: Value) -> list[Value]:
     branches, n = step.params["branches"], known(*xs)
-    if tape() and "branches_platforms" not in step.params:
+    platforms = step.params.get("branches_platforms")
+    if tape() and not platforms:
         return _cond_online(branches, index, xs)
+    if tape() and None in platforms:  # Each branch is the same function, and this runs anywhere.
+        return run(branches[platforms.index(None)], *xs)
     xs = tuple(map(packed, xs))
     results = [jax.eval_shape(functools.partial(run, branch), *xs) for branch in branches]
     lengths = [min(stored(*ys), n) for ys in zip(*results, strict=True)]

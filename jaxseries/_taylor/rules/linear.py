@@ -36,8 +36,8 @@ from jaxseries._taylor.values import (
 
 # Linear in their one operand.
 _LINEAR = """
-    broadcast_in_dim conj convert_element_type copy cumsum device_put fft imag name neg real
-    reduce_precision reduce_sum reduce_window_sum reshape reshard rev sharding_constraint slice
+    broadcast_in_dim conj convert_element_type copy cumsum device_put fft imag name neg pvary
+    real reduce_precision reduce_sum reduce_window_sum reshape reshard rev sharding_constraint slice
     split squeeze stage tile transpose unstack
 """.split()  # noqa: SIM905
 # Affine once the constant terms have chosen the indices and the branches.

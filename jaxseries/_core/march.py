@@ -20,7 +20,7 @@ from jaxseries._core.jaxprs import with_operands
 from jaxseries._kernels import online, primitives
 from jaxseries._kernels.relaxed import Times
 from jaxseries._kernels.stepper import Results, System
-from jaxseries._numbers.arrays import reverse, vary_alike, window
+from jaxseries._numbers.arrays import broadcast_batches, fit, reverse, select, vary_alike, window
 
 
 def march(
@@ -145,6 +145,24 @@ def _everywhere(system: System, consts: Any, carry: Any, sums: Any) -> Results:
     )
 
 
+def _overflowed(tree: Any) -> Array:
+    """Marks the steps from the first where an entry that began well is not finite."""
+    lost = (
+        jnp.isfinite(fit(v, 3)).all(-1, keepdims=True) & ~jnp.isfinite(v)
+        for v in jax.tree.leaves(tree)
+    )
+    steps = functools.reduce(jnp.logical_or, (v.any(range(v.ndim - 1)) for v in lost))
+    return lax.cummax(steps.astype(np.int32)) > 0
+
+
+def _spoilt(tangent: Array, where: Array) -> Array:
+    """Puts NaN in these steps, by a product in whose transpose a zero cancels it."""
+    factors = select(where, np.nan, 1).astype(tangent.dtype)
+    x, y = broadcast_batches(tangent[..., None], factors[..., None])
+    return primitives.product(x, y, 1, "direct")[..., 0]
+
+
+@jax.numpy_rank_promotion("allow")
 def _push(system: System, live: Sequence[int], *args: Array) -> Any:
     consts, tangents = list(args[: -len(live)]), args[-len(live) :]
 
@@ -156,6 +174,9 @@ def _push(system: System, live: Sequence[int], *args: Array) -> Any:
     given, pairs, out = march(
         keeping, consts, system.results.carry, system.sums, times, system.steps
     )
+    # An overflow must not reach the derivatives of the coefficients before it.
+    lost = _overflowed((given, pairs, out))
+    given, pairs = jax.tree.map(lambda v: select(lost, 0, v), (given, pairs))
     moving = with_operands(lambda *consts: _everywhere(system, consts, *given), consts, live)
     rhs = jax.jvp(moving, tuple(consts[i] for i in live), tangents)[1]
     equation = _Linearized(system, (consts, given, pairs))
@@ -163,11 +184,12 @@ def _push(system: System, live: Sequence[int], *args: Array) -> Any:
         lax.custom_linear_solve, equation.matvec, rhs, equation.solve
     )
     try:
-        return out, solve(equation.solve_transposed).out
+        moved = solve(equation.solve_transposed)
     except ValueError as error:
         if "Reverse-mode" not in str(error):
             raise
-        return out, solve().out  # The step has a while_loop, and so forward mode only.
+        moved = solve()  # The step has a while_loop, and so forward mode only.
+    return out, [_spoilt(t, lost) for t in moved.out]
 
 
 def _jvp(xs: Any, ts: Any, *, system: System, mapped: Sequence[bool], rank: int) -> Any:

@@ -91,6 +91,8 @@ def _while(run: Any, carried: Any, eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
 
     def step(carry: list[Any]) -> list[Any]:
         new, going = carried(run(p["body_jaxpr"], *xs[i:j], *carry)), test(carry)
+        if not jnp.ndim(going):
+            return new
         # Under vmap the test is batched, on the leading axes: finished rows keep their values.
         return each(
             lambda a, b: select(lax.expand_dims(going, range(going.ndim, a.ndim)), a, b), new, carry

@@ -74,7 +74,7 @@ class Scattered:
         a, b = (past(side, m, 1)[..., 0] for side in (0, 1))
         own = jax.vmap(self._times, (None, -1), -1)(a, past(1, 0, self._tile))
         other = jax.vmap(self._times, (-1, None), -1)(past(0, 0, self._tile), b)
-        terms = own + select(indices(other) == jnp.asarray(m, np.int32), 0, other)
+        terms = own + select(indices(other) == m.astype(np.int32), 0, other)
         sums = _added(state.sums, terms, m)
         return state._replace(sums=sums), take(sums, m, 1)[..., 0]
 
@@ -137,7 +137,10 @@ class Relaxed(Scattered):
         state = state._replace(far=(*state.far[:level], memory, *state.far[level + 1 :]))
         if level:
             return state
-        failed = (memory.shortfall > magnitude(memory.sums)).any()
+        passed = (memory.shortfall <= magnitude(memory.sums)) & jnp.isfinite(memory.sums)
+        # An FFT overflows before its sums do. Once the operands have, nothing helps.
+        a, b = (past(side, jnp.maximum(block * size - 1, 0), 1) for side in (0, 1))
+        failed = (~passed & jnp.isfinite(a) & jnp.isfinite(b)).any()
         sums = select(failed, self._direct(past, block, failed, memory.sums), memory.sums)
         return state._replace(sums=_added(state.sums, sums, block * size))
 

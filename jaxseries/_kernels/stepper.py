@@ -178,7 +178,7 @@ class Loop:
                 shapes = ((*likes[i].shape, *self._lanes) for i in group)
                 sums |= dict(zip(group, map(jnp.reshape, parts, shapes), strict=True))
             given = self._carry.unpacked(carry), [sums[i] for i in range(len(likes))]
-            new = step(jnp.asarray(m + 1, np.int32), *given)
+            new = step((m + 1).astype(np.int32), *given)
             column: Any = self._columns(new)
             column = column if self._gathers else self._rows.packed(column)
             return self._carry.packed(new.carry), column
@@ -203,7 +203,9 @@ class Loop:
 
         def sweep(level: int, first: Any, size: int, state: Any) -> Any:
             if level < 0:
-                return repeat(0, size, lambda i, v: self._advance(step, first + i, v), state)
+                return repeat(
+                    0, size, lambda i, v: self._advance(step, jnp.add(first, i), v), state
+                )
 
             def block(i: Array, state: Any) -> Any:
                 (*rest, memories, history), start = state, first + i * self._tiles[level]

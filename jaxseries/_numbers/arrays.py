@@ -127,6 +127,15 @@ def vary_alike(*xs: Array) -> tuple[Array, ...]:
     return tuple(lax.pcast(x, m, to="varying") if m else x for x, m in pairs)
 
 
+@jax.custom_batching.custom_vmap
+def anywhere(flags: Array) -> Array:
+    """Is `any`, over the rows of `vmap` too. `checkify` refuses a loop whose test is batched."""
+    return flags.any()
+
+
+anywhere.def_vmap(lambda size, batched, flags: (anywhere(flags), False))
+
+
 def zeros_of(like: Any) -> Array:
     """Returns zeros of the type of an array or its description, with its sharding."""
     aval = like if isinstance(like, jax.core.ShapedArray) else jax.typeof(like)

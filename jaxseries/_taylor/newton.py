@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxseries._core.guard import guard
 from jaxseries._numbers import linalg
-from jaxseries._numbers.arrays import select
+from jaxseries._numbers.arrays import anywhere, select
 
 Map = Callable[[Array], Array]  # Of real vectors on the last axis, row by row.
 
@@ -90,7 +90,7 @@ def _iterate(f: Map, guess: Array, eps: float) -> tuple[Array, Any]:
     start = _State(
         guess, zeros, zeros[..., None] + zeros[..., None, :], ~never, never, never.astype(np.int32)
     )
-    end = lax.while_loop(lambda s: (s.going & (s.steps < _STEPS)).any(), advance, start)
+    end = lax.while_loop(lambda s: anywhere(s.going & (s.steps < _STEPS)), advance, start)
     # At a multiple root the Jacobian changes by its own size, however small the step.
     near = _size(end.move) <= eps**0.2 * jnp.maximum(_size(end.y), _size(guess))
     back = select(near & (abs(end.move) > 8 * eps * abs(end.y)), end.move, 8 * eps * end.y)

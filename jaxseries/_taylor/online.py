@@ -14,7 +14,7 @@ from jaxseries._core import jaxprs
 from jaxseries._core.guard import guard
 from jaxseries._core.march import march
 from jaxseries._kernels.stepper import Results
-from jaxseries._numbers.arrays import select, vary_alike, zeros_of
+from jaxseries._numbers.arrays import anywhere, select, vary_alike, zeros_of
 from jaxseries._taylor.tape import Program, record
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -123,7 +123,7 @@ def settled(name: str, attempt: Callable[..., Any], given: Any, n: int) -> list[
         going = vary_alike(jnp.ones(1, bool), *args)[0][0]
         state = list(map(zeros_of, likes)), start, going, going.astype(np.int32)
         body = functools.partial(again, args)
-        return lax.while_loop(lambda s: s[2] & (s[3] <= _ATTEMPTS), body, state)[:3]
+        return lax.while_loop(lambda s: anywhere(s[2] & (s[3] <= _ATTEMPTS)), body, state)[:3]
 
     solve = jax.custom_jvp(search)
 

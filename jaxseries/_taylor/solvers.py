@@ -58,8 +58,9 @@ def root(f: Callable[[Any, Array], Any], y0: Any, n: int) -> Any:
 
 
 def _checked(name: str, ys: Sequence[Array]) -> list[Array]:
-    # A quotient 0/0 shows by the third coefficient. Later ones may only have overflowed.
-    return [guard(y, ~jnp.isfinite(y[..., :3]), _NO_SERIES.format(name)) for y in ys]
+    """A quotient 0/0 shows by the third coefficient. Later ones may only have overflowed."""
+    lost = (jnp.isfinite(y[..., :1]) & ~jnp.isfinite(y[..., :3]) for y in ys)
+    return [guard(y, flags, _NO_SERIES.format(name)) for y, flags in zip(ys, lost, strict=True)]
 
 
 def _ode(f: Equation, data: Any, starts: Sequence[Array], n: int) -> list[Array]:

@@ -91,6 +91,11 @@ class CompilerTest(parameterized.TestCase):
             compile_for(programs.everything, (3,)).memory_analysis().output_size_in_bytes, 0
         )
 
+    @parameterized.parameters(sample([(3000, np.float32), (20, np.complex64), (20, np.float64)], 3))
+    def test_the_solvers_compile(self, n, dtype):
+        compiled = compile_for(functools.partial(programs.solvers, n=n), (5, 2), dtype=dtype)
+        self.assertEqual("f64[" in compiled.as_text(), dtype == np.float64)
+
     @on_gpu
     def test_the_mandelbrot_example_fits_an_h100(self):
         # JAX takes three quarters of a GPU's memory by default.

@@ -75,6 +75,14 @@ class ExamplesTest(testing.TestCase):
         np.testing.assert_array_less(abs(found - truth), 4 * errors)
         self.assertAlmostEqual(*numbers(r"(\S+) in \S+ s$", text), 7)
 
+    @slow
+    def test_arenstorf_orbit(self):
+        text = self.run_example("arenstorf_orbit", saves=["arenstorf_orbit.png"])
+        taylor, dop853 = numbers(r"misses .* by (\S+)", text)
+        self.assertLess(taylor, min(dop853, 1e-11))
+        speeds = numbers(r"speed (\S+)", text)
+        self.assert_close(speeds[[0, -1]], -2.00158510637908252 - np.array([0.002, 0]), rtol=1e-13)
+
     def test_train_model(self):
         text = self.run_example("train_model")
         self.assertIn("ceiling = 2.0\nfeedback = [-0.9  0.4]\ngain = 0.5", text)

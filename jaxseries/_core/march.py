@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.interpreters import ad
 
 from jaxseries._core import steps
-from jaxseries._core.jaxprs import with_operands
+from jaxseries._core.jaxprs import is_inexact, with_operands
 from jaxseries._kernels import online, primitives
 from jaxseries._kernels.relaxed import Times
 from jaxseries._kernels.stepper import Results, System
@@ -61,6 +61,17 @@ def _plus(a: Any, b: Any) -> Any:
     return jax.tree.map(lax.add, a, b)
 
 
+def _nothing(tree: Any) -> Array:
+    """Returns a 0 that is linear in every leaf."""
+    parts = (v[None][:0].sum().real for v in jax.tree.leaves(tree) if is_inexact(v))
+    return functools.reduce(lax.add, (v.astype(np.float32) for v in parts))
+
+
+def _tied(tree: Any, nothing: Array) -> Any:
+    """JAX 0.10 transposes a `custom_linear_solve` only if all its leaves are linear, or none."""
+    return jax.tree.map(lambda v: v + nothing.astype(v.dtype), tree)
+
+
 def _transposed(times: Times, like: Any, side: int) -> Times:
     """Returns the function of a cotangent and the other operand that gives this side's."""
 
@@ -94,7 +105,7 @@ class _Linearized:
         ]
         carry = [window(x, -1, n) for x in v.carry]
         moved = jax.jvp(functools.partial(_everywhere, system, consts), given, (carry, sums))[1]
-        return jax.tree.map(lax.sub, v, moved)
+        return _tied(jax.tree.map(lax.sub, v, moved), _nothing(v) * _nothing(self._saved))
 
     def solve(self, _: Any, rhs: Results) -> Results:
         """Inverts `matvec`."""
@@ -181,7 +192,7 @@ def _push(system: System, live: Sequence[int], *args: Array) -> Any:
     rhs = jax.jvp(moving, tuple(consts[i] for i in live), tangents)[1]
     equation = _Linearized(system, (consts, given, pairs))
     solve: Callable[..., Results] = functools.partial(
-        lax.custom_linear_solve, equation.matvec, rhs, equation.solve
+        lax.custom_linear_solve, equation.matvec, _tied(rhs, _nothing(tangents)), equation.solve
     )
     try:
         moved = solve(equation.solve_transposed)
@@ -189,7 +200,7 @@ def _push(system: System, live: Sequence[int], *args: Array) -> Any:
         if "Reverse-mode" not in str(error):
             raise
         moved = solve()  # The step has a while_loop, and so forward mode only.
-    return out, [_spoilt(t, lost) for t in moved.out]
+    return out, [_spoilt(t, lost) for t in _tied(moved.out, _nothing(moved))]
 
 
 def _jvp(xs: Any, ts: Any, *, system: System, mapped: Sequence[bool], rank: int) -> Any:

@@ -1,4 +1,4 @@
-"""One function that needs most rules of Taylor mode, for the tests that only lower or compile."""
+"""Functions that need most of Taylor mode, for the tests that only lower or compile."""
 
 import jax
 import jax.numpy as jnp
@@ -26,3 +26,13 @@ def _everything(x):
 def everything(x):
     """Returns a few coefficients and their gradient, for a vector x."""
     return jax.value_and_grad(lambda x: js.taylor_coefficients(_everything, x, 4).sum())(x)
+
+
+def solvers(xs, n):
+    """Returns a sum over both solvers and its gradient, for a batch of vectors."""
+
+    def total(x):
+        y = js.root(lambda y, z: y[::-1] - x - z * y * y, x, n)
+        return (y + js.ode(lambda x, t: jnp.exp(x[::-1]) * t, x, n)).real.sum()
+
+    return jax.vmap(jax.value_and_grad(total))(xs)

@@ -208,6 +208,24 @@ class DerivativesTest(testing.TestCase):
         slopes = np.stack([solve(START + h) - solve(START - h) for h in steps], -1) / 2e-5
         self.assert_close(jax.jit(jax.jacrev(solve))(START), slopes, rtol=1e-6, atol=1e-8)
 
+    @parameterized.parameters(sample([jax.grad, jax.jacfwd, lambda f: jax.grad(jax.grad(f))], 3))
+    def test_a_parameter_that_one_unknown_lacks(self, mode):
+        def second(t0):
+            return js.ode(lambda x, t: (x[0] * jnp.sin(t), x[1] ** 2), (1.0, 1.0), 4, t0=t0)[0][2]
+
+        exact = mode(lambda t: (jnp.sin(t) ** 2 + jnp.cos(t)) / 2)
+        self.assert_close(jax.jit(mode(second))(0.3), exact(0.3))
+
+    @slow
+    def test_an_overflow_spoils_no_earlier_gradient(self):
+        def pull(k):
+            y, back = jax.vjp(lambda a: js.root(lambda y, z: y - a * z * jnp.exp(y), 0, 2100), 1.0)
+            return y[k], back(jnp.zeros(2100).at[k].set(1))[0]
+
+        values, slopes = jax.jit(jax.vmap(pull))(np.array([3, 700, 2000]))
+        self.assert_close(slopes[:2], values[:2] * np.array([3, 700]))
+        self.assertFalse(np.isfinite(slopes[2]))
+
     @slow
     def test_a_while_loop_has_forward_mode(self):
         slopes = [

@@ -264,7 +264,8 @@ class FailuresTest(testing.TestCase):
         for found in (solve(a), jax.vmap(solve)(a)):
             self.assert_close(found[1], [2, 1 / 4, -1 / 64])
             self.assertTrue(np.isnan(found[::2]).all())
-        self.assertEqual(message(jax.vmap(solve), a[1:2]), "None")
+        self.assertIn("did not converge", message(jax.vmap(solve), a[1:]))
+        self.assertEqual(message(jax.vmap(solve), a[1] + np.arange(2)), "None")
 
     def test_a_start_with_no_series(self):
         self.assertIn("no power series", message(lambda x: js.ode(lambda x, t: x**0.5, x, 4), 0.0))

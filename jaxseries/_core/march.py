@@ -2,7 +2,7 @@
 
 Its steps' results V solve V = step(recalled(V)). A tangent solves the linearized equation, which is
 a recurrence of the same kind. So is its transpose, with the degrees reversed. Neither is itself
-differentiated, so a derivative needs O(n) memory, and is as fast as the value for long series too.
+differentiated, so a derivative needs O(n) memory, and is quasi-linear where the value is.
 """
 
 import functools
@@ -132,9 +132,8 @@ class _Linearized:
             ((consts, given, pairs), rhs), k = data, system.steps + 1 - i
             own, later = _at(rhs, k), list(zip(sums[::2], sums[1::2], strict=True))
             v = Results(_plus(own.carry, carry), _plus(own.pairs, later), own.out)
-            carry, cts = jax.vjp(functools.partial(steps.step, system, consts, k), *_at(given, k))[
-                1
-            ](v)
+            pull = jax.vjp(functools.partial(steps.step, system, consts, k), *_at(given, k))[1]
+            carry, cts = pull(v)
             both = zip(cts, _at(pairs, i), strict=True)
             return Results(carry, [p for ct, (a, b) in both for p in ((ct, b), (ct, a))], v)
 
@@ -151,9 +150,8 @@ class _Linearized:
 def _everywhere(system: System, consts: Any, carry: Any, sums: Any) -> Results:
     """Takes every step at once, given what each gets."""
     k = jnp.arange(1, system.steps + 1, dtype=np.int32)
-    return jax.vmap(functools.partial(steps.step, system), (None, 0, -1, -1), -1)(
-        consts, k, carry, sums
-    )
+    step = functools.partial(steps.step, system, consts)
+    return jax.vmap(step, (0, -1, -1), -1)(k, carry, sums)
 
 
 def _overflowed(tree: Any) -> Array:
@@ -162,8 +160,8 @@ def _overflowed(tree: Any) -> Array:
         jnp.isfinite(fit(v, 3)).all(-1, keepdims=True) & ~jnp.isfinite(v)
         for v in jax.tree.leaves(tree)
     )
-    steps = functools.reduce(jnp.logical_or, (v.any(range(v.ndim - 1)) for v in lost))
-    return lax.cummax(steps.astype(np.int32)) > 0
+    found = functools.reduce(jnp.logical_or, (v.any(range(v.ndim - 1)) for v in lost))
+    return lax.cummax(found.astype(np.int32)) > 0
 
 
 def _spoilt(tangent: Array, where: Array) -> Array:
@@ -206,9 +204,8 @@ def _push(system: System, live: Sequence[int], *args: Array) -> Any:
 def _jvp(xs: Any, ts: Any, *, system: System, mapped: Sequence[bool], rank: int) -> Any:
     live = [i for i, t in enumerate(ts) if not isinstance(t, ad.Zero)]
     push = functools.partial(_push, system, live)
-    return steps.over_batch(push, [*mapped, *(mapped[i] for i in live)], rank)(
-        *xs, *(ts[i] for i in live)
-    )
+    batched = steps.over_batch(push, [*mapped, *(mapped[i] for i in live)], rank)
+    return batched(*xs, *(ts[i] for i in live))
 
 
 ad.primitive_jvps[steps.steps_p] = _jvp

@@ -18,7 +18,7 @@ from jaxseries._numbers.arrays import fit, indices, select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops import composition, evaluation, linear, powers, products, quotients
 from jaxseries._series import Series
-from jaxseries._taylor import online
+from jaxseries._taylor import online, streams
 from jaxseries._taylor.values import (
     EXPANSION,
     Terms,
@@ -143,18 +143,8 @@ def mul(a: Value, b: Value) -> Value:
         return a * b
     for x, y in ((a, b), (b, a)):
         if is_stream(y) and isinstance(x, Series) and x.nonzero <= _FEW:
-            return _by_delays(x, y)
+            return streams.times_polynomial(x, y)
     return square(a) if a is b else _product(a, b)
-
-
-def _by_delays(a: Series, b: Terms) -> Terms:
-    """Multiplies a stream by a polynomial of low degree, which needs only its latest terms."""
-    (start, *taps), (head, term) = jnp.unstack(a.coeffs, axis=-1), b.terms
-    total = start * term + terms_of(a, 2)[1] * head
-    for tap in taps:
-        term = tape().remember(term, lambda term=term: [term])
-        total += tap * term
-    return Terms((start * head, total), b.known)
 
 
 def div(a: Value, b: Value, cancels: bool = True) -> Value:
@@ -253,22 +243,11 @@ def substitute(table: Array, x: Value, unit: Array | None = None) -> Value:
     rest = with_head(x, jnp.zeros_like(first(x)))
     rest = rest if unit is None else div(rest, unit.astype(table.dtype))
     if is_stream(x):
-        return _by_powers(fit(table, x.known), rest)
+        return streams.substitute(fit(table, x.known), rest)
     if stored(x) == 2:
         return evaluation.rescale(series(table, x.known), terms_of(rest)[1])
     inner = lift(rest, x.known)
     return composition.compose(series(table, x.known), inner, method=EXPANSION.get().method)
-
-
-def _by_powers(table: Array, x: Terms) -> Terms:
-    """Substitutes a stream with no constant term. Coefficient k of x^j needs only earlier ones."""
-    term = x.terms[1][..., None].astype(table.dtype)
-    like = jnp.zeros_like(term).repeat(x.known - 2, -1)
-    higher = tape().remember(like, lambda: (terms[..., :-1], term + like))
-    terms: Array = jnp.concatenate([term, higher], -1)
-    # A power that has not begun must not meet an entry that has overflowed.
-    entries = select(indices(table[..., 1:]) < tape().k, table[..., 1:], 0)
-    return Terms((table[..., 0], (entries * terms).sum(-1)), x.known)
 
 
 def fixed_point(

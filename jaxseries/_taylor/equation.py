@@ -98,7 +98,9 @@ def _compiled(name: str, solver: Any, jaxpr: Any, n: int) -> Callable[..., list[
 
     def op(consts: Any, variable: Array, starts: Sequence[Array]) -> list[Array]:
         with expanding("auto"):
-            f = Equation(jaxprs.parts(source())[0])
+            # A copy, since the rule of a derivative holds it, and the original holds f's values.
+            copy = ClosedJaxpr(jaxprs.parts(source())[0], list(map(jax.typeof, consts)))
+            f = Equation(jaxprs.parts(copy)[0])
             return [fit(y, n) for y in solver(f, (consts, variable), starts, max(n, 3))]
 
     op.__name__ = op.__qualname__ = OP_PREFIX + name
@@ -143,6 +145,11 @@ def _like(x: Array, head: Array) -> Array:
     return broadcast_batches(x, head[..., None])[0]
 
 
+def _narrowed(y: Array, start: Array) -> Array:
+    """Returns to half precision, unless f has made the result wider."""
+    return y.astype(start.dtype) if y.dtype == checks.working_dtype(start.dtype) else y
+
+
 def solve(name: str, solver: Any, f: Any, key: str, start: Any, at: Any, n: int) -> Any:
     """Applies `solver(equation, data, starts, n)`, where the variable is `at` + z."""
     n, (leaves, structure) = checks.length(name, "n", n), jax.tree.flatten(start, _is_leaf)
@@ -156,13 +163,7 @@ def solve(name: str, solver: Any, f: Any, key: str, start: Any, at: Any, n: int)
     def plain(*xs: Array) -> list[Array]:
         variable, *starts = map(_like, xs, likes)
         ys = _compiled(name, solver, jaxpr, n)(list(jaxprs.parts(jaxpr)[1]), variable, starts)
-        narrow = (
-            checks.working_dtype(x.dtype) == y.dtype for x, y in zip(given[1:], ys, strict=True)
-        )
-        return [
-            y.astype(x.dtype) if back else y
-            for x, y, back in zip(given[1:], ys, narrow, strict=True)
-        ]
+        return list(map(_narrowed, ys, given[1:]))
 
     ys = widely(plain, operands) if any(map(is_wide, leaves)) else plain(*operands)
     ys = [series(y, n) for y in ys] if any(map(varies, leaves)) else ys

@@ -13,10 +13,11 @@ import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
 from jaxseries._kernels import blocked, direct, plan, product
-from tests import EXHAUSTIVE, sample
+from tests import EXHAUSTIVE, sample, slow
 from tests import reference as ref
 from tests.kernels.plans import Kernels
 from tests.op_table import OPS, TYPICAL, only, with_gradient
+from tests.taylor import programs
 
 PLANS = {"cuda": plan.GPU, "tpu": plan.TPU}
 platforms = parameterized.parameters(*PLANS)
@@ -63,6 +64,12 @@ class ProgramsTest(testing.TestCase):
         if op not in (OPS["sin"], OPS["cos"], OPS["tan"]):
             unwanted += "|complex<f64"
         self.assertEmpty(re.findall(unwanted, lowered("tpu", with_gradient(op.call), *args)))
+
+    @slow
+    def test_the_solvers_suit_a_tpu(self):
+        with jax.enable_x64(False):
+            text = lowered("tpu", lambda x: programs.solvers(x, 3000), np.ones((5, 2), np.float32))
+        self.assertEmpty(re.findall(r"\.fft|triangular_solve|custom_call|tensor<[^>]*f64", text))
 
     def test_the_lowering_platform_chooses_the_plan(self):
         for platform, used in (("cpu", {"fft"}), ("cuda", {"fft", "triangular"}), ("tpu", set())):

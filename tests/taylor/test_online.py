@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import gc
-import weakref
 from unittest import mock
 
 import jax
@@ -16,7 +15,7 @@ from jax.scipy import linalg, special
 import jaxseries as js
 from jaxseries import testing
 from jaxseries._kernels import plan
-from jaxseries._taylor import interpreter
+from jaxseries._taylor import equation, interpreter
 from tests import needs_scan, sample, slow
 
 N = 7
@@ -236,15 +235,17 @@ class DerivativesTest(testing.TestCase):
 
     def test_f_is_not_kept(self):
         def f(x, t):
-            return x * t
+            return abs(x) * t
 
-        alive = weakref.ref(f)
         with self.assert_no_leaks():
-            jax.grad(lambda a: js.ode(lambda x, t: a * x, a, 3).sum())(1.0)
+            jax.grad(lambda a: js.ode(lambda x, t: a * abs(x), a, 3).sum())(1.0)
+        gc.collect()
+        before = len(equation._COMPILED)
         js.ode(f, 1.0, 3)
+        self.assertLen(equation._COMPILED, before + 1)
         del f
         gc.collect()
-        self.assertIsNone(alive())
+        self.assertLen(equation._COMPILED, before)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from jaxseries._taylor import outline
 from jaxseries._taylor.interpreter import USER_RULES, on_series, run
 from jaxseries._taylor.values import (
     EXPANSION,
+    SHORT,
     SPARE,
     Expansion,
     Terms,
@@ -34,9 +35,7 @@ from jaxseries._taylor.values import (
     with_head,
 )
 
-# Up to this length, any function becomes straight-line code, which compiles faster than loops.
-_SHORT = 9
-# Up to this one it runs faster, and is used if it has at most so many multiplications.
+# Up to this length straight-line code runs faster, and is used if it has so few multiplications.
 _LONGEST, _BUDGET = 25, 2**12
 
 
@@ -65,7 +64,7 @@ def _expand(f: Callable[..., Any], xs: list[Value], n: int, method: str, exact: 
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             products, zeros = outline.forecast(jaxpr, [stored(x) - 1 for x in xs])
             m = n + min(zeros, SPARE) * exact
-            short = m <= _SHORT or (n <= _LONGEST and products * m * m <= _BUDGET)
+            short = m <= SHORT or (n <= _LONGEST and products * m * m <= _BUDGET)
             state.unrolled = short and not nested
             ys = run(jaxpr, *(_operand(x, m) for x in xs))
             if state.may_jump and not jaxpr.effects:

@@ -16,6 +16,7 @@ from jaxseries._taylor import outline
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
     EXPANSION,
+    SHORT,
     SPARE,
     Expansion,
     NotOnline,
@@ -25,6 +26,7 @@ from jaxseries._taylor.values import (
     decided,
     first,
     is_stream,
+    known,
     packed,
     series,
     setting,
@@ -96,9 +98,9 @@ def _apply(step: Step, xs: list[Value]) -> Sequence[Value]:
     return [_settle(y, v.aval) for y, v in zip(out, step.eqn.outvars, strict=True)]
 
 
-def _offline(step: Step, xs: Sequence[Value], unrolled: bool = False) -> list[Value]:
+def _offline(step: Step, xs: Sequence[Value]) -> list[Value]:
     """Applies a rule to whole series, from online mode."""
-    with setting(EXPANSION, Expansion(EXPANSION.get().method, unrolled)):
+    with setting(EXPANSION, Expansion(EXPANSION.get().method, unrolled=known(*xs) <= SHORT)):
         return list(map(packed, _apply(step, list(xs))))
 
 
@@ -120,7 +122,7 @@ def _again(step: Step, xs: Sequence[Value]) -> list[Value]:
         jumps = abs(start - head) > 1e-3 * jnp.maximum(abs(head), 1)
         return Terms((head, select(jumps, np.nan, term)), n)
 
-    heads = map(first, _offline(step, [cut(x) if varies(x) else x for x in xs], unrolled=True))
+    heads = map(first, _offline(step, [cut(x) if varies(x) else x for x in xs]))
     ys = _offline(step, [so_far(x) if is_stream(x) else x for x in xs])
     return [stream(y, head) if varies(y) else head for y, head in zip(ys, heads, strict=True)]
 

@@ -15,6 +15,8 @@ from jaxseries._series import Series
 
 Value: TypeAlias = Any  # A Series, Terms or an array.
 
+# Up to this length, any function becomes straight-line code, which compiles faster than loops.
+SHORT = 9
 # At most so many extra coefficients are computed, to make up for zeros that cancel.
 SPARE = 4
 

@@ -146,13 +146,18 @@ class RulesTest(testing.TestCase):
         found = js.root(lambda y, z: y - 1 - z * square_p.bind(y), 2.0, 5)
         self.assert_close(found, [1, 1, 2, 5, 14.0])
 
-    @parameterized.parameters(sample([plan.GPU, plan.TPU], 2))
-    def test_an_accelerators_plan(self, other):
-        small = dataclasses.replace(other, relaxed=(8, 8, 2))
-        with mock.patch.object(plan, "CPU", small):
-            x0 = np.array([1, -1, 0.2])
-            found = jax.vmap(lambda x: js.ode(lambda x, t: x * x * (1 + t - t), x, 600))(x0)
-        self.assert_close(found, x0[:, None] ** np.arange(1, 601), rtol=1e-11, atol=1e-290)
+    @parameterized.parameters(sample([plan.CPU, plan.GPU, plan.TPU], 3))
+    def test_several_levels_on_each_plan(self, own):
+        """1 / (1 - 2 c z + z^2) oscillates, and 1 / (1 - z / 2) is too steep to certify."""
+
+        def solve(c, d):
+            return js.ode(lambda x, t: (2 * c - 2 * d * t) * x * x, 1.0, 600)
+
+        with mock.patch.object(plan, "CPU", dataclasses.replace(own, relaxed=(8, 8, 2))):
+            found = jax.vmap(solve)(np.array([np.cos(1), 0.25]), np.array([1.0, 0]))
+        k = np.arange(600)
+        self.assert_close(found[0], np.sin(k + 1) / np.sin(1), atol=1e-8)
+        self.assert_close(found[1], 0.5**k, rtol=1e-11, atol=0)
 
 
 def riccati(p):

@@ -260,7 +260,7 @@ class FailuresTest(testing.TestCase):
         def solve(a):
             return js.root(lambda y, z: y * y - a - z, jnp.ones_like(a), 3)
 
-        a = np.array([0.0, 4, -1])
+        a = np.array([0.0, 4, -2])
         for found in (solve(a), jax.vmap(solve)(a)):
             self.assert_close(found[1], [2, 1 / 4, -1 / 64])
             self.assertTrue(np.isnan(found[::2]).all())

@@ -15,6 +15,7 @@ import jaxseries as js
 from benchmarks.timing import Task, assert_same, compile_seconds, compiled, header, race, row
 
 ORDER, ROWS = 20, 4096
+_DEGREES = np.arange(ORDER + 1)[:, None]
 
 
 def lorenz(x: Any, y: Any, z: Any) -> tuple[Any, ...]:
@@ -26,33 +27,34 @@ def kepler(x: Any, y: Any, u: Any, v: Any) -> tuple[Any, ...]:
     return u, v, pull * x, pull * y
 
 
-def _times(a: Array, b: Array, k: Array) -> Array:
-    """Returns coefficient k of a product."""
-    lags = k - jnp.arange(ORDER + 1)
-    return (jnp.where(lags >= 0, a[lags], 0) * b).sum()
+def _lagged(a: Array, k: Array) -> Array:
+    """Returns a[k - j] for each j. The scans keep the degree first, and the trajectories last."""
+    return jnp.where(k >= _DEGREES, jnp.roll(a[::-1], k + 1, 0), 0)
 
 
-def lorenz_by_hand(start: Array) -> Array:
+def lorenz_by_hand(starts: Array) -> Array:
     def step(s: Array, k: Array) -> tuple[Array, None]:
-        x, y, z = s[:, k]
-        rates = 10 * (y - x), 28 * x - _times(s[0], s[2], k) - y, _times(s[0], s[1], k) - 8 / 3 * z
+        (x, y, z), (xy, xz) = s[:, k], (_lagged(s[0], k) * s[1:]).sum(1)
+        rates = 10 * (y - x), 28 * x - xz - y, xy - 8 / 3 * z
         return s.at[:, k + 1].set(jnp.stack(rates) / (k + 1)), None
 
-    return lax.scan(step, jnp.zeros((3, ORDER + 1)).at[:, 0].set(start), jnp.arange(ORDER))[0]
+    start = jnp.zeros((3, ORDER + 1, ROWS)).at[:, 0].set(starts.T)
+    return lax.scan(step, start, jnp.arange(ORDER))[0].transpose(2, 0, 1)
 
 
-def kepler_by_hand(start: Array) -> Array:
+def kepler_by_hand(starts: Array) -> Array:
     def step(state: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], None]:
         s, square, pull = state
-        square = square.at[k].set(_times(s[0], s[0], k) + _times(s[1], s[1], k))
-        j = jnp.arange(ORDER + 1)
-        later = _times(square, (-1.5 * (k - j) - j) * pull, k) / (jnp.maximum(k, 1) * square[0])
-        pull = pull.at[k].set(jnp.where(k == 0, -(square[0] ** -1.5), later))
-        rates = s[2, k], s[3, k], _times(pull, s[0], k), _times(pull, s[1], k)
+        x, y = _lagged(s[0], k), _lagged(s[1], k)
+        square = square.at[k].set((x * s[0] + y * s[1]).sum(0))
+        later = (_lagged(square, k) * (0.5 * _DEGREES - 1.5 * k) * pull).sum(0) / (k * square[0])
+        pull = pull.at[k].set(jnp.where(k == 0, first, later))
+        rates = s[2, k], s[3, k], (x * pull).sum(0), (y * pull).sum(0)
         return (s.at[:, k + 1].set(jnp.stack(rates) / (k + 1)), square, pull), None
 
-    zeros = jnp.zeros((4, ORDER + 1))
-    return lax.scan(step, (zeros.at[:, 0].set(start), zeros[0], zeros[0]), jnp.arange(ORDER))[0][0]
+    zeros, first = jnp.zeros((4, ORDER + 1, ROWS)), kepler(*starts.T)[2] / starts[:, 0]
+    start = zeros.at[:, 0].set(starts.T), zeros[0], zeros[0]
+    return lax.scan(step, start, jnp.arange(ORDER))[0][0].transpose(2, 0, 1)
 
 
 def _heyoka(f: Callable[..., Any], starts: np.ndarray, **options: Any) -> Any:
@@ -83,7 +85,7 @@ def ode_steps() -> None:
         (kepler, kepler_by_hand, noise + np.array([1, 0, 0, 1])),
     ):
         ours = jax.vmap(lambda x, f=f: js.ode(lambda x, t: jnp.stack(f(*x)), x, ORDER + 1))
-        tasks = [compiled(ours, starts), compiled(jax.vmap(by_hand), starts)]
+        tasks = [compiled(ours, starts), compiled(by_hand, starts)]
         series = tasks[0]()
         assert_same(series, tasks[1]())
         tuned = {"fast_math": True, "force_avx512": True}
@@ -96,7 +98,8 @@ def ode_steps() -> None:
             steps = ROWS // lanes
             tasks.append(functools.partial(peer.propagate_for, [1e9] * lanes, max_steps=steps))
         own, scan, *others = race(*tasks, seconds=4)
-        first = [compile_seconds(g, starts, rounds=5) for g in (ours, jax.vmap(by_hand))]
+        turns = [[compile_seconds(g, starts, rounds=1) for g in (ours, by_hand)] for _ in range(8)]
+        first = np.min(turns, 0)
         ratios = own / min(others[:2]), own / min(others), own / scan
         row(f.__name__, own / ROWS * 1e6, *ratios, first[0], first[0] / first[1])
 

@@ -68,9 +68,7 @@ def _lanes(system: System, rows: Any, plan: Plan) -> Any:
     if not plan.map_rows or any(map(jax.export.is_symbolic_dim, (rows, entries))):
         return rows
     most = (
-        1
-        if system.tiles(plan)
-        else min(max(plan.relaxed_cache // entries, _LEAST_LANES), plan.lanes)
+        1 if system.tiles(plan) else min(max(plan.gathered[1] // entries, _LEAST_LANES), plan.lanes)
     )
     return rows if rows <= most else power_of_two(most + 1) // 2
 
@@ -159,9 +157,12 @@ def _batch(_: Any, xs: Any, axes: Any, *, system: System, mapped: Any, rank: int
         if was or axis is not None:
             x = x[None] if axis is None else jnp.moveaxis(x, axis, 0)
             own[i] = x if was else jnp.expand_dims(x, range(1, rank + 1))
-    flat = (x.reshape(*x.shape[: rank + 1], math.prod(x.shape[rank + 1 :])) for x in own.values())
-    pairs = zip(own.items(), broadcast_batches(*flat), strict=True)
-    own = {i: v.reshape(*v.shape[:-1], *x.shape[rank + 1 :]) for (i, x), v in pairs}
+    if rank:
+        flat = (
+            x.reshape(*x.shape[: rank + 1], math.prod(x.shape[rank + 1 :])) for x in own.values()
+        )
+        pairs = zip(own.items(), broadcast_batches(*flat), strict=True)
+        own = {i: v.reshape(*v.shape[:-1], *x.shape[rank + 1 :]) for (i, x), v in pairs}
     options = {"system": system, "mapped": tuple(i in own for i in range(len(xs)))}
     out = steps_p.bind(*(own.get(i, x) for i, x in enumerate(xs)), rank=rank + 1, **options)
     return out, [0] * len(out)

@@ -79,7 +79,8 @@ class Plan:
         of each larger one to the last.
       relaxed: the most terms that a solver sums directly; beyond them, its least block of an FFT,
         and the ratio of each larger one to the last.
-      relaxed_cache: a solver takes so many rows side by side that they have this many sums in all.
+      gathered: with rows side by side, how many terms of a solver's sums are added in one step, and
+        about how many sums those rows have in all.
     """
 
     cheap_loops: bool = True
@@ -116,7 +117,7 @@ class Plan:
     segments: int = 16
     wide_tiles: tuple[int, int, int] = (64, 256, 8)
     relaxed: tuple[int, int, int] = (2048, 128, 8)
-    relaxed_cache: int = 2**14
+    gathered: tuple[int, int] = (3, 2**14)
 
     def fitted(self, batch: tuple[Any, ...], n: int) -> "Plan":
         """Returns the plan for one row: it has its share of the room, or twice its length."""
@@ -216,7 +217,7 @@ CPU = Plan()
 if jax.__version_info__ < (0, 12):
     # This XLA runs each step of a loop as separate kernels, so the steps must be larger.
     CPU = Plan(shared=hasattr(jax, "Inline"), span=16, chunk=1024, tile=512, base=(64, 64))
-    CPU = dataclasses.replace(CPU, relaxed_cache=2**15)
+    CPU = dataclasses.replace(CPU, gathered=(4, 2**15))
 SHARDED_CPU = dataclasses.replace(CPU, map_rows=False, shared=False)
 # Chosen from the counts of the compiled programs, and not timed on a device.
 GPU = Plan(

@@ -23,7 +23,6 @@ from jaxseries._numbers.arrays import indices, magnitude, select
 Times = Callable[[Array, Array], Array]
 # Gets 0 for a or 1 for b, a start and a length, and returns those coefficients on a last axis.
 Past = Callable[[int, Index, int], Array]
-SPAN = 4  # Terms per step of `Gathered`'s loop. It reads up to so many beyond either end.
 
 
 def _zeros(like: Any, *length: int) -> Array:
@@ -35,23 +34,27 @@ def _added(x: Array, values: Array, start: Index) -> Array:
 
 
 class Gathered:
-    """Adds the terms of each sum when it is read. That is the least work, for many rows at once."""
+    """Adds the terms of each sum when it is read. That is the least work, for many rows at once.
+
+    Each step of its loop adds `span` terms, so it reads up to so many beyond either end.
+    """
 
     blank: Any = ()
 
-    def __init__(self, times: Times, like: Any, length: int):
-        self._times, self.like, self._last = times, like, length - 1
+    def __init__(self, times: Times, like: Any, length: int, span: int):
+        self._times, self.like, self._last, self._span = times, like, length - 1, span
 
     def advance(self, state: Any, past: Past, m: Array) -> tuple[Any, Array]:
-        def term(i: Array, j: int) -> Array:
-            at = i * SPAN + j
-            y = self._times(past(0, at, 1)[..., 0], past(1, m - at, 1)[..., 0])
-            return select(at <= m, y, 0) if j else y  # Beyond a[m] may lie another row's NaN.
-
         def add(i: Array, total: Array) -> Array:
-            return total + functools.reduce(lax.add, (term(i, j) for j in range(SPAN)))
+            terms = []
+            for j in range(self._span):
+                at = i * self._span + j
+                y = self._times(*(lax.squeeze(past(*v, 1), [-1]) for v in ((0, at), (1, m - at))))
+                # Beyond a[m] may lie another row's NaN.
+                terms.append(lax.select(at <= m, y, lax.full_like(y, 0)) if j else y)
+            return lax.add(total, functools.reduce(lax.add, terms))
 
-        count = select(m < self._last, lax.div(m, SPAN) + 1, 0)  # Nothing reads the last sums.
+        count = (lax.div(m, self._span) + 1) * (m < self._last)  # Nothing reads the last sums.
         return state, loop(0, count, add, _zeros(self.like))
 
 

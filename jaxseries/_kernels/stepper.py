@@ -103,7 +103,8 @@ class _Rows:
     def part(self, rows: dict[str, Array], places: Sequence[int]) -> Array:
         """Returns one array in its shape, or the rows of several that were given side by side."""
         first, last = self._likes[places[0]], self._likes[places[-1]]
-        x = rows[first.dtype.name][self._starts[places[0]] : self._starts[places[-1]] + last.size]
+        start, end = self._starts[places[0]], self._starts[places[-1]] + last.size
+        x = lax.slice_in_dim(rows[first.dtype.name], start, end)
         return x.reshape((*first.shape, *x.shape[1:])) if len(places) == 1 else x
 
     def unpacked(self, rows: dict[str, Array], start: int = 0) -> list[Array]:
@@ -133,6 +134,7 @@ class Loop:
         self._carry = _Rows(system.results.carry, lanes)
         cheap, rows = plan and plan.cheap_loops, (*lanes, max(sum(v.size for v in system.sums), 1))
         self.reuses = self._gathers = bool(cheap and not self._tiles and at_least(rows, _MANY))
+        self._margin = plan.gathered[0] if plan else 0
         self._always = lax.optimization_barrier(np.True_) if cheap and self._tiles else None
         self._summers = [self._summer(group, plan) for group in self._groups]
 
@@ -149,13 +151,13 @@ class Loop:
             return relaxed.Retraced(lax.mul, like, self._length, *self._tiles)
         times = jax.vmap(times, -1, -1) if times and self._lanes else times or lax.mul
         if self._gathers:
-            return relaxed.Gathered(times, like, self._length)
+            return relaxed.Gathered(times, like, self._length, self._margin)
         return relaxed.Scattered(times, like, self._length, self._length)
 
     def _window(self, history: Any, start: Any, length: int) -> Any:
         if not self._gathers:
             return {name: take(v, start, length) for name, v in history.items()}
-        start += relaxed.SPAN
+        start += self._margin
         return {name: jnp.moveaxis(take(v, start, length, 0), 0, -1) for name, v in history.items()}
 
     def _each(self, method: str, memories: Any, history: Any, *args: Any) -> list[Any]:
@@ -185,7 +187,7 @@ class Loop:
 
         carry, column = packed() if self._always is None else apart(packed, self._always)
         if self._gathers:
-            history = self._rows.written(history, column, m + relaxed.SPAN)
+            history = self._rows.written(history, column, m + self._margin)
         else:
             history = {name: put(history[name], v[..., None], m) for name, v in column.items()}
         # The history is read only after it is written. Otherwise XLA would copy it.
@@ -195,7 +197,7 @@ class Loop:
     def blank(self) -> Any:
         """Returns an empty history. Gathered sums have the degree on its first axis."""
         if self._gathers:
-            return self._rows.zeros(before=[self._length + 2 * relaxed.SPAN])
+            return self._rows.zeros(before=[self._length + 2 * self._margin])
         return self._rows.zeros(after=[self._length])
 
     def run(self, step: Callable[..., Results], history: Any, repeat: Any = loop) -> Any:

@@ -17,7 +17,7 @@ from jaxseries._core.trees import is_number_list
 from jaxseries._core.truncated import data_of, is_wide
 from jaxseries._core.widely import widely
 from jaxseries._numbers import wide
-from jaxseries._numbers.arrays import broadcast_batches, fit, vary_alike, zeros_of
+from jaxseries._numbers.arrays import fit, vary_alike, zeros_of
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import run
 from jaxseries._taylor.values import (
@@ -142,7 +142,7 @@ def _fitted(
 def _like(x: Array, head: Array) -> Array:
     """Gives coefficients the type of a constant term."""
     x = fit(x, max(x.shape[-1], 1)).astype(head.dtype)
-    return broadcast_batches(x, head[..., None])[0]
+    return x - zeros_of(head)[..., None]  # Unlike a sum, this keeps the sign of a zero.
 
 
 def _narrowed(y: Array, start: Array) -> Array:

@@ -67,9 +67,8 @@ def _lanes(system: System, rows: Any, plan: Plan) -> Any:
     entries = system.steps * sum(v.size for v in system.sums) + 1
     if not plan.map_rows or any(map(jax.export.is_symbolic_dim, (rows, entries))):
         return rows
-    most = (
-        1 if system.tiles(plan) else min(max(plan.gathered[1] // entries, _LEAST_LANES), plan.lanes)
-    )
+    fitting = min(max(plan.gathered[1] // entries, _LEAST_LANES), plan.lanes)
+    most = 1 if system.tiles(plan) else fitting
     return rows if rows <= most else power_of_two(most + 1) // 2
 
 

@@ -135,7 +135,8 @@ class Loop:
         cheap, rows = plan and plan.cheap_loops, (*lanes, max(sum(v.size for v in system.sums), 1))
         self.reuses = self._gathers = bool(cheap and not self._tiles and at_least(rows, _MANY))
         self._margin = plan.gathered[0] if plan else 0
-        self._always = lax.optimization_barrier(np.True_) if cheap and self._tiles else None
+        long = plan and cheap and not self._gathers and self._length > plan.stepwise[0]
+        self._always = lax.optimization_barrier(np.True_) if long else None
         self._summers = [self._summer(group, plan) for group in self._groups]
 
     def _columns(self, results: Results) -> list[Any]:

@@ -17,7 +17,6 @@ from jaxseries._kernels import unrolled
 from jaxseries._numbers.arrays import fit, indices, select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops import composition, evaluation, linear, powers, products, quotients
-from jaxseries._series import Series
 from jaxseries._taylor import online, streams
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -40,7 +39,6 @@ from jaxseries._taylor.values import (
 )
 
 _SMALL_POWER = 8  # Up to this exponent, `unrolled.power` keeps a start from underflowing.
-_FEW = 8  # A polynomial with so many terms multiplies a stream with no sum over its history.
 _BITS = 5  # Of a traced whole exponent, for a stream.
 
 
@@ -142,13 +140,15 @@ def mul(a: Value, b: Value) -> Value:
     if not (varies(a) or varies(b)):
         return a * b
     for x, y in ((a, b), (b, a)):
-        if is_stream(y) and isinstance(x, Series) and x.nonzero <= _FEW:
+        if is_stream(y) and streams.is_polynomial(x):
             return streams.times_polynomial(x, y)
     return square(a) if a is b else _product(a, b)
 
 
 def div(a: Value, b: Value, cancels: bool = True) -> Value:
     """Returns a / b. Unless it `cancels`, a and b are known not to share a zero."""
+    if is_stream(a) and streams.is_polynomial(b):
+        return streams.over_polynomial(a, b)
     if varies(b):
         return _quotient(a, b, cancels=cancels)
     return _any_quotient(a, b) if varies(a) else a / b

@@ -1,21 +1,44 @@
 """The operations on a stream that have no unrolled form."""
 
+import functools
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array
 
 from jaxseries._numbers.arrays import indices, select
 from jaxseries._series import Series
-from jaxseries._taylor.values import Terms, tape, terms_of
+from jaxseries._taylor.values import Terms, Value, first, tape, terms_of
+
+# A polynomial with up to so many terms needs only a stream's latest ones, and no sum over them all.
+_FEW = 8
+
+
+def is_polynomial(x: Value) -> bool:
+    """Says whether x is known, and of low degree."""
+    return isinstance(x, Series) and x.nonzero <= _FEW
+
+
+def _tail(a: Series, head: Array, term: Callable[[], Array]) -> Array:
+    """Returns coefficient k of (a - a[0]) b, given b's constant term and, later, its own."""
+    total = terms_of(a, 2)[1] * head
+    for tap in jnp.unstack(a.coeffs, axis=-1)[1:]:
+        earlier = tape().remember(head, lambda term=term: [term()])
+        total, term = total + tap * earlier, functools.partial(jnp.asarray, earlier)
+    return total
 
 
 def times_polynomial(a: Series, b: Terms) -> Terms:
-    """Multiplies a stream by a polynomial of low degree, which needs only its latest terms."""
-    (start, *taps), (head, term) = jnp.unstack(a.coeffs, axis=-1), b.terms
-    total = start * term + terms_of(a, 2)[1] * head
-    for tap in taps:
-        term = tape().remember(term, lambda term=term: [term])
-        total += tap * term
-    return Terms((start * head, total), b.known)
+    """Returns a b."""
+    head, term = b.terms
+    return Terms((first(a) * head, first(a) * term + _tail(a, head, lambda: term)), b.known)
+
+
+def over_polynomial(a: Terms, b: Series) -> Terms:
+    """Returns a / b."""
+    head = a.terms[0] / first(b)
+    term: Array = (a.terms[1] - _tail(b, head, lambda: term)) / first(b)
+    return Terms((head, term), a.known)
 
 
 def substitute(table: Array, x: Terms) -> Terms:

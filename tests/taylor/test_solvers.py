@@ -90,6 +90,12 @@ class ValuesTest(testing.TestCase):
         found = js.ode(lambda x, t: x / t, 6.0, 4, t0=np.array(2.0))
         self.assert_close(found, [6, 3, 0, 0], atol=1e-16)
 
+    def test_polynomial_factors(self):
+        """Fibonacci's numbers, from the logarithmic derivative of 1 / (1 - t - t^2)."""
+        found = js.ode(lambda x, t: x * (1 + 2 * t) / (1 - t - t**2), np.ones(2), 70)
+        exact = [round(mp.fibonacci(k)) for k in range(1, 71)]
+        self.assert_close(found, np.array([exact] * 2, float), rtol=1e-13)
+
     def test_zeros_cancel_in_the_variable(self):
         sine_integral = [0, 1, 0, -1 / 18, 0, 1 / 600]
         self.assert_close(js.ode(lambda x, t: jnp.sin(t) / t, 0, 6), sine_integral)

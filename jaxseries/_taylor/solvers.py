@@ -33,8 +33,8 @@ def ode(f: Callable[[Any, Array], Any], x0: Any, n: int, *, t0: Any = 0) -> Any:
       t0: the time of the start.
 
     Examples:
-      >>> print(js.ode(lambda x, t: 1 + x**2, 0.0, 6).round(4))  # tan z
-      [0.     1.     0.     0.3333 0.     0.1333]
+      >>> print(js.ode(lambda x, t: x**2 + t, 1.0, 4).round(4))
+      [1.     1.     1.5    1.3333]
     """
     return solve("ode", _ode, f, "x0", x0, read.numbers("ode", "t0", t0), n)
 

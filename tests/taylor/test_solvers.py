@@ -148,7 +148,8 @@ class ValuesTest(testing.TestCase):
         def size(n):
             return len(jax.jit(lambda y: js.root(trees, y, n)).lower(0.0).as_text().splitlines())
 
-        self.assertEqual(size(20), size(2000))
+        self.assertEqual(size(10), size(60))
+        self.assertEqual(size(100), size(2000))
         self.assertAlmostEqual(size(4000) / size(30000), 1, delta=0.02)
 
 

@@ -97,7 +97,7 @@ def _kernel(
         count = ceil_div(rows, lanes)
         own = [jnp.pad(x, [(0, count * lanes - rows)] + [(0, 0)] * (x.ndim - 1)) for x in own]
         own = [x.reshape(count, lanes, *x.shape[1:]) for x in own]
-        outs = lax.scan(group, steps.blank() if steps.reuses else None, own)[1]
+        outs = lax.scan(group, steps.blank() if steps.gathers else None, own)[1]
         outs = [jnp.swapaxes(v, 1, -1) for v in outs]
         outs = [v.reshape(count * lanes, *v.shape[2:])[:rows] for v in outs]
     return [v.reshape(*batch, *v.shape[1:]) for v in outs]

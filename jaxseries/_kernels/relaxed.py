@@ -18,9 +18,9 @@ from jaxseries._kernels.direct import add_sums
 from jaxseries._kernels.loops import Index, entry, loop, put, take
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.spectral import Transform, certificate
+from jaxseries._kernels.unrolled import Times
 from jaxseries._numbers.arrays import indices, magnitude, select
 
-Times = Callable[[Array, Array], Array]
 # Gets 0 for a or 1 for b, a start and a length, and returns those coefficients on a last axis.
 Past = Callable[[int, Index, int], Array]
 

@@ -119,7 +119,7 @@ class Loop:
     no plan, it uses only what an interpreter can run on its own numbers.
 
     Attributes:
-      reuses: a run may start from the history that the last one left, which saves clearing it.
+      gathers: its sums are `Gathered`. A run may then start from the last one's history.
     """
 
     def __init__(self, system: System, lanes: tuple[int, ...], plan: Plan | None):
@@ -133,9 +133,9 @@ class Loop:
         self._rows = _Rows(self._columns(system.results), lanes)
         self._carry = _Rows(system.results.carry, lanes)
         cheap, rows = plan and plan.cheap_loops, (*lanes, max(sum(v.size for v in system.sums), 1))
-        self.reuses = self._gathers = bool(cheap and not self._tiles and at_least(rows, _MANY))
+        self.gathers = bool(cheap and not self._tiles and at_least(rows, _MANY))
         self._margin = plan.gathered[0] if plan else 0
-        long = plan and cheap and not self._gathers and self._length > plan.stepwise[0]
+        long = plan and cheap and not self.gathers and self._length > plan.stepwise[0]
         self._always = lax.optimization_barrier(np.True_) if long else None
         self._summers = [self._summer(group, plan) for group in self._groups]
 
@@ -151,12 +151,12 @@ class Loop:
         if self._tiles and not times:
             return relaxed.Retraced(lax.mul, like, self._length, *self._tiles)
         times = jax.vmap(times, -1, -1) if times and self._lanes else times or lax.mul
-        if self._gathers:
+        if self.gathers:
             return relaxed.Gathered(times, like, self._length, self._margin)
         return relaxed.Scattered(times, like, self._length, self._length)
 
     def _window(self, history: Any, start: Any, length: int) -> Any:
-        if not self._gathers:
+        if not self.gathers:
             return {name: take(v, start, length) for name, v in history.items()}
         start += self._margin
         return {name: jnp.moveaxis(take(v, start, length, 0), 0, -1) for name, v in history.items()}
@@ -183,11 +183,11 @@ class Loop:
             given = self._carry.unpacked(carry), [sums[i] for i in range(len(likes))]
             new = step((m + 1).astype(np.int32), *given)
             column: Any = self._columns(new)
-            column = column if self._gathers else self._rows.packed(column)
+            column = column if self.gathers else self._rows.packed(column)
             return self._carry.packed(new.carry), column
 
         carry, column = packed() if self._always is None else apart(packed, self._always)
-        if self._gathers:
+        if self.gathers:
             history = self._rows.written(history, column, m + self._margin)
         else:
             history = {name: put(history[name], v[..., None], m) for name, v in column.items()}
@@ -197,7 +197,7 @@ class Loop:
 
     def blank(self) -> Any:
         """Returns an empty history. Gathered sums have the degree on its first axis."""
-        if self._gathers:
+        if self.gathers:
             return self._rows.zeros(before=[self._length + 2 * self._margin])
         return self._rows.zeros(after=[self._length])
 

@@ -13,12 +13,10 @@ from jax.extend.core import ClosedJaxpr
 
 from jaxseries._core import checks, jaxprs, read
 from jaxseries._core.op import OP_PREFIX
-from jaxseries._core.trees import is_number_list
 from jaxseries._core.truncated import data_of, is_wide
 from jaxseries._core.widely import widely
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import fit, vary_alike, zeros_of
-from jaxseries._series import Series
 from jaxseries._taylor.interpreter import run
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -27,6 +25,7 @@ from jaxseries._taylor.values import (
     Value,
     each_term,
     expanding,
+    is_operand,
     series,
     setting,
     varies,
@@ -62,14 +61,10 @@ class Equation:
         return f
 
 
-def _is_leaf(x: Any) -> bool:
-    return isinstance(x, Series) or is_number_list(x)
-
-
 def _trace(name: str, f: Any, key: str, start: Any, likes: Sequence[Any], variable: Any) -> Any:
     """Returns f's jaxpr, if its results are like the unknowns."""
     structure: Any
-    (entries, structure), leaves = jax.tree.flatten_with_path(start, _is_leaf), list(likes)
+    (entries, structure), leaves = jax.tree.flatten_with_path(start, is_operand), list(likes)
     jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(structure.unflatten(leaves), variable)
     found: Any = jax.tree.structure(shapes)
     if found != structure:
@@ -152,7 +147,7 @@ def _narrowed(y: Array, start: Array) -> Array:
 
 def solve(name: str, solver: Any, f: Any, key: str, start: Any, at: Any, n: int) -> Any:
     """Applies `solver(equation, data, starts, n)`, where the variable is `at` + z."""
-    n, (leaves, structure) = checks.length(name, "n", n), jax.tree.flatten(start, _is_leaf)
+    n, (leaves, structure) = checks.length(name, "n", n), jax.tree.flatten(start, is_operand)
     if not leaves or any(varies(x) and not x.known for x in leaves):
         raise ValueError(f"{name}: got {key}={start!r}, with no unknown. Pass one or more.")
     operands = _read(name, key, leaves, at)

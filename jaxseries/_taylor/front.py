@@ -27,6 +27,7 @@ from jaxseries._taylor.values import (
     first,
     from_terms,
     in_terms,
+    is_operand,
     series,
     setting,
     stored,
@@ -37,10 +38,6 @@ from jaxseries._taylor.values import (
 
 # Up to this length straight-line code runs faster, and is used if it has so few multiplications.
 _LONGEST, _BUDGET = 25, 2**12
-
-
-def _is_leaf(x: Any) -> bool:
-    return isinstance(x, Series) or is_number_list(x)
 
 
 def _value_kept(y: Value, value: Array) -> Value:
@@ -102,7 +99,7 @@ def taylor(f: Callable[..., Any], *xs: Any, method: str = "auto") -> Any:
       >>> js.taylor(lambda x, y: jnp.sin(x) * y, js.Series.variable(4), [1, 1, 0, 0])
       z + z^2 - 0.166667 z^3 + O(z^4)
     """
-    leaves, structure = jax.tree.flatten(xs, is_leaf=_is_leaf)
+    leaves, structure = jax.tree.flatten(xs, is_leaf=is_operand)
     if not leaves:
         raise ValueError("taylor: got no series. Pass at least one after f.")
     operands = [

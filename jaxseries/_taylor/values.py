@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxseries._core.trees import is_number_list
 from jaxseries._numbers.arrays import constant_term, fit, indices, select, with_constant
 from jaxseries._series import Series
 
@@ -78,6 +79,11 @@ class Terms:
 def varies(x: Value) -> bool:
     """Says whether x depends on z."""
     return isinstance(x, Series | Terms)
+
+
+def is_operand(x: Any) -> bool:
+    """Says whether a node of a caller's pytree is one operand, whose parts are not leaves."""
+    return isinstance(x, Series) or is_number_list(x)
 
 
 def tape() -> Any:

@@ -1,5 +1,9 @@
 """Other ways to compute the same series."""
 
+import ctypes
+import pathlib
+import subprocess
+import tempfile
 from collections.abc import Callable, Sequence
 
 import jax
@@ -29,6 +33,23 @@ def by_flint(name: str, xs: Sequence[np.ndarray], ours: Task) -> Task:
     f = _FLINT.get(name, lambda x: getattr(x, name)())
     assert_same(ours(), [float(c.mid()) for c in f(*series).coeffs()])
     return lambda: f(*series) and None
+
+
+def by_c(name: str, xs: Sequence[np.ndarray]) -> Task:
+    """Returns the task for the recurrence in `recurrences.c`, compiled for this length and CPU."""
+    rows, n = xs[0].shape
+    source, out = pathlib.Path(__file__).with_name("recurrences.c"), np.empty_like(xs[0])
+    with tempfile.TemporaryDirectory() as folder:
+        library = f"{folder}/recurrences.so"
+        flags = "-O3", "-march=native", "-shared", "-fPIC", f"-DN={n}"
+        subprocess.run(["cc", *flags, source, "-o", library, "-lm"], check=True)
+        f = getattr(ctypes.CDLL(library), f"series_{name}")
+
+    def task() -> np.ndarray:
+        f(*(ctypes.c_void_p(x.ctypes.data) for x in (out, *xs)), ctypes.c_long(rows))
+        return out
+
+    return task
 
 
 def by_jet(f: Callable[..., jax.Array]) -> Callable[..., list[jax.Array]]:

@@ -17,8 +17,9 @@ Task = Callable[[], Any]
 def keep_memory() -> None:
     """Stops glibc from handing memory back. Otherwise page faults are 40% of a long FFT's time."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0)):
+        # XLA's threads would have arenas of their own, which hand it back regardless.
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
 
 

@@ -13,14 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import certify, loops
+from jaxseries._kernels import certify, combs, loops, tilted
+from jaxseries._kernels.certify import Estimate
 from jaxseries._kernels.direct import Sums, sizes
-from jaxseries._kernels.loops import Index, entry, loop, put, reduce_last, take
+from jaxseries._kernels.levels import LeanLevel, Level, Memory
+from jaxseries._kernels.loops import Index, loop, put, take
 from jaxseries._kernels.near import Near
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.recurrence import Recurrence
-from jaxseries._kernels.spectral import Transform, certificate
-from jaxseries._numbers.arrays import blocks_of, ceil_div, fit, magnitude, round_up, window
+from jaxseries._kernels.spectral import certificate
+from jaxseries._numbers.arrays import ceil_div, fit, magnitude, round_up, window
+
+# The ways to the far sums of a tile, cheapest first.
+# The second is direct too, but with so few failures that `Tilted` is not tried first.
+_LEVELS, _FEW, _TILTED, _DIRECT = map(np.int32, range(4))
 
 
 def solve(r: Recurrence, method: str, plan: Plan) -> Array:
@@ -43,76 +49,15 @@ def _solve_row(r: Recurrence, used: Array | None, method: str, plan: Plan) -> Ar
     return _Solver(r, rows, taps, method, plan).run()
 
 
-class _Memory(NamedTuple):
-    """What a level keeps between blocks. The last two are None unless it certifies."""
-
-    spectra: Array  # A ring: block i of y is at i modulo its length.
-    overlap: Array  # The upper half of the previous block products.
-    measures: Any = None  # Of the blocks of y, newest first.
-    bound: Any = None  # Of the previous block products.
-
-
-class _Level:
-    """The lags from `size` to `end`, summed by FFT in blocks of `size`."""
-
-    def __init__(self, solver: "_Solver", size: int, end: int, cert: Any, spare: int):
-        """The ring has room for `spare` more coefficients than the lags reach."""
-        self.size, self._solver = size, solver
-        self._transform = Transform(size, solver.r.taps.dtype, solver.plan, cert)
-        blocks = blocks_of(window(solver.r.taps, size, end - size), size)
-        self._spectra, self._measures = self._transform.forward(blocks)
-        self._rows, self._depth, _ = blocks.shape
-        self._slots = self._depth + spare // size
-        shape = self._rows, self._slots, self._spectra.shape[-1]
-        ring = jnp.zeros_like(self._spectra, shape=shape)
-        self.blank = _Memory(ring, jnp.zeros_like(blocks, shape=size))
-        if cert is not None:
-            measures = jnp.zeros_like(cert.rate, shape=(self._rows, self._depth + 1, 4))
-            self.blank = self.blank._replace(measures=measures, bound=jnp.zeros_like(cert.rate))
-
-    def _history(self, ring: Array, block: Array) -> Array:
-        solver, depth, times = self._solver, self._depth, self._transform.times
-        if solver.plan.waits:
-            recent = ring[:, (block - 1 - jnp.arange(depth)) % self._slots]
-            return times(self._spectra, recent).sum((0, 1))
-        taps, ring = (v.reshape(-1, v.shape[-1]) for v in (self._spectra, ring))
-        count = lax.min(lax.min(block, depth), lax.div(solver.taps - 1, self.size))
-
-        def add(i: Array, total: Array) -> Array:
-            row, age = lax.rem(i, solver.rows), lax.div(i, solver.rows)
-            slot = row * self._slots + lax.rem(block - 1 - age, self._slots)
-            return total + times(entry(taps, row * depth + age), entry(ring, slot))
-
-        return loop(0, count * solver.rows, add, jnp.zeros_like(taps, shape=taps.shape[-1]))
-
-    def recall(self, memory: _Memory, block: Array) -> tuple[Array, Any, _Memory]:
-        """Returns this level's sums for a block, their shortfall, and new memory."""
-        history = self._history(memory.spectra, block)
-        low, high = self._transform.backward(history)
-        sums, memory = low + memory.overlap, memory._replace(overlap=high)
-        tilt, y = self._transform.tilt, memory.measures
-        if tilt is None or self._measures is None:
-            return sums, 0, memory
-        pairs = (v.reshape(-1, 4) for v in (self._measures, y[:, :-1], y[:, 1:]))
-        exists = jnp.arange(self._rows * self._depth) < self._solver.rows * self._depth
-        error, lower = tilt.bounds(*pairs, exists)  # type: ignore[call-arg]
-        return sums, tilt.shortfall(error, lower, memory.bound), memory._replace(bound=error)
-
-    def remember(self, memory: _Memory, block: Array, y: Array) -> _Memory:
-        """Takes in a block of y."""
-        spectra, measures = self._transform.forward(y[:, None])
-        slot = lax.rem(block, self._slots)
-        if measures is not None:
-            measures = lax.concatenate([measures, memory.measures[:, :-1]], 1)
-        return memory._replace(spectra=put(memory.spectra, spectra, slot, 1), measures=measures)
-
-
 class _State(NamedTuple):
     y: Array  # After a margin of zeros, the solution so far, as `Near.graded` gives it.
     peaks: Any  # Of each chunk of y, if the direct sums skip chunks.
     carry: Array  # What the last tile adds to the next one's rhs.
-    failing: Any  # Whether the last tile failed its certificate, or any since `_hope_first` began.
-    memories: tuple[_Memory, ...]
+    failing: (
+        Any  # The way that the last tile needed, or whether any failed since `_hope_first` began.
+    )
+    cache: Any  # Of `Tilted`, if that is one of the ways.
+    memories: tuple[Memory, ...]
 
 
 class _Solver:
@@ -125,11 +70,14 @@ class _Solver:
         self._tile, self._near = tile, Near(r, rows, base, tile, plan)
         levels = [] if method == "direct" else plan.levels(tile, terms)
         self._certified = method == "auto" and bool(levels)
-        self._far, self._margin = None, 0
+        self._far, self._tilted, self._margin = None, None, 0
         if terms > tile and method != "fft":
             far = window(r.taps, tile, terms - tile)
             skips = self._certified or plan.skips(terms - tile, self._n, self._n)
-            self._far, self._far_taps = Sums.of(far, self._n, tile, skips, plan)
+            tilts = self._certified and plan.tilts(terms)
+            self._far, self._far_taps = Sums.of(far, self._n, tile, skips, plan, tilts)
+            # The first chunk meets terms of y that are not yet solved.
+            self._tilted = tilted.Tilted(self._far, self._far_taps, first=1) if tilts else None
             self._margin = self._far.margin
         cert = None
         if self._certified:
@@ -139,11 +87,16 @@ class _Solver:
         if self._hopes:
             self._segment = round_up(ceil_div(self._n, plan.segments), self._segment)
         self._levels = [
-            _Level(self, size, end, cert, self._segment if self._hopes and end == terms else 0)
+            LeanLevel(r.taps, size, end, plan, cert, (rows, taps))
+            if plan.cheap_loops
+            else Level(
+                r.taps, size, end, plan, cert, self._segment * (self._hopes and end == terms)
+            )
             for size, end in itertools.pairwise([*levels, terms])
         ]
         self._length = round_up(self._n, self._segment)
         self._rhs = fit(r.rhs, self._length)
+        self._zeros: Any = combs.unreached(r.taps, self._rhs, plan) if self._certified else None
 
     def run(self) -> Array:
         rows, dtype, tile = len(self.r.taps), self._rhs.dtype, self._tile
@@ -152,7 +105,8 @@ class _Solver:
             chunks = ceil_div(self._length, self._far.chunk) + self._far.slack
             peaks = jnp.zeros((rows, chunks), y.real.dtype)
         blanks = tuple(level.blank for level in self._levels)
-        state = _State(y, peaks, jnp.zeros(tile, dtype), np.False_, blanks)
+        cache = self._tilted and self._tilted.blank
+        state = _State(y, peaks, jnp.zeros(tile, dtype), _LEVELS, cache, blanks)
         if not self._levels:
             state = loop(0, self._length // tile, lambda t, s: self._plain(s, t * tile), state)
         elif self._hopes:
@@ -171,7 +125,7 @@ class _Solver:
             top = state.memories[-1]._replace(spectra=failed.memories[-1].spectra)
             before = state._replace(y=failed.y, memories=(*state.memories[:-1], top))
             new = self._sweep(self._careful, before, *where)
-            return new._replace(failing=np.False_)
+            return new._replace(failing=_LEVELS)
 
         hoped = self._sweep(self._hopeful, state, *where)
         return lax.while_loop(lambda s: loops.in_any_row(s.failing, self.plan), redo, hoped)
@@ -200,7 +154,7 @@ class _Solver:
                 state = self._sweep(step, state, start, level.size, depth - 1, own)
             else:
                 state = step(state, start, own)
-            memory = level.remember(memory, number, take(state.y, self._margin + start, level.size))
+            memory = level.remember(memory, number, state.y, self._margin + start)
             memories = (*state.memories[:depth], memory, *state.memories[depth + 1 :])
             return state._replace(memories=memories)
 
@@ -211,36 +165,75 @@ class _Solver:
 
     def _plain(self, state: _State, start: Array, levels: Any = None) -> _State:
         """Solves the tile at `start`, given the FFT levels' sums and shortfall if there are any."""
-        sums = levels[0] if levels else self._direct(state, start, True) if self._far else 0
+        sums = levels[0] if levels else self._direct(state, start, self.rows) if self._far else 0
         return self._solve(state, state.y, start, sums)
 
     def _hopeful(self, state: _State, start: Array, levels: Any) -> _State:
         """Solves a tile, and notes if it is not certified."""
         new = self._plain(state, start, levels)
-        return new._replace(failing=state.failing | self._fails(new.y, start, levels[1]))
+        (failures,) = self._failures(new.y, start, levels[1])
+        return new._replace(failing=jnp.where(failures > 0, _DIRECT, state.failing))
 
     def _careful(self, state: _State, start: Array, levels: Any) -> _State:
-        """Solves a tile, by direct sums if it is not certified."""
+        """Solves a tile in the cheapest way that is certified."""
 
         def attempt(attempts: tuple[Any, ...]) -> tuple[Any, ...]:
-            """Solves with the FFT's sums or, if those just failed, with direct ones."""
-            y, _, _, direct, done = attempts
-            at = loops.inside_loop(start, done)
-            sums = self._direct(state._replace(y=y), at, direct & ~done)
-            new = self._solve(state, y, at, jnp.where(direct, sums, levels[0]))
-            failed = self._fails(new.y, at, levels[1])
-            return *new[:3], failed, direct | ~failed
+            y, _, _, way, cache, done = attempts
+            at, way = start, way if self.plan.map_rows else jnp.where(done, _LEVELS, way)
+            cache, sums, *shortfall = self._fall_back(
+                state._replace(y=y, cache=cache), at, way, levels
+            )
+            new = self._solve(state, y, at, sums)
+            failures, *again = self._failures(new.y, at, levels[1], *shortfall)
+            following, sure = jnp.where(failures > 0, _FEW, _LEVELS), way == _FEW
+            if again:
+                tried = jnp.where((way >= _TILTED) & (again[0] > 0), _DIRECT, _TILTED)
+                many = tilted.pays(failures, self._tile, self._far_taps)
+                # Only a solution that is certified itself says which way the next tile needs.
+                lost = (way == _TILTED) & (tried == _DIRECT)
+                following, sure = jnp.where(many | lost, tried, following), (way > _LEVELS) & ~lost
+            return *new[:3], following, cache, sure | (following == _LEVELS)
 
-        # Failures come in runs, so after one the next tile starts with the direct sums.
-        attempts = lax.while_loop(lambda a: ~a[-1], attempt, (*state[:4], np.False_))
-        return _State(*attempts[:4], state.memories)  # type: ignore[call-arg]
+        # Failures come in runs, so each tile starts with the way that the last one needed.
+        attempts = lax.while_loop(lambda a: ~a[-1], attempt, (*state[:5], np.False_))
+        return _State(*attempts[:5], state.memories)  # type: ignore[call-arg]
 
-    def _direct(self, state: _State, start: Array, wanted: Array | bool) -> Array:
+    def _fall_back(self, state: _State, start: Array, way: Array, levels: Any) -> tuple[Any, ...]:
+        """Returns a new cache, a tile's far sums in this way, and any shortfall of `Tilted`'s."""
+        engine, tile = self._tilted, self._tile
+
+        def mend(result: tuple[Any, ...]) -> tuple[Any, ...]:
+            cache, sums, *_ = result
+            at, how, shortfall = start, way, levels[1]
+            old = Estimate.of(sums, shortfall - magnitude(take(self._rhs, at, tile)))
+            need = jnp.where(take(self._zeros, at, tile), 0, old.need)
+            if engine is None or self._far is None:
+                rows = self.rows * (how > _LEVELS)
+                new = self._direct(state, at, rows, old._replace(need=need))
+                return None, jnp.where(how > _LEVELS, new, sums)
+            chunk = self._far.chunk
+
+            block = jnp.where(how >= _TILTED, lax.div(at - tile, chunk), -1)
+            cache = engine.advance(cache, state.y, state.peaks, block, self.rows)
+            place = lax.rem(at + (chunk - tile), chunk)
+            far, shortfall = (
+                loops.take_row(v, 0, place, tile) for v in (cache.sums, cache.shortfalls)
+            )
+            old = old._replace(need=jnp.where(how == _TILTED, np.inf, need))
+            new = self._direct(state, at, self.rows, old, jnp.where(how == _TILTED, 1, 2**20))
+            return cache, new + jnp.where(how == _TILTED, far, 0), shortfall
+
+        result = (state.cache, *levels) if engine else (None, levels[0])
+        return loops.once_if(way > _LEVELS, mend, result) if self.plan.map_rows else mend(result)
+
+    def _direct(self, state: _State, start: Array, *extent: Any) -> Array:
         assert self._far is not None
         # The far taps start at lag `tile`, so to them y looks delayed by that much.
-        return self._far(self._far_taps, *state[:2], start - self._tile, wanted * self.rows)
+        return self._far(self._far_taps, state.y, state.peaks, start - self._tile, *extent)
 
     def _solve(self, state: _State, y: Array, start: Array, sums: Array | int) -> _State:
+        if self._zeros is not None:
+            sums = jnp.where(take(self._zeros, start, self._tile), 0, sums)
         rhs = take(self._rhs, start, self._tile) + state.carry - sums
         solved, carry = self._near.solve(rhs, start)
         solved, peaks = self._near.graded(solved, start), state.peaks
@@ -249,13 +242,15 @@ class _Solver:
             peaks = put(peaks, lax.max(take(peaks, chunk, 1), sizes(solved, self._tile)[0]), chunk)
         return state._replace(y=put(y, solved, self._margin + start), carry=carry, peaks=peaks)
 
-    def _fails(self, y: Array, start: Array, shortfall: Array) -> Array:
-        """Says whether a tile is not certified, unless y was not finite before it."""
+    def _failures(self, y: Array, start: Array, *shortfalls: Array) -> tuple[Array, ...]:
+        """Counts for each shortfall what it leaves uncertified, unless y was not finite before."""
         tile, head = self._tile, self.plan.head
         recent = take(y, self._margin + start - head, head + tile)
         least = self._near.least_sum(recent, window(y, self._margin, head), start)
         least += magnitude(take(self._rhs, start, tile))
-        passed = (shortfall <= least) & jnp.isfinite(recent[0, head:])
-        passed |= (jnp.arange(tile) >= self._n - start) | ~jnp.isfinite(recent[0, head - 1])
+        exempt = (jnp.arange(tile) >= self._n - start) | ~jnp.isfinite(recent[0, head - 1])
+        exempt |= take(self._zeros, start, tile)
         # Fused into the reduction, these steps would not be vectorized.
-        return reduce_last(lax.optimization_barrier(~passed), lax.bitwise_or)
+        least = jnp.where(exempt, np.inf, jnp.where(jnp.isfinite(recent[0, head:]), least, np.nan))
+        least = lax.optimization_barrier(least)
+        return loops.counts(*(~(v <= least) & (least != np.inf) for v in shortfalls))

@@ -45,6 +45,24 @@ class Certificate(NamedTuple):
     tiny: float  # Numbers below this may be flushed to zero.
 
 
+class Estimate(NamedTuple):
+    """Sums from an FFT, and how much of |x| * |y| is still to be shown before each is certified."""
+
+    values: Array
+    need: Array  # Never NaN.
+
+    @classmethod
+    def of(cls, values: Array, shortfall: Array) -> "Estimate":
+        """A sum is itself a lower bound on its |x| * |y|."""
+        need = shortfall - magnitude(values)
+        return cls(values, jnp.where(lax.is_finite(need), need, np.inf))
+
+    def or_else(self, other: "Estimate") -> "Estimate":
+        """Takes the other's sums where they need less, and these are not certified."""
+        better = (self.need > 0) & (other.need < self.need)
+        return jax.tree.map(functools.partial(jnp.where, better), other, self)
+
+
 def cpu_errors(size: int) -> Errors:
     """Returns the errors of the CPU's FFT. The worst measured are 4.5 and 0.6 log2(size)."""
     return Errors(5, 0.8 * math.log2(size))
@@ -116,26 +134,37 @@ class Tilt:
     """The substitution z -> rz that flattens exp(rate k) in a block, and causes no underflow.
 
     Attributes:
-      up: multiplies a block before its FFT.
-      down: multiply the two halves of a block product.
+      size: the length of a block.
     """
 
     def __init__(self, certificate: Certificate, size: int):
         rate, errors, tiny = certificate
-        self._errors = errors or cpu_errors(size)
+        self.size, self._errors = size, errors or cpu_errors(size)
         limit = -math.log(tiny) / 2.05
-        self._rise = rise = jnp.clip(rate * size, -limit, limit)
+        rise = jnp.clip(rate * size, -limit, limit)
         top = jnp.maximum(rise, 0)
         ramp = rise / size * lax.iota(rate.dtype, size) - top
-        exponents = -ramp, ramp - top, ramp + (rise - top)
-        self.up, *self.down = lax.optimization_barrier([lax.exp(e) for e in exponents])
+        exponents = jnp.stack([-ramp, ramp - top, ramp + (rise - top)])
+        self._table = lax.optimization_barrier(lax.exp(exponents))
 
-    def bounds(self, x: Array, y: Array, before_y: Array, exists: Array) -> tuple[Array, ...]:
+    def up(self) -> Array:
+        """Returns what multiplies a block before its FFT."""
+        return self._table[0]
+
+    def down(self, half: int) -> Array:
+        """Returns what multiplies the lower or the upper half of a block product."""
+        return self._table[1 + half]
+
+    def bounds(
+        self, x: Array, y: Array, before_y: Array, exists: Array, *more: Array
+    ) -> tuple[Array, ...]:
         """Sums bounds on the error, and on |x| * |y| from below, over the last axis of pairs."""
         a, b, c = (Measures(*jnp.unstack(v, axis=-1)) for v in (x, y, before_y))
-        error = self._errors.of(a, b, len(self.up))
-        lower = a.floor * lax.min(b.floor, c.floor * lax.exp(self._rise))
-        return reduce_each(*((jnp.where(exists, v, 0), lax.add) for v in (error, lower)))
+        error = self._errors.of(a, b, self.size)
+        growth = self.down(1)[0] * self.up()[0] ** 2  # Across one block.
+        lower = a.floor * lax.min(b.floor, c.floor * growth)
+        terms = jnp.where(exists, error, 0), jnp.where(exists, lower, 0), *more
+        return reduce_each(*((v, lax.add) for v in terms))
 
     def shortfall(self, error: Array, lower: Array, previous: Array) -> Array:
         """Returns how much more of |x| * |y| each output of a block needs to be certified.
@@ -145,7 +174,14 @@ class Tilt:
           lower: their lower bound.
           previous: the bound on the error of those that start one block earlier.
         """
+        return self.halves(error, lower)[0] + self.halves(previous, lower)[1]
+
+    def halves(self, error: Array, lower: Array, dropped: Any = 0) -> tuple[Array, Array]:
+        """Returns what products add to the `shortfall` of their first block, and of the next.
+
+        `dropped` bounds the terms that were left out of them.
+        """
         info = np.finfo(error.dtype)
-        ratio = float(info.eps) / PROMISE[info.bits]
-        own = ratio * error - 2 / 3 * len(self.up) * lower
-        return own[..., None] * self.down[0] + (ratio * previous)[..., None] * self.down[1]
+        noise, lost = float(info.eps) / PROMISE[info.bits] * error, dropped / PROMISE[info.bits]
+        own = noise - 2 / 3 * self.size * lower
+        return own[..., None] * self.down(0) + lost, noise[..., None] * self.down(1) + lost

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxseries._kernels.plan import Plan
 
@@ -22,9 +23,26 @@ def take(x: Array, start: Index, length: int, axis: int = -1) -> Array:
     return lax.dynamic_slice_in_dim(x, start, length, axis % x.ndim, allow_negative_indices=False)
 
 
-def entry(x: Array, index: Index) -> Array:
-    """Returns `x[index]` for a traced index."""
-    return lax.dynamic_index_in_dim(x, index, 0, False, allow_negative_indices=False)
+def take_row(x: Array, row: Index, start: Index, length: int) -> Array:
+    """Returns `length` entries of one row of x, from a traced start."""
+    return lax.dynamic_slice(x, (row, start), (1, length), allow_negative_indices=False).ravel()
+
+
+def entry(x: Array, *index: Index) -> Array:
+    """Returns `x[index]` for traced indices."""
+    shape, corner = x.shape[len(index) :], _corner(x, index)
+    sizes = (1,) * len(index) + shape
+    return lax.reshape(lax.dynamic_slice(x, corner, sizes, allow_negative_indices=False), shape)
+
+
+def put_entry(x: Array, value: Array, *index: Index) -> Array:
+    """Returns x with `value` at `x[index]`, for traced indices."""
+    value = lax.expand_dims(value, range(len(index)))
+    return lax.dynamic_update_slice(x, value, _corner(x, index), allow_negative_indices=False)
+
+
+def _corner(x: Array, index: tuple[Index, ...]) -> list[Any]:
+    return [*index, *[np.zeros((), jnp.result_type(*index))] * (x.ndim - len(index))]
 
 
 def put(x: Array, values: Array, start: Index, axis: int = -1) -> Array:
@@ -42,9 +60,9 @@ def loop(first: Index, last: Index, body: Callable[[Any, T], T], state: T) -> T:
     return lax.while_loop(lambda s: s[0] < last, lambda s: (s[0] + 1, body(*s)), start)[1]
 
 
-def inside_loop(x: T, varying: Array) -> T:
-    """Returns x. XLA would move each small step on x out of the loop, and compile it on its own."""
-    return lax.optimization_barrier((x, varying))[0]
+def once_if(wanted: Array, f: Callable[[T], T], state: T) -> T:
+    """Returns f(state) if wanted, or else the state. Unlike a branch, this copies nothing."""
+    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], f(s[1])), (wanted, state))[1]
 
 
 def apart(f: Callable[[], T], always: Array) -> T:
@@ -79,6 +97,12 @@ def reduce_last(a: Array, f: Reducer) -> Array:
     return reduce_each((a, f), (a, f))[0]
 
 
+def counts(*masks: Array) -> tuple[Array, ...]:
+    """Returns how many entries of each mask are set."""
+    pairs = [(mask.astype(np.int32).ravel(), lax.add) for mask in masks]
+    return reduce_each(*pairs, *pairs[:1] * (len(pairs) == 1))[: len(pairs)]
+
+
 def largest(*arrays: Array, plan: Plan) -> tuple[Array, ...]:
     """Returns the maximum over the last axis of each array, none of which is negative or NaN."""
     if arrays[0].shape[-1] <= plan.unrolled:
@@ -109,6 +133,18 @@ def in_any_row(flag: Array, plan: Plan) -> Array:
     return lax.pmax(flag.astype(np.int32), _axis_names(plan.batch_axes)) > 0
 
 
+@functools.cache
+def _in_place(kernel: Callable[..., T]) -> Callable[..., T]:
+    """Asks XLA to leave each step in its loop. One that it moves out is one more to compile."""
+
+    @functools.wraps(kernel)
+    def hinted(*xs: Any, **options: Any) -> T:
+        with set_xla_metadata(_xla_disable_loop_instr_hoisting=True):
+            return kernel(*xs, **options)
+
+    return hinted
+
+
 def over_rows(
     kernel: Callable[..., Array], batch: tuple[int, ...], rows: Any, *common: Any, **static: Any
 ) -> Array:
@@ -116,7 +152,9 @@ def over_rows(
     plan: Plan = static["plan"]
 
     def f(row: Any) -> Array:
-        return jitted(kernel, plan, *static)(row, *common, **static)
+        return jitted(_in_place(kernel) if plan.cheap_loops else kernel, plan, *static)(
+            row, *common, **static
+        )
 
     if not plan.map_rows:
         names = _axis_names(len(batch))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import certify, product
+from jaxseries._kernels import certified, certify, product
 from jaxseries._kernels.loops import entry, loop, over_rows, put, take
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.spectral import Transform, delay, pairs
@@ -107,7 +107,7 @@ def _by_outputs(x: Array, y: Array, start: int, length: int) -> Array:
     return jnp.moveaxis(lax.map(coefficient, jnp.arange(length)), 0, -1)
 
 
-def _each(in_turn: bool, f: Callable[..., Any], *xs: Array) -> Any:
+def _each(in_turn: bool, f: Callable[..., Any], *xs: Any) -> Any:
     return lax.map(lambda v: f(*v), xs) if in_turn else jax.vmap(f)(*xs)
 
 
@@ -121,16 +121,13 @@ def _certified(
         pattern = "ik,kjn->ijn" if a.shape[-1] == 1 else "ikn,kj->ijn"
         return _einsum(pattern, *(v[..., 0] if v.shape[-1] == 1 else v for v in (a, b)))
 
-    def mend(row: Array, j: Array, values: Array) -> Array:
-        def redo() -> Array:
-            return product.summed(values, row, take(y, j, 1, 1)[:, 0], start, length, plan)
-
-        return lax.cond(jnp.isfinite(values).all(), lambda: values, redo)
+    def mend(row: Array, j: Array, entry: certify.Estimate) -> Array:
+        return certified.mended(entry, row, take(y, j, 1, 1)[:, 0], start, plan)
 
     each = functools.partial(_each, plan.map_rows)
-    values = product.certified(x, y, start, length, plan, _BlockProduct, times)
+    estimate = certified.attempt(x, y, start, length, plan, _BlockProduct, times)
     columns = jnp.arange(y.shape[1])
-    values = each(lambda row, v: each(functools.partial(mend, row), columns, v), x, values)
+    values = each(lambda row, v: each(functools.partial(mend, row), columns, v), x, estimate)
     return product.spoil(values, x[:, :, None], y[None], start, cotangents, axes=(1,))
 
 

@@ -1,7 +1,10 @@
 """Solves one tile of a long recurrence, with the lags that are shorter than a tile."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels.direct import add_sums, hankel
@@ -18,7 +21,8 @@ class Near:
         self._r, self._rows, self._base, self._tile, self._plan = r, rows, base, tile, plan
         self._taps = window(fit(r.taps, tile), -base, 2 * base + tile)
         self._late_taps = window(r.taps, -plan.head, r.taps.shape[-1] + tile + 2 * plan.head)
-        self._looped = not plan.library or (plan.cheap_loops and base <= plan.span)
+        self._unrolled = plan.cheap_loops and base <= plan.span
+        self._looped = not plan.library or self._unrolled
         if not self._looped:
             # upper[r, j, i] = taps[r, i - j]: the transpose, since LAPACK reads by columns.
             self._upper = jax.vmap(lambda a: hankel(a[1:], base, base, 1)[::-1])(self._taps)
@@ -37,6 +41,16 @@ class Near:
         if not self._looped:
             matrix = self._fixed if len(self._r.diagonal) == 1 else self._matrix(start)
             return lax.linalg.triangular_solve(matrix, rhs, left_side=True, lower=True)
+        if self._unrolled:
+            lags = [self._taps[:, self._base + j] for j in range(self._base)]
+            ys: list[Array] = []
+            inverses = jnp.broadcast_to(
+                1 / self._diagonal(start + np.arange(self._base)), rhs.shape
+            )
+            for k in range(self._base):
+                terms = (weigh(lags[k - j], start + j) * y for j, y in enumerate(ys))
+                ys.append(functools.reduce(lax.sub, terms, rhs[k]) * inverses[k])
+            return lax.optimization_barrier(jnp.stack(ys))
         index = jnp.arange(self._base)
 
         def column(j: Array, y: Array) -> Array:
@@ -64,13 +78,18 @@ class Near:
             offset = i * base
             y = self._triangle(take(state, offset, base), start + offset)
             factors = window(-self.graded(y, start + offset), base - terms, terms)
+            if self._unrolled and len(self._taps) > 1:
+                factors = lax.optimization_barrier(factors)
 
             def push(row: Index, state: Array) -> Array:
                 later, spans = take(state, offset + base, lags), (0, terms // span, span)
                 later = add_sums(later, row, factors, self._taps, base + terms, spans, plan)
                 return put(state, later, offset + base)
 
-            return loop(0, self._rows, push, put(state, y, offset))
+            state = put(state, y, offset)
+            if self._unrolled and len(self._taps) > 1:  # Outside a loop, XLA adds in place.
+                return loop(1, self._rows, push, push(0, state))
+            return loop(0, self._rows, push, state)
 
         state = loop(0, tile // base, step, fit(rhs, 2 * tile))
         return fit(state, tile), window(state, tile, tile)

@@ -64,6 +64,9 @@ class Plan:
       span: how many terms a direct sum adds in one step.
       chunk: a long direct sum adds or skips at least this many terms at a time.
       matrix: a direct sum longer than the first adds chunks of the second by matrix products.
+      tilted: with a longer operand, and rows that run in turn, "auto" tries FFTs of the chunks
+        before it sums them directly. Elsewhere, matrix products are the quicker way.
+      sparse: those sums then visit the terms one by one, if fewer than one in so many is not zero.
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
       matrix_blocks: the same for matrices, where each pair of blocks costs far more.
       group: how many blocks are transformed at a time, unless they are short.
@@ -74,6 +77,7 @@ class Plan:
       base_per_tap: but is at most so many times the taps, for a fixed matrix and a varying one.
       near: lags below this are summed directly in a solve, or all if that is at most twice as many.
       radix: the most blocks that a level of a solve spans, if it is the only one and if it is not.
+      pairs: how many products of blocks a solve adds in one step, if loops are cheap.
       segments: unless loops are cheap, a solve looks at its certificates at most this often.
       wide_tiles: on wide numbers, the tile of direct sums, the least tile of an FFT, and the ratio
         of each larger one to the last.
@@ -104,6 +108,8 @@ class Plan:
     span: int = 8
     chunk: int = 512
     matrix: tuple[int, int] = (2**15, 2048)
+    tilted: int = 24576
+    sparse: int = 5
     blocks: tuple[int, int] = (8, 16)
     matrix_blocks: int = 8
     group: int = 8
@@ -114,6 +120,7 @@ class Plan:
     base_per_tap: tuple[int, int] = (16, 8)
     near: int = 256
     radix: tuple[int, int] = (96, 16)
+    pairs: int = 4
     segments: int = 16
     wide_tiles: tuple[int, int, int] = (64, 256, 8)
     relaxed: tuple[int, int, int] = (2048, 128, 8)
@@ -149,20 +156,31 @@ class Plan:
             # A tile meets a chunk of its own size in one step.
             return min(_at_most(self.room ** (2 / 3) / 2), length) if skips else length
         wide = self.matrix[1] // 4 if length > self.matrix[0] else 0
-        least = min(max(self.tile, wide), length)
-        return round_up(ceil_div(length, ceil_div(length, least)), min(self.span, 16))
+        least = max(self.tile, wide)
+        return (
+            least
+            if skips
+            else round_up(ceil_div(length, ceil_div(length, least)), min(self.span, 16))
+        )
 
     def skips(self, terms: int, others: int, outputs: int) -> bool:
         """Says whether a direct product is long enough to look for chunks that it can skip."""
         least = terms if self.cheap_loops else min(terms, outputs)
         return least > self.chunk and max(terms, others) > 2 * self.direct_total
 
-    def chunk_for(self, terms: int, tile: int) -> tuple[int, int]:
+    def tilts(self, terms: int) -> bool:
+        """Says whether a sum of so many terms that is not certified tries FFTs of its chunks."""
+        return self.map_rows and terms > self.tilted
+
+    def chunk_for(self, terms: int, tile: int, tilts: bool) -> tuple[int, int]:
         """Returns the chunk of a sum that skips some, and its span."""
         if not self.cheap_loops:
             chunk = round_up(self.span_for(terms, tile), tile)
             return chunk, math.gcd(chunk, self.span_for(chunk, tile))
         # Choosing a chunk takes a step for each, so they grow as a root.
+        if tilts:
+            chunk = tile * power_of_two(max(self.chunk, 2 * math.isqrt(terms)) / tile)
+            return chunk, chunk if chunk >= self.matrix[1] else min(self.span, chunk)
         wide = self.matrix[1] if terms > self.matrix[0] else 0
         chunk = round_up(min(max(self.chunk, wide, 2 * math.isqrt(terms)), terms), tile)
         return chunk, chunk if wide else min(self.span, chunk)
@@ -217,7 +235,7 @@ CPU = Plan()
 if jax.__version_info__ < (0, 12):
     # This XLA runs each step of a loop as separate kernels, so the steps must be larger.
     CPU = Plan(shared=hasattr(jax, "Inline"), span=16, chunk=1024, tile=512, base=(64, 64))
-    CPU = dataclasses.replace(CPU, gathered=(4, 2**15))
+    CPU = dataclasses.replace(CPU, gathered=(4, 2**15), sparse=32)
 SHARDED_CPU = dataclasses.replace(CPU, map_rows=False, shared=False)
 # Chosen from the counts of the compiled programs, and not timed on a device.
 GPU = Plan(

@@ -1,7 +1,6 @@
 """A range of coefficients of the product of two polynomials, by the best algorithm for it."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import certify
-from jaxseries._kernels.direct import Sums, sizes
-from jaxseries._kernels.loops import at_least, loop, over_rows, put, reduce_each, reduce_last, take
+from jaxseries._kernels.certified import attempt, mended
+from jaxseries._kernels.direct import laid_out
+from jaxseries._kernels.loops import at_least, loop, over_rows, put, reduce_each
 from jaxseries._kernels.plan import Plan
-from jaxseries._kernels.spectral import BlockProduct, certificate
+from jaxseries._kernels.spectral import BlockProduct
 from jaxseries._numbers import arrays
-from jaxseries._numbers.arrays import finite_part, fit, magnitude, window
+from jaxseries._numbers.arrays import fit, window
 
 
 def convolve(
@@ -101,84 +100,24 @@ def _row(
     if method == "fft" and min(len(x), length) > plan.direct[0]:
         return spoil(BlockProduct(x, y, start, length, plan).values, x, y, start, cotangents)
     long = min(len(x), length) > plan.direct[1] and max(len(y), length) > plan.direct_total
-    values = certified(x, y, start, length, plan) if long and method == "auto" else None
-    return spoil(summed(values, x[None], y[None], start, length, plan), x, y, start, cotangents)
+    if long and method == "auto":
+        out = mended(attempt(x, y, start, length, plan), x[None], y[None], start, plan)
+    else:
+        out = summed(x[None], y[None], start, length, plan)
+    return spoil(out, x, y, start, cotangents)
 
 
-def certified(
-    x: Array,
-    y: Array,
-    start: int,
-    length: int,
-    plan: Plan,
-    blocks: Callable[..., Any] = BlockProduct,
-    times: Callable[[Array, Array], Array] = operator.mul,
-) -> Array:
-    """Returns an FFT product with NaN in place of every coefficient that is not certified.
-
-    For matrices, `blocks` multiplies by FFT, and `times` by one coefficient.
-    """
-    stride, head = min(plan.near // 2, x.shape[-1]), plan.head
-    envelopes = (v if v.ndim == 1 else magnitude(v).max((0, 1)) for v in (x, y))
-    rate = lax.max(*(certify.growth_rate(v, stride) for v in envelopes))
-
-    lengths = x.shape[-1], y.shape[-1], length
-    cert = certificate(rate, plan.block_for(min(lengths), max(lengths), True), x.dtype, plan)
-    # A start shorter than this is left to the direct sums.
-    few = plan.direct_total if plan.cheap_loops else 4 * plan.tile_for(length, skips=True)
-
-    def multiply(x: Array, y: Array, length: int) -> Array:
-        product = blocks(x, y, start, length, plan, cert)
-        y_tail = finite_part(window(y, start - head, length + head))
-        x_tail = finite_part(window(x[..., head:], start - 2 * head, length + head))
-        # Fused with their neighbours, these steps would not be vectorized.
-        parts = product.values, product.shortfall(), y_tail, x_tail
-        values, shortfall, y_tail, x_tail = lax.optimization_barrier(parts)
-        terms = [times(window(x, i, 1), window(y_tail, head - i, length)) for i in range(head)]
-        terms += [times(window(x_tail, head - i, length), window(y, i, 1)) for i in range(head)]
-        values = sum(terms, values)
-        least = sum(map(magnitude, terms), magnitude(values))
-        values = jnp.where(shortfall <= least, values, jnp.nan)
-        # The first blocks of a decaying series span too many magnitudes: use smaller ones there.
-        end = 2 * product.size
-        if start == 0 and few < end <= length // 2:
-            values = put(values, multiply(x[..., :end], y[..., :end], end), 0)
-        return values
-
-    return multiply(x, y, length)
-
-
-def summed(values: Array | None, x: Array, y: Array, start: int, length: int, plan: Plan) -> Array:
-    """Sums over rows of finite parts directly: everywhere, or in tiles where `values` is not."""
-    rows, terms = y.shape
-    skips = values is not None or plan.skips(x.shape[-1], terms, length)
+def summed(x: Array, y: Array, start: int, length: int, plan: Plan) -> Array:
+    """Sums over rows of finite parts directly."""
+    skips = plan.skips(x.shape[-1], y.shape[-1], length)
     tile = plan.tile_for(length, skips)
-    count, y = arrays.ceil_div(length, tile), finite_part(y)
-    sums, prepared = Sums.of(finite_part(x), terms, tile, skips, plan)
-    padded, peaks = window(y, -sums.margin, terms + 2 * sums.margin), None
-    if sums.chunk:
-        peaks = sizes(window(padded, sums.margin, terms), sums.chunk)[0]
-        peaks = window(peaks, -sums.slack, peaks.shape[-1] + 2 * sums.slack)
+    sums, taps, others, peaks, first = laid_out(x, y, start, tile, skips, plan)
+    count = arrays.ceil_div(length, tile)
 
     def fill(t: Any, out: Array) -> Array:
-        return put(out, sums(prepared, padded, peaks, start + t * tile, rows), t * tile)
+        return put(out, sums(taps, others, peaks, first + t * tile, len(x)), t * tile)
 
-    if values is None:
-        return fit(loop(0, count, fill, lax.full([count * tile], 0, x.dtype)), length)
-    values = fit(values, count * tile)
-    doubtful = reduce_last(~jnp.isfinite(arrays.blocks_of(values, tile)), lax.bitwise_or)
-
-    def redo(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Redoes the last doubtful tile before the previous one. Tiles count from 1 here."""
-        previous, out = state
-        t = jnp.arange(count) + 1
-        t = reduce_last(jnp.where(doubtful & (t < previous), t, 0), lax.max)
-        at = lax.max(t - 1, 0) * tile
-        exact = sums(prepared, padded, peaks, start + at, rows * lax.min(t, 1))
-        return t, put(out, jnp.where(t > 0, exact, take(out, at, tile)), at)
-
-    state = jnp.asarray(count + 1), values
-    return fit(lax.while_loop(lambda state: state[0] > 0, redo, state)[1], length)
+    return fit(loop(0, count, fill, lax.full([count * tile], 0, x.dtype)), length)
 
 
 @functools.partial(jax.jit, inline=True)

@@ -37,14 +37,19 @@ class Transform:
 
     def __init__(self, size: int, dtype: np.dtype, plan: Plan, cert: certify.Certificate | None):
         self.fourier, self._tiny = transform_for(size, dtype, plan), plan.tiny(dtype)
-        self.times = self.fourier.times
+        self.times, self._block = self.fourier.times, jax.ShapeDtypeStruct((size,), dtype)
         self.tilt = None if cert is None else certify.Tilt(cert, size)
+
+    def zeros(self, *shape: int) -> Array:
+        """Returns the spectra of so many blocks of zeros."""
+        like = jax.eval_shape(self.fourier.forward, self._block)
+        return jnp.zeros((*shape, *like.shape), like.dtype)
 
     def forward(self, blocks: Array) -> tuple[Array, Array | None]:
         """Returns the blocks' spectra and, if there is a tilt, their measures."""
         if self.tilt is None:
             return self.fourier.forward(blocks), None
-        blocks = _scale(blocks, self.tilt.up)
+        blocks = _scale(blocks, self.tilt.up())
         measures = certify.measure(blocks, self._tiny)
         return self.fourier.forward(blocks), measures
 
@@ -53,7 +58,7 @@ class Transform:
         low, high = self.fourier.backward(spectra)
         if self.tilt is None:
             return low, high
-        return _scale(low, self.tilt.down[0]), _scale(high, self.tilt.down[1])
+        return _scale(low, self.tilt.down(0)), _scale(high, self.tilt.down(1))
 
 
 def delay(rows: Array, first: Array | None = None) -> Array:

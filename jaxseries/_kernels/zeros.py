@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import solve
-from jaxseries._kernels.loops import at_least, jitted, reduce_last
+from jaxseries._kernels.loops import at_least, jitted, once_if, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import fit, indices, select, window
 
@@ -60,8 +60,7 @@ def shift(
     needed = _any(start != 0 if end is None else (start != 0) | (end < n))
     if x.shape[-1] != n:
         return lax.cond(needed, slide, functools.partial(fit, length=n), x)
-    # Unlike a branch, a loop that takes no step copies nothing.
-    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], slide(s[1])), (needed, x))[1]
+    return once_if(needed, slide, x)
 
 
 def _where_needed(

@@ -21,7 +21,7 @@ from jaxseries._kernels import primitives, substitution, zeros
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.wide import product, solve
-from jaxseries._numbers import wide
+from jaxseries._numbers import arrays, wide
 from jaxseries._numbers.arrays import broadcast_batches, select
 from jaxseries._numbers.wide import BIAS, Wide, each
 
@@ -236,6 +236,15 @@ def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> 
     if known:
         return _around(zeros.raise_to, primitives.power_p)(plan, eqn, x, p, bits, *known)
     return solve.raise_to(widened(x), p, bits, plan=plan, **eqn.params)
+
+
+@_rule("series_integral")
+def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> Wide:
+    def integrate(a: Array, b: Array, first: Array) -> Array:
+        y = arrays.over_degrees(primitives.quotient(arrays.times_degrees(a), b, **eqn.params))
+        return arrays.nan_like(arrays.with_constant(y, arrays.constant_term(first)), first)
+
+    return _expand(plan, integrate, *xs)
 
 
 @_rule("series_steps")

@@ -62,7 +62,7 @@ def loop(first: Index, last: Index, body: Callable[[Any, T], T], state: T) -> T:
 
 def once_if(wanted: Array, f: Callable[[T], T], state: T) -> T:
     """Returns f(state) if wanted, or else the state. Unlike a branch, this copies nothing."""
-    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], f(s[1])), (wanted, state))[1]
+    return _in_place(lax.while_loop)(lambda s: s[0], lambda s: (~s[0], f(s[1])), (wanted, state))[1]
 
 
 def apart(f: Callable[[], T], always: Array) -> T:

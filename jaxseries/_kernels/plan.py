@@ -53,8 +53,10 @@ class Plan:
       shared: all calls of a one-row kernel with equal shapes use one compiled copy.
       alike: solves up to this length are padded to a common form, so that more of them share.
       unrolled: solves up to this length are straight-line code.
+      fused: and up to this length if the batch is `crowded`.
       slices: products with an operand up to this length are sums of shifted slices.
-      lanes: how many short rows are solved side by side.
+      lanes: how many short rows count as many. From a sixteenth of that, they run side by side.
+      abreast: the least rows that do so at a time, and how many coefficients they may have in all.
       stepwise: the longest recurrence solved one coefficient at a time, for one row and for many.
       direct: products with an operand up to this length use no FFT, for "fft" and for "auto".
       direct_total: nor does "auto" on products up to this length, or solves of twice that.
@@ -98,8 +100,10 @@ class Plan:
     shared: bool = True
     alike: int = 2**16
     unrolled: int = 8
+    fused: int = 20
     slices: int = 32
     lanes: int = 256
+    abreast: tuple[int, int] = (16, 1024)
     stepwise: tuple[int, int] = (64, 192)
     direct: tuple[int, int] = (256, 1024)
     direct_total: int = 4096
@@ -133,6 +137,15 @@ class Plan:
         rows = math.prod(batch)
         share = 0 if jax.export.is_symbolic_dim(rows) else self.room // max(rows, 1)
         return dataclasses.replace(self, room=max(share, 2 * n), batch_axes=len(batch))
+
+    def crowded(self, batch: tuple[Any, ...]) -> bool:
+        """Says whether a CPU has so many rows that each pass through memory counts."""
+        rows = math.prod(batch)
+        return self.map_rows and not jax.export.is_symbolic_dim(rows) and rows >= 4 * self.lanes
+
+    def abreast_for(self, n: int) -> int:
+        """Returns how many rows of a short product or solve run side by side."""
+        return max(self.abreast[0], _at_most(self.abreast[1] / n))
 
     def tiny(self, dtype: np.dtype) -> float:
         """Returns the least number that is sure not to be flushed to zero."""
@@ -235,7 +248,7 @@ CPU = Plan()
 if jax.__version_info__ < (0, 12):
     # This XLA runs each step of a loop as separate kernels, so the steps must be larger.
     CPU = Plan(shared=hasattr(jax, "Inline"), span=16, chunk=1024, tile=512, base=(64, 64))
-    CPU = dataclasses.replace(CPU, gathered=(4, 2**15), sparse=32)
+    CPU = dataclasses.replace(CPU, gathered=(4, 2**15), sparse=32, abreast=(256, 0))
 SHARDED_CPU = dataclasses.replace(CPU, map_rows=False, shared=False)
 # Chosen from the counts of the compiled programs, and not timed on a device.
 GPU = Plan(

@@ -132,6 +132,7 @@ def _all_long(plan: plans.Plan, lengths: Sequence[int], method: str) -> bool:
 
 product_p = define("series_product", convolve, _all_long)
 quotient_p = define("series_quotient", solve.divide, _long)
+integral_p = define("series_integral", solve.integrate, _long)
 exponential_p = define("series_exponential", solve.exponentiate, lambda *_: True)
 power_p = define("series_power", zeros.raise_to, lambda *_: True)
 cancelling_p = define("series_cancelling_quotient", zeros.divide, _long)

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._kernels import short, stepwise
 from jaxseries._kernels.certified import attempt, mended
 from jaxseries._kernels.direct import laid_out
-from jaxseries._kernels.loops import at_least, loop, over_rows, put, reduce_each
+from jaxseries._kernels.loops import loop, over_rows, put, reduce_each
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.spectral import BlockProduct
 from jaxseries._numbers import arrays
@@ -44,52 +45,20 @@ def convolve(
         zeros = [v == 0 for v, cancels in zip((a, b), cotangents, strict=True) if cancels]
         return jnp.where(functools.reduce(jnp.logical_or, zeros), 0, a * b) if zeros else a * b
 
-    if x.shape[-1] <= plan.slices:
-        out = _shifted_sum(x, y, first, count, times, plan)
+    many = plan.crowded(x.shape[:-1]) and first == 0 and y.shape[-1] == count > plan.unrolled
+    if many and count <= plan.slices:
+        out = short.across_rows(x, y, times, plan)
+    elif many and x.shape[-1] == count <= plan.stepwise[1]:
+        out = stepwise.in_groups(lambda v: short.lanes(v[0], v[1], times), (x, y), count, plan)
+    elif x.shape[-1] <= plan.slices:
+        out = short.shifted_sum(x, y, first, count, times, plan)
     elif count <= (plan.head if plan.cheap_loops else plan.slices):
-        out = _dots(x, y, first, count, times, plan)
+        out = short.dots(x, y, first, count, times, plan)
     else:
         plan = plan.fitted(x.shape[:-1], max(y.shape[-1], count))
         options = {"start": first, "length": count, "method": method, "plan": plan}
         out = over_rows(_row, x.shape[:-1], (x, y), np.array(cotangents), **options)
     return window(out, start - first, n)
-
-
-def _shifted_sum(
-    x: Array, y: Array, start: int, length: int, times: Callable[..., Array], plan: Plan
-) -> Array:
-    """Sums the shifted multiples of y, in one fused loop."""
-
-    def term(i: int, first: int, count: int) -> Array:
-        # Padding the product, not the operand, keeps a NaN from meeting the padding.
-        low, high = max(first - i, 0), min(first + count - i, y.shape[-1])
-        return window(times(window(x, i, 1), window(y, low, high - low)), first - i - low, count)
-
-    def segment(first: int, count: int) -> Array:
-        shifts = range(max(first - y.shape[-1] + 1, 0), min(first + count, x.shape[-1]))
-        return functools.reduce(lax.add, (term(i, first, count) for i in shifts))
-
-    # On many short rows, segments one vector wide skip the zero half and most of the padding.
-    many = plan.cheap_loops and at_least(x.shape[:-1], plan.lanes)
-    width = plan.unrolled if many and length <= 2 * plan.slices else length
-    end = start + length
-    return jnp.concatenate([segment(k, min(width, end - k)) for k in range(start, end, width)], -1)
-
-
-def _dots(
-    x: Array, y: Array, start: int, length: int, times: Callable[..., Array], plan: Plan
-) -> Array:
-    """Gives each of a few outputs its own inner product."""
-
-    def terms(k: int) -> Array:
-        low, high = max(k - y.shape[-1] + 1, 0), min(k + 1, x.shape[-1])
-        a, b = window(x, low, high - low), window(y, k - high + 1, high - low)
-        return fit(times(a, arrays.reverse(b)), x.shape[-1])
-
-    rows = [terms(start + k) for k in range(length)]
-    if plan.cheap_loops:  # One reduction is quicker to compile, but may store its operand.
-        return jnp.stack(rows, -2).sum(-1)
-    return jnp.stack([row.sum(-1) for row in rows], -1)
 
 
 def _row(

@@ -1,16 +1,20 @@
-"""The one linear recurrence behind division, exp and powers."""
+"""The one linear recurrence behind division, log, exp and powers."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+
+from jaxseries._numbers.arrays import constant_term, degrees, finite_part, fit, with_constant
 
 
 class Recurrence(NamedTuple):
     """The equations `a y + b z y' = rhs`, one for each coefficient from 1 on.
 
-    `taps[..., 0]` and `rhs[..., 0]` are zero: callers fold y[0] into rhs, which keeps a dominant
+    `taps[..., 0]` and `rhs[..., 0]` are zero: y[0] is folded into rhs, which keeps a dominant
     constant term out of every FFT.
 
     Attributes:
@@ -28,3 +32,73 @@ class Recurrence(NamedTuple):
 def weigh(rows: Array | Sequence[Array], k: Array | int) -> Array:
     """Returns the factor of y[k], from entries of a and perhaps b on the first axis."""
     return rows[0] if len(rows) == 1 else rows[0] + jnp.asarray(k, rows[0].dtype) * rows[1]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Equation:
+    """A recurrence in terms of an op's operands, so that it can be formed a piece at a time.
+
+    Many short rows would take longer to go through memory once more than to solve. Below, x and r
+    stand for their multiples by `scale`, and each row starts with `first`:
+
+    | kind | equation |
+    |---|---|
+    | "quotient" | x y = r |
+    | "integral" | x z y' = z r' |
+    | "exponential" | y' = x' y |
+    | "power" | x y' = r[0] x' y, where r is not scaled |
+
+    `first` and `scale` have a last axis of length 1.
+    """
+
+    kind: str = dataclasses.field(metadata={"static": True})
+    first: Array
+    scale: Array
+    x: Array
+    r: Any = None
+
+    @property
+    def varying(self) -> bool:
+        """Says whether the equation has a term b z y'. An integral is solved for z y' itself."""
+        return self.kind in ("exponential", "power")
+
+    def squeezed(self) -> "Equation":
+        """Returns the form whose `taps` and `rhs` take the batch on the last axes."""
+        r = self.r[..., 0] if self.kind == "power" else self.r
+        return dataclasses.replace(self, scale=self.scale[..., 0], r=r)
+
+    def taps(self, k: Any, x: Array) -> list[Array]:
+        """Returns the coefficients of degree k of a, and of b unless it is constant, from x's."""
+        x = x * self.scale
+        if self.kind == "power":
+            return [-self.r * (k * x), x]
+        return [-k * x] if self.varying else [x]
+
+    def rhs(self, k: Any, r: Array) -> Array:
+        """Returns those of the right side, from r's. It has one unless it is `varying`."""
+        return k * (r * self.scale) if self.kind == "integral" else r * self.scale
+
+    def lead(self) -> Array:
+        """Returns a[0] or b[0], whichever is not zero."""
+        return (
+            jnp.ones_like(self.first) if self.kind == "exponential" else fit(self.x, 1) * self.scale
+        )
+
+    def formed(self, n: int) -> Recurrence:
+        """Returns the whole recurrence."""
+        rows, lead = self.taps(degrees(self.x), self.x), constant_term(self.lead())
+        if self.kind == "integral":  # Its NaNs have no term y[0] to bring them into rhs.
+            rhs = fit(self.rhs(degrees(self.r), self.r), n) + fit(0 * rows[0], n)
+        else:
+            rhs = -fit(rows[0] * self.first, n)
+            rhs += 0 if self.varying else fit(self.rhs(0, self.r), n)
+        taps = jnp.stack([with_constant(finite_part(v), 0) for v in rows], -2)
+        diagonal = jnp.stack([jnp.zeros_like(lead), lead] if self.varying else [lead], -1)
+        return Recurrence(taps, diagonal, with_constant(rhs, 0))
+
+    def result(self, y: Array) -> Array:
+        """Returns the series, from the solution of `formed`."""
+        if self.kind == "integral":
+            y = y / jnp.maximum(degrees(y.real), 1).astype(y.dtype)
+        return with_constant(y, constant_term(self.first))

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import blocked, stepwise
-from jaxseries._kernels.loops import at_least, jitted, largest
+from jaxseries._kernels.loops import at_least, jitted, largest, once_if, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import convolve, correction, whole_power
-from jaxseries._kernels.recurrence import Recurrence
+from jaxseries._kernels.recurrence import Equation
 from jaxseries._numbers.arrays import (
     constant_term,
     degrees,
@@ -29,21 +29,16 @@ WHOLE_LIMIT = 2**24
 _MARGIN = 20
 
 
-def recur(first: Array, a: Array, b: Array | None, rhs: Array, method: str, plan: Plan) -> Array:
-    """Solves `a y + b z y' = rhs` from y[0] = first. b is None or a[0] is 0."""
-    n, both = rhs.shape[-1], [a] if b is None else [a, b]
-    rows = [v for v in both if v.shape == a.shape]
-    if n > plan.unrolled:
-        rows = [with_constant(finite_part(v), 0) for v in rows]
-    diagonal = [constant_term(a)] if b is None else [jnp.zeros_like(first), constant_term(b)]
-    r = Recurrence(jnp.stack(rows, -2), jnp.stack(diagonal, -1), rhs - fit(a * first[..., None], n))
-    if n <= plan.unrolled:
-        return stepwise.unrolled(r, first)
-    if a.shape[-1] == 1:
-        return with_constant(r.rhs / (a if b is None else b * degrees(rhs)), first)
-    r = r._replace(rhs=with_constant(r.rhs, 0))
-    y = stepwise.solve(r, plan) if stepwise.suits(r, plan) else blocked.solve(r, method, plan)
-    return with_constant(y, first)
+def recur(e: Equation, n: int, method: str, plan: Plan) -> Array:
+    """Returns n coefficients of the series that an equation defines."""
+    if stepwise.unrolls(e, n, plan):
+        return stepwise.unrolled(e, n, plan)
+    if e.x.shape[-1] == 1:
+        rhs = e.formed(n).rhs
+        return e.result(rhs / (e.lead() * degrees(rhs) if e.varying else e.lead()))
+    if stepwise.suits(e, n, plan):
+        return stepwise.solve(e, n, plan)
+    return e.result(blocked.solve(e.formed(n), method, plan))
 
 
 def _leveling(b: Array, plan: Plan, first: Array | None = None) -> Array:
@@ -64,25 +59,40 @@ def _leveling(b: Array, plan: Plan, first: Array | None = None) -> Array:
         return jnp.clip(shift, jnp.minimum(below - edge, 0), jnp.maximum(edge - above, 0))
 
     lead = lax.sub(*room(constant_term(b)))
-    shift = clipped(lead, *largest(*room(b), plan=plan))
+    crowded = plan.crowded(b.shape[:-1])
+    # Many short rows have no time for a pass over b, which only matters if it spans the range.
+    shift = (
+        lead
+        if crowded and b.shape[-1] <= plan.stepwise[1]
+        else clipped(lead, *largest(*room(b), plan=plan))
+    )
     if first is not None:
         shift = clipped(shift - lead, *room(first)) + lead
-    return lax.optimization_barrier(power_of_two(shift, b.dtype)).astype(b.dtype)[..., None]
+    scale = power_of_two(shift, b.dtype, emulated=plan.narrow)
+    return (scale if crowded else lax.optimization_barrier(scale)).astype(b.dtype)[..., None]
 
 
 def divide(
     a: Array, b: Array, *, n: int, method: str, plan: Plan, cotangent: bool = False
 ) -> Array:
     """Returns a / b. If a is a `cotangent`, its leading zeros cancel an inf or NaN in b."""
-    a, b = fit(a, n), b[..., :n]
+    a, b = a[..., :n], b[..., :n]
     if cotangent:
+        a = fit(a, n)
         (live,), (spoilt,) = (largest(_countdown(v, n), plan=plan) for v in (a != 0, _bad_tail(b)))
         lead = jnp.where(live > 0, constant_term(b), 1)
         y = divide(a, with_constant(finite_part(b), lead), n=n, method=method, plan=plan)
         return jnp.where(_countdown(True, n) <= (live + spoilt - n)[..., None], jnp.nan, y)
-    first = constant_term(a) / constant_term(b)
-    scale = _leveling(b, plan) if b.shape[-1] > 1 else 1
-    return recur(first, b * scale, None, a * scale, method, plan)
+    scale = _leveling(b, plan) if b.shape[-1] > 1 else jnp.ones_like(b)
+    first = fit(a, 1) / fit(b, 1)
+    return recur(Equation("quotient", first, scale, b, a), n, method, plan)
+
+
+def integrate(a: Array, b: Array, first: Array, *, n: int, method: str, plan: Plan) -> Array:
+    """Returns the integral of a' / b that starts with `first`. If that is NaN, all of it is."""
+    a, b = a[..., :n], b[..., :n]
+    scale = jnp.where(jnp.isnan(first), jnp.nan, _leveling(b, plan))
+    return recur(Equation("integral", first, scale, b, a), n, method, plan)
 
 
 def _bad_tail(b: Array) -> Array:
@@ -96,14 +106,27 @@ def _countdown(mask: Array | bool, n: int) -> Array:
 
 def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) -> Array:
     """Returns exp(x), from y' = x' y. `bounded` waives the care for an underflowing exp(x[0])."""
-    x = x[..., :n]
-    if not bounded:
-        parts = _parts(constant_term(x).real, plan, n)
-        x = x * (1 / parts.astype(x.dtype))[..., None]
-    one, zeros = jnp.ones_like(x[..., :1]), jnp.zeros_like(x, shape=(*x.shape[:-1], n))
-    y = recur(jnp.exp(constant_term(x)), -degrees(x) * x, one, zeros, method, plan)
-    return (
-        y if bounded else _multiply_out(y, parts, _halvings(n), _sparing(method), plan, even=True)
+    x, scale = x[..., :n], jnp.ones_like(fit(x, 1))
+    first = jnp.exp(fit(x, 1))
+    if bounded:
+        return recur(Equation("exponential", first, scale, x), n, method, plan)
+    # On many rows, it pays to look first whether any needs the care.
+    low = reduce_last((magnitude(first) < plan.tiny(x.dtype) ** 0.85).ravel(), lax.bitwise_or)
+    gate = (
+        functools.partial(once_if, low) if plan.crowded(x.shape[:-1]) else lambda f, state: f(state)
+    )
+
+    def parts() -> Array:
+        return _parts(constant_term(x).real, plan, n)
+
+    def root(_: tuple[Array, Array]) -> tuple[Array, Array]:
+        scale = (1 / parts().astype(x.dtype))[..., None]
+        return jnp.exp(fit(x, 1) * scale), scale
+
+    first, scale = gate(root, (first, scale))
+    y = recur(Equation("exponential", first, scale, x), n, method, plan)
+    return gate(
+        lambda y: _multiply_out(y, parts(), _halvings(n), _sparing(method), plan, even=True), y
     )
 
 
@@ -129,8 +152,8 @@ def raise_to(
     lead, zeros = constant_term(x), jnp.zeros_like(x, shape=(*x.shape[:-1], n))
 
     def solve(first: Array, p: Array) -> Array:
-        level = x * _leveling(x, plan, first)
-        return recur(first, -p[..., None] * (degrees(x) * level), level, zeros, method, plan)
+        e = Equation("power", first[..., None], _leveling(x, plan, first), x, p[..., None])
+        return recur(e, n, method, plan)
 
     base = jnp.where(p[..., None] == 0, with_constant(zeros, 1), fit(x, n))
     steps = 2 * (most.bit_length() - 1)

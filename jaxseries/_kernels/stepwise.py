@@ -1,81 +1,141 @@
-"""Solves short recurrences one coefficient at a time, with batch rows side by side."""
+"""Solves short recurrences a few coefficients at a time, with batch rows side by side."""
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels.loops import at_least, entry, loop, put, take
+from jaxseries._kernels.loops import at_least, loop, put, take
 from jaxseries._kernels.plan import Plan
-from jaxseries._kernels.recurrence import Recurrence, weigh
-from jaxseries._numbers.arrays import ceil_div, round_up, window
+from jaxseries._kernels.recurrence import Equation, weigh
+from jaxseries._numbers.arrays import ceil_div
 
-# Terms per step of the inner loop, and the most taps for which there is no inner loop.
+# Coefficients per step, and the most taps for which this suits even one long row.
 _GROUP, _WINDOW = 4, 12
 
 
-def unrolled(r: Recurrence, first: Array) -> Array:
-    """Returns the solution with `first` as its constant term, as straight-line code."""
-    taps, diagonal = jnp.unstack(r.taps, axis=-2), jnp.unstack(r.diagonal, axis=-1)
-    lags, y = [[row[..., j] for row in taps] for j in range(r.taps.shape[-1])], [first]
-    for k in range(1, r.rhs.shape[-1]):
-        terms = (weigh(lags[j], k - j) * y[k - j] for j in range(1, min(k, len(lags))))
-        y.append(functools.reduce(lax.sub, terms, r.rhs[..., k]) / weigh(diagonal, k))
-    return jnp.stack(y, -1)
+def unrolls(e: Equation, n: int, plan: Plan) -> bool:
+    """Says whether `unrolled` is the best way. A power has twice as many terms to compile."""
+    most = plan.fused * 3 // 4 if e.kind == "power" else plan.fused
+    return n <= plan.unrolled or (n <= most and plan.crowded(e.first.shape[:-1]))
 
 
-def suits(r: Recurrence, plan: Plan) -> bool:
+def unrolled(e: Equation, n: int, plan: Plan) -> Array:
+    """Returns the series, as straight-line code."""
+    crowded, first, lead = plan.crowded(e.first.shape[:-1]), e.first[..., 0], e.lead()[..., 0]
+    # On many rows, XLA would give each division a pass of its own.
+    inverse = 1 if e.kind == "exponential" else lax.optimization_barrier(1 / lead)
+    e = e.squeezed()
+    lags = [e.taps(j, x) for j, x in enumerate(jnp.unstack(e.x, axis=-1))]
+    given = [] if e.varying else [e.rhs(k, r) for k, r in enumerate(jnp.unstack(e.r, axis=-1))]
+    y = [given[0] * inverse if crowded and e.kind == "quotient" else first]
+    for k in range(1, n):
+        oldest = min(k - (e.kind == "integral"), len(lags) - 1)
+        terms = [weigh(lags[j], k - j) * y[k - j] for j in range(oldest, 0, -1)]
+        total = functools.reduce(
+            lax.sub, terms, given[k] if k < len(given) else jnp.zeros_like(lead)
+        )
+        degree = k if e.varying else 1
+        y.append(total * (inverse * (1 / degree)) if crowded else total / (lead * degree))
+    if e.kind == "integral":
+        y[1:] = [v * (1 / k) if crowded else v / k for k, v in enumerate(y[1:], 1)]
+    return _joined(y) if crowded else jnp.stack(y, -1)
+
+
+def _joined(y: list[Array]) -> Array:
+    """Is `stack` on a last axis, but computes what the arrays share only once."""
+    shape, rank = (*y[0].shape, len(y)), y[0].ndim
+    degrees = lax.broadcasted_iota(np.int32, shape, rank)
+    return lax.select_n(degrees, *(lax.broadcast_in_dim(v, shape, range(rank)) for v in y))
+
+
+def suits(e: Equation, n: int, plan: Plan) -> bool:
     """Says whether `solve` beats the blocked solve."""
-    taps, n = r.taps.shape[-1], r.rhs.shape[-1]
+    taps = e.x.shape[-1]
     if not plan.cheap_loops:
         return n <= plan.stepwise[0]
-    if at_least(r.rhs.shape[:-1], plan.lanes // 16):
+    if at_least(e.x.shape[:-1], plan.lanes // 16):
         return taps <= plan.stepwise[1]
     return n <= plan.stepwise[0] or taps <= min(_WINDOW, plan.stepwise[0])
 
 
-def solve(r: Recurrence, plan: Plan) -> Array:
-    """Solves the recurrence, a cacheful of rows at a time."""
-    batch = r.rhs.shape[:-1]
-    rows = math.prod(batch)
-    if not plan.map_rows or jax.export.is_symbolic_dim(rows):
-        return _lanes(r)
-    groups = ceil_div(rows, plan.lanes) if rows >= plan.lanes // 16 else rows
-    lanes = () if groups == rows else (ceil_div(rows, groups),)
-
-    def group(x: Array) -> Array:
-        x = x.reshape(rows, *x.shape[len(batch) :])
-        x = jnp.pad(x, [(0, groups * math.prod(lanes) - rows)] + [(0, 0)] * (x.ndim - 1))
-        return x.reshape(groups, *lanes, *x.shape[1:])
-
-    r = jax.tree.map(group, r)
-    y = _lanes(jax.tree.map(lambda x: x[0], r)) if groups == 1 else lax.map(_lanes, r)
-    return y.reshape(-1, y.shape[-1])[:rows].reshape(*batch, -1)
+def solve(e: Equation, n: int, plan: Plan) -> Array:
+    """Returns the series."""
+    return in_groups(functools.partial(_lanes, n=n), e, n, plan)
 
 
-def _lanes(r: Recurrence) -> Array:
+def in_groups(f: Callable[[Any], Array], rows: Any, n: int, plan: Plan) -> Array:
+    """Applies f, which gives n coefficients, to a cacheful of a pytree's rows at a time."""
+    like = jax.tree.leaves(rows)[0]
+    batch, count = like.shape[:-1], math.prod(like.shape[:-1])
+    if not plan.map_rows or jax.export.is_symbolic_dim(count):
+        return f(rows)
+    rows = jax.tree.map(lambda v: v.reshape(count, v.shape[-1]), rows)
+    size = min(plan.abreast_for(n), count) if count >= plan.lanes // 16 else 1
+
+    def group(i: Any, out: Array) -> Array:
+        # The last group may overlap the one before.
+        start = jnp.minimum(i * size, count - size)
+        part = jax.tree.map(lambda v: take(v, start, size, 0), rows)
+        y = f(part) if size > 1 else f(jax.tree.map(lambda v: v[0], part))[None]
+        return put(out, y, start, 0)
+
+    return loop(0, ceil_div(count, size), group, jnp.zeros((count, n), like.dtype)).reshape(
+        *batch, n
+    )
+
+
+def _lanes(e: Equation, n: int) -> Array:
     """Solves all rows at once, with the batch on the minor axes. y overwrites rhs in place."""
-    n, lags = r.rhs.shape[-1], r.taps.shape[-1] - 1
-    span = lags if lags < _WINDOW else _GROUP
-    taps = jnp.moveaxis(window(r.taps, 1, round_up(lags, span)), (-1, -2), (0, 1))
-    inverse = 1 / r.diagonal[..., -1]
+    tiles, reach = ceil_div(n, _GROUP), ceil_div(e.x.shape[-1] - 1, _GROUP)
+    first, inverse, each = e.first[..., 0], 1 / e.lead()[..., 0], e.squeezed()
 
-    def step(k: Array, y: Array) -> Array:
-        def history(i: Array | int, total: Array) -> Array:
-            lag = i * span
-            recent, factors = take(y, k - lag, span, 0), take(taps, lag, span, 0)
-            newest = (k - lag - 1).astype(total.dtype)
-            for j in reversed(range(span)):  # The newest last, to shorten the dependency chain.
-                total -= weigh(factors[j], newest - j) * recent[span - 1 - j]
+    def degrees(count: int) -> Array:
+        return lax.broadcasted_iota(inverse.real.dtype, (count, *[1] * first.ndim), 0).astype(
+            first.dtype
+        )
+
+    def across(f: Callable[..., Any], x: Array, count: int) -> Any:
+        """Returns f of x's degrees and terms, with zeros up to so many."""
+
+        def padded(v: Array) -> Array:
+            return jnp.pad(v, [(0, count - len(v))] + [(0, 0)] * first.ndim)
+
+        return jax.tree.map(padded, f(degrees(x.shape[-1]), jnp.moveaxis(x, -1, 0)))
+
+    taps = across(each.taps, e.x, (reach + 1) * _GROUP)
+
+    def step(tile: Array, y: Array) -> Array:
+        k = tile * _GROUP
+
+        def history(i: Array, total: Array) -> Array:
+            start = k - (i + 1) * _GROUP
+            recent, rows = (
+                take(y, start, _GROUP, 0),
+                [take(v, i * _GROUP + 1, 2 * _GROUP - 1, 0) for v in taps],
+            )
+            for j in range(_GROUP):
+                total -= weigh([v[_GROUP - 1 - j :][:_GROUP] for v in rows], start + j) * recent[j]
             return total
 
-        steps = 1 if lags == span else lax.div(jnp.minimum(k - 1, lags) + span - 1, span)
-        total = loop(0, steps, history, entry(y, k + span))
-        # Of a[0] and b[0], one is zero.
-        factor = inverse / k.astype(inverse.dtype) if r.diagonal.shape[-1] == 2 else inverse
-        return put(y, (total * factor)[None], k + span, 0)
+        total = loop(0, jnp.minimum(tile, reach), history, take(y, k, _GROUP, 0))
+        factors: Any = 1 / (k.astype(first.dtype) + degrees(_GROUP)) if e.varying else [1] * _GROUP
+        new: list[Array] = []
+        for i in range(_GROUP):
+            terms = (weigh([v[i - j] for v in taps], k + j) * term for j, term in enumerate(new))
+            new.append(functools.reduce(lax.sub, terms, total[i]) * (inverse * factors[i]))
+            if i == 0:
+                new[0] = jnp.where(k > 0, new[0], 0 if e.kind == "integral" else first)
+        return put(y, lax.optimization_barrier(jnp.stack(new)), k, 0)
 
-    y = loop(1, n, step, jnp.moveaxis(window(r.rhs, -span, n + span), -1, 0))
-    return jnp.moveaxis(y[span:], 0, -1)
+    shape = tiles * _GROUP, *first.shape
+    y = jnp.zeros(shape, first.dtype) if e.varying else across(each.rhs, e.r, shape[0])
+    y = loop(0, tiles, step, y)[:n]
+    if e.kind == "integral":
+        y = put(y * (1 / degrees(n)), first[None], 0, 0)
+    return jnp.moveaxis(y, 0, -1)

@@ -23,11 +23,11 @@ def _divmod(exponent: Array, bits: int) -> tuple[Array, Array]:
     return quotient, exponent - (quotient << bits)
 
 
-def power_of_two(exponent: Array, dtype: np.dtype) -> Array:
+def power_of_two(exponent: Array, dtype: np.dtype, emulated: bool = True) -> Array:
     """Returns 2^exponent in a real dtype, or near the ends of its range a more moderate power."""
     info, reach = jnp.finfo(dtype), _reach(dtype)
     exponent = lax.clamp(-reach, exponent, reach)
-    if info.bits < 64:
+    if info.bits < 64 or not emulated:
         bits = (exponent + (info.maxexp - 1)).astype(f"int{info.bits}") << info.nmant
         return lax.bitcast_convert_type(bits, info.dtype)
     # A TPU emulates float64, so its bits cannot be written, and its range may be float32's.

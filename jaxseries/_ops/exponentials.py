@@ -8,9 +8,9 @@ from jax import Array
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below
 from jaxseries._core.op import Op, with_slope
-from jaxseries._kernels.primitives import exponential_p, quotient, quotient_transposed
+from jaxseries._kernels.primitives import exponential_p, integral_p, quotient, quotient_transposed
 from jaxseries._numbers import arrays
-from jaxseries._numbers.arrays import constant_term, fit, nan_like, select, window, with_constant
+from jaxseries._numbers.arrays import constant_term, fit, nan_like, select, window
 from jaxseries._ops.linear import part, restarted
 from jaxseries._ops.quotients import one_plus, solve_shifted
 
@@ -90,12 +90,13 @@ def logarithm(x: Array, *, n: int, method: str, shift: int | None = None) -> Arr
     """Returns log(x) or, with a shift, `log1p`. Each is the integral of a quotient."""
     if shift is not None and shift >= n:
         return fit(x, n)
-    slope = quotient(arrays.times_degrees(x, shift or 0), _argument(x, shift, n), n, method)
-    y = arrays.over_degrees(slope, shift or 0)
+    divisor = _argument(x, shift, n)
     if shift:
-        return y
-    y = with_constant(y, (jnp.log if shift is None else jnp.log1p)(constant_term(x)))
-    return nan_like(y, y)
+        return arrays.over_degrees(
+            quotient(arrays.times_degrees(x, shift), divisor, n, method), shift
+        )
+    first = (jnp.log if shift is None else jnp.log1p)(fit(x, 1))
+    return integral_p.bind(x, divisor, first, n=n, method=method)
 
 
 @logarithm.pullback

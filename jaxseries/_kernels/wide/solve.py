@@ -11,6 +11,7 @@ from jaxseries._kernels import solve
 from jaxseries._kernels.loops import jitted, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import correction, whole_power
+from jaxseries._kernels.recurrence import Equation
 from jaxseries._kernels.wide import direct
 from jaxseries._kernels.wide.direct import Weights
 from jaxseries._kernels.wide.product import (
@@ -73,7 +74,9 @@ def _quotient(a: Wide, b: Wide, method: str, plan: Plan) -> Wide:
 
     def plainly() -> Array:
         top, bottom = wide.plain(a), wide.plain(b)
-        return solve.recur(top[..., 0] / bottom[..., 0], bottom, None, top, method, plan)
+        first = top[..., :1] / bottom[..., :1]
+        e = Equation("quotient", first, jnp.ones_like(first), bottom, top)
+        return solve.recur(e, top.shape[-1], method, plan)
 
     def widely() -> Wide:
         return _recur(_with_constant(wide.neg(b), b[..., :1]), a, None, method, plan)
@@ -94,9 +97,8 @@ def _growth(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
     x, rhs = wide.settled(x), wide.fitted(wide.settled(wide.mul(x, factors)), n)
 
     def plainly() -> Array:
-        taps, zeros = wide.plain(x), jnp.zeros(rhs.shape, x.dtype)
-        a = -weights.lag[..., None] * (degrees(taps) * taps)
-        return solve.recur(unit[..., 0], a, unit if p is None else taps, zeros, method, plan)
+        e = Equation("exponential" if p is None else "power", unit, unit, wide.plain(x), p)
+        return solve.recur(e, n, method, plan)
 
     def widely() -> Wide:
         return _with_constant(_recur(x, rhs, weights, method, plan), one)

@@ -41,54 +41,67 @@ PUBLISHED = {
     2**27: "1.651587035834859458",
 }
 
-mul, inv, sqr = (functools.partial(f, method="fft") for f in (js.mul, js.inv, js.sqr))
+# Each is compiled once for each size. The steps between them are small programs of their own.
+mul = functools.partial(js.mul, method="fft")
 
 
+@jax.jit
 def window(x: jax.Array, start: int, length: int) -> jax.Array:
     """Returns `length` coefficients from `start` on, in zeros to the size of x. Both are traced."""
     k = jnp.arange(len(x))
-    return jnp.where((k < length) & (k >= -start) & (k < len(x) - start), jnp.roll(x, -start), 0)
+    return jnp.where(
+        k < length, x.at[k + start].get(mode="fill", fill_value=0, wrap_negative_indices=False), 0
+    )
 
 
 @jax.jit
-def descend(u_i, u_0, a, b, shift: int, m: int) -> tuple[jax.Array, jax.Array]:
-    """Takes d_(i+1) = a + b d_0 to the same form for d_i."""
-    r = window(sqr(u_i, n=2 * len(u_i)), m, m)[: len(u_i)] + window(u_0, m - shift, m)
-    half = window(inv(u_i), 0, m) / 2
-    return window(mul(a - r, half), 0, m), window(mul(b, half), 0, m) - window(half, -shift, m)
+def residual(u_i: jax.Array, u_0: jax.Array, shift: int, m: int) -> jax.Array:
+    """Returns the upper half of u_i^2 + z^shift u_0."""
+    square = js.sqr(u_i, n=2 * len(u_i), method="fft")
+    return window(square, m, m)[: len(u_i)] + window(u_0, m - shift, m)
 
 
 @jax.jit
-def close(a, b, m: int) -> jax.Array:
-    """Solves d_0 = a + b d_0."""
-    return window(mul(a, window(inv((-b).at[0].add(1)), 0, m)), 0, m)
+def update(a: jax.Array, b: jax.Array, c: jax.Array, m: int) -> jax.Array:
+    """Returns m terms of a + b c. All but the square are this one program."""
+    return jnp.where(jnp.arange(len(a)) < m, a + mul(b, c), 0)
 
 
-@functools.partial(jax.jit, static_argnames="size")
-def extend(u_i, a, b, d_0, m: int, size: int) -> jax.Array:
-    """Appends d_i to u_i, in zeros to a new size."""
-    u_i, d_i = (jnp.pad(x, (0, size - len(x))) for x in (u_i, a + mul(b, d_0)))
-    return u_i + window(d_i, -m, 2 * m)
+def refine(inverse: jax.Array, x: jax.Array, one: jax.Array, m: int) -> jax.Array:
+    """Takes 1 / x from m / 2 terms to m. This step of Newton's is quicker than a new `js.inv`."""
+    return update(inverse, inverse, update(one, x, -inverse, m), m)
 
 
-def double(u: list[jax.Array], m: int, size: int, last: bool) -> None:
+def double(u: list[jax.Array], inverses: list[jax.Array], m: int, size: int, last: bool) -> None:
     """Takes the m known terms of each u_i to 2m, or if it is the `last` time, of u_0 alone.
 
     The new terms d_i solve 2 u_i d_i + z^(s_i) d_0 - d_(i+1) = -r_i modulo z^m, where r_i is the
-    upper half of u_i^2 + z^(s_i) u_0, and the top level's d is 0.
+    upper half of u_i^2 + z^(s_i) u_0, and the top level's d is 0. `inverses` holds m / 2 terms of
+    1 / (1 - b_0), and then of each 1 / (2 u_i).
     """
-    a = b = jnp.zeros_like(u[0])
-    u.append(a.at[0].set(1))
+
+    def grown(x: jax.Array, size: int) -> jax.Array:
+        return jnp.pad(x, (0, size - len(x)))
+
+    a = b = zero = jnp.zeros_like(u[0])
+    one = zero.at[0].set(1)
+    u.append(one)
+    inverses.append(one / 2)
     # Sweep down with d_i = a_i + b_i d_0, and close with one division.
     sweep = []
     for i in reversed(range(len(u))):
         progress(f"{2 * m} terms: level {i}")
-        a, b = jax.block_until_ready(descend(u[i], u[0], a, b, 2 ** (i + 1) - 1, m))
+        shift, half = 2 ** (i + 1) - 1, refine(grown(inverses[i + 1], len(one)), 2 * u[i], one, m)
+        a = update(zero, a - residual(u[i], u[0], shift, m), half, m)
+        b = update(-window(half, -shift, m), b, half, m).block_until_ready()
         if i == 0 or not last:
+            inverses[i + 1] = half
             sweep.append((a, b))
-    d_0 = close(a, b, m)
+    inverses[0] = refine(grown(inverses[0], len(one)), one - b, one, m)
+    d_0 = update(zero, a, inverses[0], m)
     for i in range(len(sweep)):
-        u[i] = extend(u[i], *sweep.pop(), d_0, m, size).block_until_ready()
+        d_i = grown(update(*sweep.pop(), d_0, m), size)
+        u[i] = (grown(u[i], size) + window(d_i, -m, 2 * m)).block_until_ready()
 
 
 def doublings(log2_terms: int) -> Iterator[np.ndarray]:
@@ -97,9 +110,10 @@ def doublings(log2_terms: int) -> Iterator[np.ndarray]:
     top = log2_terms - 1
     sizes = [2**k for k in (max(min(top, 14), 1), *range(17, top), top, top + 1)]
     u = [jnp.zeros(sizes[0]).at[:2].set(np.array([1, -0.5]))]
+    inverses = [jnp.ones(1), jnp.ones(1) / 2]
     yield np.asarray(u[0])[:2]
     for k in range(1, log2_terms):
-        double(u, 2**k, min(size for size in sizes if size > 2**k), last=k == top)
+        double(u, inverses, 2**k, min(size for size in sizes if size > 2**k), last=k == top)
         yield np.asarray(u[0])[: 2 ** (k + 1)]
 
 

@@ -21,7 +21,7 @@ from jaxseries._kernels import primitives, substitution, zeros
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.wide import product, solve
-from jaxseries._numbers import arrays, wide
+from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import broadcast_batches, select
 from jaxseries._numbers.wide import BIAS, Wide, each
 
@@ -240,11 +240,7 @@ def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> 
 
 @_rule("series_integral")
 def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> Wide:
-    def integrate(a: Array, b: Array, first: Array) -> Array:
-        y = arrays.over_degrees(primitives.quotient(arrays.times_degrees(a), b, **eqn.params))
-        return arrays.nan_like(arrays.with_constant(y, arrays.constant_term(first)), first)
-
-    return _expand(plan, integrate, *xs)
+    return _expand(plan, functools.partial(primitives.integral_by_quotient, **eqn.params), *xs)
 
 
 @_rule("series_steps")

@@ -71,7 +71,9 @@ class Plan:
       sparse: those sums then visit the terms one by one, if fewer than one in so many is not zero.
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
       matrix_blocks: the same for matrices, where each pair of blocks costs far more.
-      group: how many blocks are transformed at a time, unless they are short.
+      group: the most blocks that are transformed at once, unless they are short; and how many at a
+        time if there are more.
+      written: with blocks this long, it pays to compile a kernel for each sum of their products.
       longest_block: up to 32 blocks are used when they would be longer than this, to stay in cache.
       head: leading terms (2 or more) that "auto" keeps out of an FFT, as they often dwarf the rest.
       base: the least and greatest size of the triangles on a solve's diagonal.
@@ -116,7 +118,8 @@ class Plan:
     sparse: int = 5
     blocks: tuple[int, int] = (8, 16)
     matrix_blocks: int = 8
-    group: int = 8
+    group: tuple[int, int] = (16, 8)
+    written: int = 2**15
     longest_block: int = 2**16
     head: int = 4
     base: tuple[int, int] = (8, 8)
@@ -265,7 +268,7 @@ GPU = Plan(
     span=32,
     chunk=1024,
     blocks=(1, 16),
-    group=2**30,
+    group=(2**30, 2**30),
     longest_block=2**30,
     base=(8, 2048),
     base_steps=1,

@@ -23,6 +23,7 @@ from jax.sharding import AxisType
 from jaxseries._kernels import plan as plans
 from jaxseries._kernels import sharding, solve, zeros
 from jaxseries._kernels.product import convolve
+from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import broadcast_batches, fit, reverse
 
 
@@ -163,6 +164,12 @@ def product_transposed(
 def quotient(a: Array, b: Array, n: int, method: str) -> Array:
     """Returns n coefficients of a / b."""
     return quotient_p.bind(a, b, n=n, method=method, cotangent=False)
+
+
+def integral_by_quotient(a: Array, b: Array, first: Array, *, n: int, method: str) -> Array:
+    """Is `integral_p` in terms of other kernels, for coefficients that are not plain floats."""
+    y = arrays.over_degrees(quotient(arrays.times_degrees(a), b, n, method))
+    return arrays.nan_like(arrays.with_constant(y, arrays.constant_term(first)), first)
 
 
 def quotient_transposed(ct: Array, b: Array, method: str) -> Array:

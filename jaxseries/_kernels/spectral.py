@@ -86,6 +86,16 @@ def _fused_sums(x: Array, y: Array, first: int, count: int, times: Callable[...,
     return jnp.stack([times(x, rows(k - len(x) + 1, len(x))[::-1]).sum(0) for k in diagonals])
 
 
+def _written_sums(x: Array, y: Array, first: int, count: int, times: Callable[..., Array]) -> Array:
+    """Returns the same as `_fused_sums`, in one pass for each diagonal."""
+
+    def diagonal(k: int) -> Array:
+        terms = [times(x[i], y[k - i]) for i in range(max(k - len(y) + 1, 0), min(k + 1, len(x)))]
+        return functools.reduce(lax.add, terms) if terms else jnp.zeros_like(x[0])
+
+    return jnp.stack([diagonal(k) for k in range(first, first + count)])
+
+
 def _looped_sums(x: Array, y: Array, first: Any, count: int, times: Callable[..., Array]) -> Array:
     """Returns the same as `_fused_sums`, from the pairs of blocks that exist."""
 
@@ -130,7 +140,8 @@ class BlockProduct:
         (xs, self._x), (ys, self._y) = (self._spectra(v, cert is not None) for v in (x, y))
 
         def group(overlap: Array, first: Any) -> tuple[Array, Array]:
-            sums = _looped_sums if plan.cheap_loops else _fused_sums
+            sums = _written_sums if groups == 1 and size >= plan.written else _looped_sums
+            sums = sums if plan.cheap_loops else _fused_sums
             low, high = self._transform.backward(sums(xs, ys, first, count, self._transform.times))
             return high[-1], low + delay(high, overlap)
 
@@ -141,7 +152,8 @@ class BlockProduct:
 
     def _groups(self, count: int) -> tuple[int, int]:
         """Returns the number and size of groups that hold this many blocks."""
-        groups = ceil_div(count, max(self._plan.group, self._plan.longest_block // self.size))
+        most, each = (max(m, self._plan.longest_block // self.size) for m in self._plan.group)
+        groups = 1 if count <= most else ceil_div(count, each)
         return groups, ceil_div(count, groups)
 
     def _spectra(self, x: Array, headless: bool) -> Any:

@@ -1,7 +1,8 @@
 """f(g) and its transpose in f, by Brent and Kung's baby steps and giant steps.
 
 With w about the root of f's length, f(g) is a polynomial in g^w whose coefficients are combinations
-of 1, g, ..., g^(w-1): 2w products, one matrix product, and w n numbers of memory.
+of 1, g, ..., g^(w-1): 2w products, and a matrix product. The combinations are formed a few at a
+time and w is bounded, so the memory is linear in the length.
 
 A power of g may overflow where f or the cotangent is zero, so here a zero cancels inf and NaN.
 """
@@ -17,19 +18,23 @@ from jax import Array, lax
 from jaxseries._kernels.loops import reduce_each, reduce_last
 from jaxseries._kernels.primitives import define, product, product_transposed, set_transpose
 from jaxseries._numbers.arrays import ceil_div, finite_part, fit, indices, magnitude, one, select
-from jaxseries._numbers.linalg import cancelling_einsum
+from jaxseries._numbers.linalg import Marked, marked, marked_einsum
 from jaxseries._numbers.scaling import times_power_of_two
 from jaxseries._numbers.scan import scan
 
 _BOTH = True, True
 # Up to this many terms take Horner's rule, which forms no power of g and has less to compile.
 _HORNER = 16
+# The most powers of g that are kept, and the most giant steps that one matrix product serves.
+_WIDEST, _TOGETHER = 128, 32
 
 
-def _layout(terms: int, g: Array, n: int) -> tuple[int, int, int]:
-    """Returns the most baby steps, the giant steps, and the length of the powers of g."""
-    width = ceil_div(terms, max(math.isqrt(terms - 1) + 1, _HORNER))
-    return width, ceil_div(terms, width), min(n, (g.shape[-1] - 1) * width + 1)
+def _layout(terms: int, g: Array, n: int) -> tuple[int, tuple[int, int], int]:
+    """Returns the most baby steps, the groups of giant steps, and the length of the powers of g."""
+    width = min(ceil_div(terms, max(math.isqrt(terms - 1) + 1, _HORNER)), _WIDEST)
+    rows = ceil_div(terms, width)
+    groups = ceil_div(rows, _TOGETHER)
+    return width, (groups, ceil_div(rows, groups)), min(n, (g.shape[-1] - 1) * width + 1)
 
 
 def _exponents(g: Array, powers: Array) -> Array:
@@ -47,27 +52,31 @@ def _exponents(g: Array, powers: Array) -> Array:
     return (jnp.maximum(down - jnp.finfo(g.dtype).maxexp // 2, 0) + up).astype(np.int32)
 
 
-def _baby_steps(f: Array, g: Array, n: int, method: str) -> tuple[Array, Array, Array | None]:
-    """Returns f(g) as a polynomial in a power of g: its terms, and that power, over 2^exponent."""
-    most, rows, length = _layout(f.shape[-1], g, n)
-    if most == 1:
-        return jnp.moveaxis(f, -1, 0)[..., None], g, None
+def _baby_steps(f: Array, g: Array, n: int, method: str) -> tuple[Array, Marked, Array, Array]:
+    """Returns f(g) as a polynomial in a power of g.
+
+    Its terms are groups of rows of a table, times the lower powers. The last two results are that
+    power over 2^exponent, and the exponent.
+    """
+    most, groups, length = _layout(f.shape[-1], g, n)
+    rows = math.prod(groups)
     # Zeros at the end of f only lower the powers of g that are needed.
     degree = reduce_last(select(f != 0, indices(f), 0), lax.max)[..., None]
     width = lax.div(degree, np.int32(rows)) + 1
     steps = jnp.minimum(jnp.arange(most + 1, dtype=np.int32), width)
     exponents = _exponents(g, steps)
 
-    def baby(y: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+    def baby(y: Array, step: tuple[Array, Array]) -> tuple[Array, Marked]:
         following = product(times_power_of_two(y, -step[1]), g, length, method)
-        return select(step[0] > 0, following, y), y
+        return select(step[0] > 0, following, y), marked(y)
 
     moves = tuple(jnp.moveaxis(jnp.diff(v), -1, 0)[..., None] for v in (steps, exponents))
     giant, babies = scan(baby, fit(one(g), length), moves)
     row, i = (lax.broadcasted_iota(np.int32, (rows, most), axis).ravel() for axis in (0, 1))
     table = select(i < width, jnp.take_along_axis(fit(f, rows * most), row * width + i, -1), 0)
     table = times_power_of_two(table.reshape(*f.shape[:-1], rows, most), exponents[..., None, :-1])
-    return cancelling_einsum("...rw,w...k->r...k", table, babies), giant, exponents[..., -1:]
+    table = jnp.moveaxis(table.reshape(*f.shape[:-1], *groups, most), -3, 0)
+    return table, babies, giant, exponents[..., -1:]
 
 
 def substitute(f: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
@@ -76,34 +85,46 @@ def substitute(f: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
     reach = select(g[..., :1] == 0, indices(f), 0)
     spoilt = n - reduce_last(select(jnp.isfinite(f), 0, n - reach), lax.max)[..., None]
     f = select(reach < n, finite_part(f), 0)
-    parts, giant, exponent = _baby_steps(f, g[..., :n], n, method)
+    g, few = g[..., :n], f.shape[-1] <= _HORNER
 
     def horner(total: Array, part: Array) -> tuple[Array, None]:
-        total = total if exponent is None else times_power_of_two(total, exponent)
-        return product(total, giant, n, method, _BOTH) + fit(part, n), None
+        total = total if few else times_power_of_two(total, exponent)
+        return product(total, g, n, method, _BOTH) + fit(part, n), None
 
-    y = scan(horner, fit(parts[-1], n), parts[:-1], reverse=True)[0]
+    def group(total: Array, rows: Array) -> tuple[Array, None]:
+        parts = marked_einsum("...rw,w...k->r...k", marked(rows), babies)
+        return scan(horner, total, parts, reverse=True)
+
+    if few:
+        parts = jnp.moveaxis(f, -1, 0)[..., None]
+        y = scan(horner, fit(parts[-1], n), parts[:-1], reverse=True)[0]
+    else:
+        table, babies, g, exponent = _baby_steps(f, g, n, method)
+        y = scan(group, fit(jnp.zeros_like(f), n), table, reverse=True)[0]
     return select(indices(y) < spoilt, y, jnp.nan)
 
 
 def project(ct: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
     """Returns the inner products of ct with the first n powers of g."""
     terms = ct.shape[-1]
-    width, rows, length = _layout(n, g, terms)
+    width, (groups, rows), length = _layout(n, g, terms)
 
-    def baby(y: Array, _: None) -> tuple[Array, Array]:
-        return product(y, g, length, method, _BOTH), y
+    def baby(y: Array, _: None) -> tuple[Array, Marked]:
+        return product(y, g, length, method, _BOTH), marked(y)
 
     giant, babies = (g, None) if width == 1 else scan(baby, fit(one(g), length), length=width)
 
     def step(ct: Array, _: None) -> tuple[Array, Array]:
         return product_transposed(ct, giant, terms, method, cotangent=True), fit(ct, length)
 
-    parts = scan(step, ct, length=rows)[1]
-    if babies is None:
-        return jnp.moveaxis(parts[..., 0], 0, -1)
-    table = cancelling_einsum("r...k,w...k->...rw", parts, babies)
-    return fit(table.reshape(*ct.shape[:-1], rows * width), n)
+    def group(ct: Array, _: None) -> tuple[Array, Array]:
+        ct, parts = scan(step, ct, length=rows)
+        if babies is None:
+            return ct, jnp.moveaxis(parts[..., :1], 0, -2)
+        return ct, marked_einsum("r...k,w...k->...rw", marked(parts), babies)
+
+    table = jnp.moveaxis(scan(group, ct, length=groups)[1], 0, -3)
+    return fit(table.reshape(*ct.shape[:-1], groups * rows * width), n)
 
 
 # Their products are primitives, which see to their own loops.

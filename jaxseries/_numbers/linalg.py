@@ -10,6 +10,8 @@ from jaxseries._numbers.arrays import finite_part, indices, magnitude, select
 from jaxseries._numbers.scan import scan
 
 dot = functools.partial(jnp.matmul, precision="highest")
+Marked = tuple[Array, Array]
+_HEAVY = np.float32(2**31)  # More than any count of terms.
 
 
 def solve(matrix: Array, rhs: Array) -> Array:
@@ -42,14 +44,17 @@ def eliminate(matrix: Array, rhs: Array) -> Array:
     return scan(step, both, np.arange(size, dtype=np.int32))[0][..., size:]
 
 
+def marked(x: Array) -> Marked:
+    """Returns x's finite part, and marks that are 0 for a zero and heavy for inf or NaN."""
+    return finite_part(x), select(jnp.isfinite(x), (x != 0).astype(np.float32), _HEAVY)
+
+
+def marked_einsum(pattern: str, a: Marked, b: Marked) -> Array:
+    """Is `cancelling_einsum` for operands that are already `marked`."""
+    values, marks = (jnp.einsum(pattern, *v, precision="highest") for v in zip(a, b, strict=True))
+    return select(marks < _HEAVY, values, jnp.nan)
+
+
 def cancelling_einsum(pattern: str, a: Array, b: Array) -> Array:
     """`einsum`, with NaN only where inf or NaN meets a number that is not zero."""
-    heavy = np.float32(2**31)  # More than any count of terms.
-
-    def weight(x: Array) -> Array:
-        return select(jnp.isfinite(x), (x != 0).astype(np.float32), heavy)
-
-    multiply = functools.partial(jnp.einsum, pattern, precision="highest")
-    return select(
-        multiply(weight(a), weight(b)) < heavy, multiply(finite_part(a), finite_part(b)), jnp.nan
-    )
+    return marked_einsum(pattern, marked(a), marked(b))

@@ -21,7 +21,7 @@ _SMALL = {
     "near": 8,
     "radix": (4, 4),
 }
-_CPU = {**_SMALL, "chunk": 8, "blocks": (5, 6), "group": 3, "longest_block": 64}
+_CPU = {**_SMALL, "chunk": 8, "blocks": (5, 6), "group": (3, 3), "longest_block": 64}
 _DEVICE = {
     **_SMALL,
     "room": 0,
@@ -32,7 +32,7 @@ _DEVICE = {
     "segments": 3,
 }
 PLANS = {
-    "cpu": dataclasses.replace(plan.CPU, **_CPU, span=4, base=(4, 4)),
+    "cpu": dataclasses.replace(plan.CPU, **_CPU, span=4, base=(4, 4), tilted=20),
     "gpu": dataclasses.replace(plan.GPU, **_DEVICE),
     "tpu": dataclasses.replace(plan.TPU, **_DEVICE),
 }
@@ -50,9 +50,12 @@ def random_plan(seed):
         direct_total=choose(8, 30),
         tile=choose(8, 16, 32),
         span=span,
-        chunk=choose(8, 40),
+        chunk=choose(8, 32, 40),
         blocks=(choose(1, 5), choose(3, 16)),
-        group=choose(2, 100),
+        group=(choose(2, 100), 2),
+        written=choose(1, 1000),
+        tilted=choose(20, 1000),
+        sparse=choose(1, 5),
         longest_block=choose(8, 64),
         head=choose(2, 3, 4),
         base=(span * choose(1, 2),) * 2,

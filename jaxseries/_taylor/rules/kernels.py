@@ -29,6 +29,11 @@ def _(step: Step, a: Value, b: Value) -> Series:
     return divide(step, b, padded, _times(step), -1)
 
 
+@rule("series_integral")
+def _(step: Step, *xs: Value) -> Series:
+    return expand(functools.partial(primitives.integral_by_quotient, **step.params), *xs)
+
+
 @rule("series_cancelled_quotient")
 def _(step: Step, r: Value, b: Value) -> Series:
     size, method = first(r).shape[-1], step.params["method"]

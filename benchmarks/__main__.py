@@ -8,6 +8,7 @@ from benchmarks import (
     accelerator,
     auto,
     checkers,
+    composition,
     core,
     counts,
     functions,
@@ -24,9 +25,9 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(waiting.first_calls, waiting.eager),
-        *(core.speed, core.lengths, core.short, core.long, core.mandelbrot),
+        *(core.speed, core.lengths, core.short, core.filters, core.long, waiting.mandelbrot),
         *(auto.shapes, auto.overheads),
-        *(functions.further, functions.taylor, functions.tensors),
+        *(functions.further, composition.composition, functions.taylor, functions.tensors),
         *(solvers.ode_steps, solvers.long_solves, solvers.integrator),
         *(series.matrices, series.cancelling, series.derivatives),
         *(wide.wide_overhead, wide.wide_envelopes),

@@ -1,6 +1,8 @@
 """What the default method costs."""
 
 import functools
+import re
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -9,45 +11,56 @@ import jaxseries as js
 from benchmarks import families
 from benchmarks.timing import compile_seconds, compiled, duel, header, row
 
-# Direct sums over the whole of these shapes are quadratic, and take minutes at 2^20 terms.
-_SLOW = ("wide bell", "two bumps", "every third")
+_OPS = "mul", "inv", "exp"
+# The first pattern that matches a family's name gives its group.
+_GROUPS = {
+    "flat, power law, geometric": "flat|power law|lognormal|geometric",
+    "light tails": "light tail|1/k!",
+    "two bumps": "two bumps",
+    "bells": "bell|bump",
+    "combs": r"every third|multiples of \d+$|odd",
+    "several residues, or an offset": "modulo| or ",
+    "sparse, or in runs": "",
+}
+# Their solves are still quadratic, and would take minutes at 2^20 terms.
+_SLOW = "several residues, or an offset"
 
 
-def _problems(n: int) -> dict[str, dict[str, tuple[np.ndarray, ...]]]:
-    shapes, signs = families.shapes(n), np.random.default_rng(1).choice([-1.0, 1.0], (2, n))
-    pairs = {name: (x, np.append(x[1:], 0)) for name, x in shapes.items()}
-    signed = {f"{name}, signed": tuple(signs * pairs[name]) for name in ("flat", "power law")}
-    return {
-        name: {
-            "mul": (x, y),
-            "inv": (families.renewal(x),),
-            "exp": (families.compound_poisson(x, 5),),
-        }
-        for name, (x, y) in (signed | pairs).items()
-    }
+def _groups(n: int) -> dict[str, list[np.ndarray]]:
+    groups: dict[str, list[np.ndarray]] = {name: [] for name in _GROUPS}
+    for name, x in (families.shapes(n) | families.bells(n) | families.gapped(n)).items():
+        groups[next(g for g, pattern in _GROUPS.items() if re.search(pattern, name))].append(x)
+    return groups
+
+
+@functools.cache
+def _program(op: str, method: str) -> Callable[..., jax.Array]:
+    return jax.jit(functools.partial(getattr(js, op), method=method))
+
+
+def _over_fft(op: str, x: np.ndarray, signed: bool) -> float:
+    x, y = x * np.random.default_rng(1).choice([-1.0, 1.0] if signed else [1.0], (2, len(x)))
+    xs = {"mul": (x, y), "inv": (families.renewal(x),), "exp": (families.compound_poisson(x, 5),)}
+    tasks = [functools.partial(_program(op, m), *jax.device_put(xs[op])) for m in ("auto", "fft")]
+    # An FFT's noise follows its operands, which can dwarf their truncated product.
+    scale = np.abs(x).max() ** 2 if op == "mul" else 0
+    return duel(*tasks, scale=scale, seconds=0.3, rounds=2)
 
 
 def shapes() -> None:
-    """Time over method="fft" and over method="direct", by the shape of the coefficients."""
-    ops, short, long = ("mul", "inv", "exp"), _problems(2**16), _problems(2**20)
-    header(
-        "coefficients", *(f"{op}, 2^{k}" for k in (16, 20) for op in ops), "worst over direct, 2^16"
-    )
+    """Time over method="fft", by the shape of the coefficients: the median, and the worst."""
+    groups = {k: _groups(2**k) for k in (16, 20)}
+    columns = [(k, op, False) for k in groups for op in _OPS] + [(16, op, True) for op in _OPS[:2]]
+    header("coefficients", *(f"{op}{', signed' * signed}, 2^{k}" for k, op, signed in columns))
 
-    @functools.cache
-    def program(op: str, method: str) -> object:
-        return jax.jit(functools.partial(getattr(js, op), method=method))
+    def cell(name: str, k: int, op: str, signed: bool) -> str:
+        if name == _SLOW and k == 20 and op != "mul":
+            return "-"
+        ratios = [_over_fft(op, x, signed) for x in groups[k][name]]
+        return f"{np.median(ratios):.1f} ({max(ratios):.1f})"
 
-    def ratio(op: str, xs: tuple[np.ndarray, ...], rival: str) -> float:
-        tasks = [functools.partial(program(op, m), *jax.device_put(xs)) for m in ("auto", rival)]
-        # An FFT's noise follows its operands, which can dwarf their truncated product.
-        scale = np.abs(xs).max(-1).prod() if (op, rival) == ("mul", "fft") else 0
-        return duel(*tasks, scale=scale, seconds=0.5, rounds=2)
-
-    for name in short:
-        first = [ratio(op, short[name][op], "fft") for op in ops]
-        second = ["-" if name in _SLOW else ratio(op, long[name][op], "fft") for op in ops]
-        row(name, *first, *second, max(ratio(op, short[name][op], "direct") for op in ops))
+    for name in _GROUPS:
+        row(name, *(cell(name, *column) for column in columns))
 
 
 def overheads() -> None:

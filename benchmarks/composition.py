@@ -30,10 +30,9 @@ def _inner_series(n: int) -> dict[str, np.ndarray]:
     z = js.Series.variable(n)
     series = {
         "(z + z²)/2": (z + z * z) / 2,
-        "z/(2 - z)": z / (2 - z),
-        "sin z": js.sin(z),
+        "z²": z * z,
         "log(1 + z)": js.log(1 + z),
-        "z + z²/8": z + z * z / 8,
+        "z/2 + 2z⁹": z / 2 + 2 * z**9,
     }
     return {name: np.pad(g.coeffs, (0, n - len(g.coeffs))) for name, g in series.items()}
 

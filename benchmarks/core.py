@@ -1,9 +1,6 @@
 """The core functions, long and short."""
 
 import functools
-import pathlib
-import subprocess
-import sys
 from collections.abc import Callable
 
 import jax
@@ -14,6 +11,7 @@ from scipy import signal
 import jaxseries as js
 from benchmarks import peers
 from benchmarks.timing import (
+    Task,
     assert_same,
     compile_seconds,
     compiled,
@@ -83,18 +81,18 @@ def lengths() -> None:
 
 
 def short() -> None:
-    """Batches of short series, and short denominators."""
-    counts = 4, 8, 16, 32
-    header("16,384 series, times faster than `jet`", *(f"{n} terms" for n in counts))
-    for name, plain in {"mul": jnp.multiply, "exp": jnp.exp, "log": jnp.log}.items():
+    """Batches of short series, and short denominators. Needs a C compiler."""
+    plain = {"mul": jnp.multiply, "inv": jnp.reciprocal, "log": jnp.log, "exp": jnp.exp}
+    columns = [("C", n) for n in (8, 24, 96)] + [("jet", n) for n in (4, 8, 16, 32)]
+    header("16,384 series, time", *(f"over {peer}, {n} terms" for peer, n in columns))
+    for name, f in plain.items():
         ratios = []
-        for n in counts:
+        for peer, n in columns:
             xs = [operand(n, 16384, seed=seed) for seed in range(OPS[name])]
-            orders = [list(np.ascontiguousarray(x.T)) for x in xs]
-            tasks = compiled(getattr(js, name), *xs), compiled(peers.by_jet(plain), *orders)
-            assert_same(tasks[0](), np.stack(tasks[1](), -1))
-            ours, theirs = race(*tasks)
-            ratios.append(theirs / ours)
+            ours, orders = compiled(getattr(js, name), *xs), [list(x.T.copy()) for x in xs]
+            theirs = peers.by_c(name, xs) if peer == "C" else compiled(peers.by_jet(f), *orders)
+            assert_same(ours(), theirs() if peer == "C" else np.stack(theirs(), -1))
+            ratios.append(np.divide(*race(ours, theirs, seconds=2)))
         row(name, *ratios)
 
     header("short denominators", "")
@@ -123,10 +121,24 @@ def long() -> None:
         row(name, times[1] / times[0] / 16, peak / (8 * 2**24))
 
 
-def mandelbrot() -> None:
-    """The whole process of the Mandelbrot example, at 2^20 terms."""
-    script = pathlib.Path(__file__).parents[1] / "examples" / "mandelbrot_area.py"
-    command = [sys.executable, script, "--log2-terms=20"]
-    f, seconds = race(unit(2**20), lambda: subprocess.check_output(command), rounds=2)
-    header("seconds", "F")
-    row(seconds, seconds / f)
+def filters() -> None:
+    """The value and gradient of a batch of float32 filters, over a ratio of FFTs."""
+    n, (b, a) = 2**14, (operand(1025, 128, seed=seed).astype(np.float32) for seed in (0, 1))
+    # The ratio wraps around, so it is the same series only if the response has died out.
+    a[:, 1:] *= 0.3
+    weights = np.random.default_rng(2).normal(size=(128, n)).astype(np.float32)
+
+    def wrapped(b: jax.Array, a: jax.Array) -> jax.Array:
+        return jnp.fft.irfft(jnp.fft.rfft(b, n) / jnp.fft.rfft(a, n))
+
+    def task(divide: Callable[..., jax.Array]) -> Task:
+        def both(b: jax.Array, a: jax.Array, weights: jax.Array) -> object:
+            value, pull = jax.vjp(divide, b, a)
+            return value, pull(weights)
+
+        return compiled(both, b, a, weights)
+
+    ours, theirs = task(functools.partial(js.div, n=n, method="fft")), task(wrapped)
+    assert_same(ours()[0], theirs()[0])
+    header("128 filters of order 1,024 into 16,384 terms", "")
+    row('"fft", over the ratio', np.divide(*race(ours, theirs, seconds=5)))

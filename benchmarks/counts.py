@@ -56,9 +56,8 @@ def mandelbrot_bytes(log2_terms: int) -> int:
     example = importlib.import_module("examples.mandelbrot_area")
     size, levels = 2 ** (log2_terms - 1), log2_terms
     steps = (
-        (lambda *xs: example.descend(*xs[:4], *(x.astype(int) for x in xs[4:])), 4, 2),
-        (lambda a, b, m: example.close(a, b, m.astype(int)), 2, 1),
-        (lambda *xs: example.extend(*xs[:4], xs[4].astype(int), 2 * size), 4, 1),
+        (lambda u, v, *numbers: example.residual(u, v, *(x.astype(int) for x in numbers)), 2, 2),
+        (lambda *xs: example.update(*xs[:3], xs[3].astype(int)), 3, 1),
     )
 
     def need(f: Callable[..., Any], arrays: int, numbers: int) -> int:
@@ -66,8 +65,8 @@ def mandelbrot_bytes(log2_terms: int) -> int:
         memory = offline.compile_for("gpu", f, *shapes, dtype=np.float64).memory_analysis()
         return memory.temp_size_in_bytes + memory.output_size_in_bytes
 
-    # The doubling before the last keeps the most: three arrays of half the size for each level.
-    return (3 * levels // 2 + 4) * 8 * size + max(need(*step) for step in steps)
+    # The doubling before the last keeps the most: four arrays of half the size for each level.
+    return (2 * levels + 10) * 8 * size + max(need(*step) for step in steps)
 
 
 def counts() -> None:

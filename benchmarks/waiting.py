@@ -1,5 +1,6 @@
 """How long users wait for the compiler."""
 
+import contextlib
 import functools
 import json
 import os
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -30,12 +31,30 @@ def _python(tree: pathlib.Path, folder: str, *args: object) -> tuple[float, str]
     return time.perf_counter() - start, output
 
 
-def first_calls() -> None:
-    """Trace, compile and run in a new process, beside an earlier commit. Needs a git clone."""
-    header("program", "seconds", f"over commit {_BASELINE}", "run time, over that commit")
+@contextlib.contextmanager
+def _baseline() -> Iterator[str]:
+    """Yields a folder that holds the earlier commit."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", _BASELINE], cwd=_ROOT)
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        yield folder
+
+
+def mandelbrot() -> None:
+    """The whole process of the Mandelbrot example, at 2^20 terms. Needs a git clone."""
+    with _baseline() as folder:
+        script, trees = "examples/mandelbrot_area.py", (_ROOT, pathlib.Path(folder))
+        runs = [_python(t, folder, t / script, "--log2-terms=20") for t in trees * 3]
+    assert_same(*(float(output.split()[-3]) for _, output in runs[:2]))
+    ours, theirs = np.reshape([seconds for seconds, _ in runs], (-1, 2)).min(0)
+    header("seconds", f"over commit {_BASELINE}")
+    row(ours, ours / theirs)
+
+
+def first_calls() -> None:
+    """Trace, compile and run in a new process, beside an earlier commit. Needs a git clone."""
+    header("program", "seconds", f"over commit {_BASELINE}", "run time, over that commit")
+    with _baseline() as folder:
         trees = _ROOT, pathlib.Path(folder)
         for name in PROGRAMS:
             runs: list[list] = []

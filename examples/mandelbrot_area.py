@@ -13,7 +13,6 @@ arXiv:1410.1212, as quoted there.
 """
 
 import argparse
-import functools
 import sys
 import time
 from collections.abc import Iterator
@@ -41,9 +40,6 @@ PUBLISHED = {
     2**27: "1.651587035834859458",
 }
 
-# Each is compiled once for each size. The steps between them are small programs of their own.
-mul = functools.partial(js.mul, method="fft")
-
 
 @jax.jit
 def window(x: jax.Array, start: int, length: int) -> jax.Array:
@@ -63,8 +59,8 @@ def residual(u_i: jax.Array, u_0: jax.Array, shift: int, m: int) -> jax.Array:
 
 @jax.jit
 def update(a: jax.Array, b: jax.Array, c: jax.Array, m: int) -> jax.Array:
-    """Returns m terms of a + b c. All but the square are this one program."""
-    return jnp.where(jnp.arange(len(a)) < m, a + mul(b, c), 0)
+    """Returns m terms of a + b c. With one program for all products, there is less to compile."""
+    return jnp.where(jnp.arange(len(a)) < m, a + js.mul(b, c, method="fft"), 0)
 
 
 def refine(inverse: jax.Array, x: jax.Array, one: jax.Array, m: int) -> jax.Array:

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxseries._kernels import certify, combs, loops, tilted
 from jaxseries._kernels.certify import Estimate
-from jaxseries._kernels.direct import Sums, sizes
+from jaxseries._kernels.direct import EVERY, Sums, sizes
 from jaxseries._kernels.levels import LeanLevel, Level, Memory
 from jaxseries._kernels.loops import Index, loop, put, take
 from jaxseries._kernels.near import Near
@@ -88,7 +88,7 @@ class _Solver:
             self._segment = round_up(ceil_div(self._n, plan.segments), self._segment)
         self._levels = [
             LeanLevel(r.taps, size, end, plan, cert, (rows, taps))
-            if plan.cheap_loops
+            if plan.pairs
             else Level(
                 r.taps, size, end, plan, cert, self._segment * (self._hopes and end == terms)
             )
@@ -179,17 +179,16 @@ class _Solver:
 
         def attempt(attempts: tuple[Any, ...]) -> tuple[Any, ...]:
             y, _, _, way, cache, done = attempts
-            at, way = start, way if self.plan.map_rows else jnp.where(done, _LEVELS, way)
-            cache, sums, *shortfall = self._fall_back(
-                state._replace(y=y, cache=cache), at, way, levels
-            )
-            new = self._solve(state, y, at, sums)
-            failures, *again = self._failures(new.y, at, levels[1], *shortfall)
+            way = way if self.plan.map_rows else jnp.where(done, _LEVELS, way)
+            now = state._replace(y=y, cache=cache)
+            cache, sums, *shortfall = self._fall_back(now, start, way, levels)
+            new = self._solve(state, y, start, sums)
+            failures, *again = self._failures(new.y, start, levels[1], *shortfall)
             following, sure = jnp.where(failures > 0, _FEW, _LEVELS), way == _FEW
             if again:
                 tried = jnp.where((way >= _TILTED) & (again[0] > 0), _DIRECT, _TILTED)
                 many = tilted.pays(failures, self._tile, self._far_taps)
-                # Only a solution that is certified itself says which way the next tile needs.
+                # A solution that is noise may be large enough to pass the levels' certificate.
                 lost = (way == _TILTED) & (tried == _DIRECT)
                 following, sure = jnp.where(many | lost, tried, following), (way > _LEVELS) & ~lost
             return *new[:3], following, cache, sure | (following == _LEVELS)
@@ -204,24 +203,21 @@ class _Solver:
 
         def mend(result: tuple[Any, ...]) -> tuple[Any, ...]:
             cache, sums, *_ = result
-            at, how, shortfall = start, way, levels[1]
-            old = Estimate.of(sums, shortfall - magnitude(take(self._rhs, at, tile)))
-            need = jnp.where(take(self._zeros, at, tile), 0, old.need)
-            if engine is None or self._far is None:
-                rows = self.rows * (how > _LEVELS)
-                new = self._direct(state, at, rows, old._replace(need=need))
-                return None, jnp.where(how > _LEVELS, new, sums)
-            chunk = self._far.chunk
-
-            block = jnp.where(how >= _TILTED, lax.div(at - tile, chunk), -1)
+            need = Estimate.of(sums, levels[1] - magnitude(take(self._rhs, start, tile))).need
+            need = jnp.where(take(self._zeros, start, tile) | (way == _LEVELS), 0, need)
+            if engine is None:
+                return None, self._direct(state, start, self.rows, Estimate(sums, need))
+            block = jnp.where(way >= _TILTED, lax.div(start - tile, engine.size), -1)
             cache = engine.advance(cache, state.y, state.peaks, block, self.rows)
-            place = lax.rem(at + (chunk - tile), chunk)
+            place = lax.rem(start + (engine.size - tile), engine.size)
             far, shortfall = (
                 loops.take_row(v, 0, place, tile) for v in (cache.sums, cache.shortfalls)
             )
-            old = old._replace(need=jnp.where(how == _TILTED, np.inf, need))
-            new = self._direct(state, at, self.rows, old, jnp.where(how == _TILTED, 1, 2**20))
-            return cache, new + jnp.where(how == _TILTED, far, 0), shortfall
+            # Beside those sums, only the first chunk is direct.
+            tilts = way == _TILTED
+            old = Estimate(sums, jnp.where(tilts, np.inf, need))
+            near = self._direct(state, start, self.rows, old, jnp.where(tilts, 1, EVERY))
+            return cache, near + jnp.where(tilts, far, 0), shortfall
 
         result = (state.cache, *levels) if engine else (None, levels[0])
         return loops.once_if(way > _LEVELS, mend, result) if self.plan.map_rows else mend(result)

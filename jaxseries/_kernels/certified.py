@@ -34,8 +34,8 @@ T = TypeVar("T")
 _VALUES, _SUPPORTS, _MAGNITUDES, _DONE = map(np.int32, range(4))
 # So few runs of zeros are quicker to skip in direct sums than to prove by a pass.
 _FEW_RUNS = 4
-# Where signs cancel in fewer outputs than one in so many, direct sums soon vouch for those.
-_RARELY = 32
+# If fewer outputs than one in so many fail, `mended` is quicker than another pass.
+_RARELY = 1024
 
 
 def attempt(
@@ -59,22 +59,26 @@ def attempt(
     few = length if x.ndim == 1 and plan.tilts(len(x)) else few
 
     def multiply(x: Array, y: Array, length: int, rate: Array) -> Estimate:
-        product = blocks(x, y, start, length, plan, cert._replace(rate=rate))
-        y_tail = window(y, start - head, length + head)
-        x_tail = window(x[..., head:], start - 2 * head, length + head)
+        # Each operand is formed once, with the zeros that its shifts read.
+        sizes = [v.shape[-1] for v in (x, y)]
+        x, y = lax.optimization_barrier(
+            [window(v, -head, head + max(v.shape[-1], start + length)) for v in (x, y)]
+        )
+        plain = [window(v, head, size) for v, size in zip((x, y), sizes, strict=True)]
+        product = blocks(plain[0], plain[1], start, length, plan, cert._replace(rate=rate))
         # Fused with their neighbours, these steps would not be vectorized.
-        parts = product.values, product.shortfall(), y_tail, x_tail
-        values, shortfall, y_tail, x_tail = lax.optimization_barrier(parts)
-        if start < 2 * head:  # The FFT has no term this early.
-            early = indices(values) < 2 * head - start
-            values, shortfall = (jnp.where(early, 0, v) for v in (values, shortfall))
-        terms = [times(window(x, i, 1), window(y_tail, head - i, length)) for i in range(head)]
-        terms += [times(window(x_tail, head - i, length), window(y, i, 1)) for i in range(head)]
+        values, shortfall = lax.optimization_barrier((product.values, product.shortfall()))
+        k = start + indices(values)
+        values, shortfall = (jnp.where(k < 2 * head, 0, v) for v in (values, shortfall))
+        leads = [[window(v, head + i, 1) for i in range(head)] for v in (x, y)]
+        shifts = [[window(v, head + start - i, length) for i in range(head)] for v in (x, y)]
+        terms = list(map(times, leads[0], shifts[1]))
+        terms += [jnp.where(k < head + i, 0, times(shifts[0][i], leads[1][i])) for i in range(head)]
         out = Estimate.of(sum(terms, values), shortfall - sum(map(magnitude, terms)))
         # The first blocks of a decaying series span too many magnitudes: use smaller ones there.
         end = 2 * product.size
         if start == 0 and few < end <= length // 2:
-            first = multiply(x[..., :end], y[..., :end], end, rate)
+            first = multiply(plain[0][..., :end], plain[1][..., :end], end, rate)
             return jax.tree.map(lambda old, new: put(old, new, 0), out, first)
         return out
 
@@ -108,18 +112,19 @@ def _next_pass(kind: Array, need: Array, x: Array, y: Array, early: int) -> Arra
 
     def choose() -> Array:
         runs, signs = map(lax.max, shape(x), shape(y))
-        cancels = (kind < _MAGNITUDES) & (signs > 0) & (late > need.size // _RARELY)
+        cancels = (kind == _SUPPORTS) & (signs > 0) & (late > need.size // _RARELY)
         gapped = (kind < _SUPPORTS) & (runs > _FEW_RUNS * (x.size // x.shape[-1]))
         return jnp.where(gapped, _SUPPORTS, jnp.where(cancels, _MAGNITUDES, _DONE))
 
     failed, late = counts(need > 0, (need > 0) & (indices(need) >= early))
-    return lax.cond(failed > need.size // _RARELY**2, choose, lambda: _DONE)
+    return lax.cond(failed > need.size // _RARELY, choose, lambda: _DONE)
 
 
 def mended(estimate: Estimate, x: Array, y: Array, start: int, plan: Plan) -> Array:
     """Returns the product of finite parts, summed over rows, from an estimate of it."""
     length, rows = len(estimate.values), len(x)
-    tile, tilts = plan.tile_for(length, skips=True), rows == 1 and plan.tilts(x.shape[-1])
+    tilts = rows == 1 and plan.tilts(x.shape[-1])
+    tile = plan.tilted_tile(x.shape[-1]) if tilts else plan.tile_for(length, skips=True)
 
     def mend(estimate: Estimate) -> Array:
         sums, taps, others, peaks, first = laid_out(x, y, start, tile, True, plan, tilts)

@@ -1,46 +1,82 @@
-"""Finds the exact zeros that a comb of taps leaves in a recurrence's solution."""
+"""Finds the exact zeros that combs leave in a sum, which no FFT could certify."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels.loops import loop, reduce_last, take
 from jaxseries._kernels.plan import Plan
-from jaxseries._numbers.arrays import window
+from jaxseries._numbers.arrays import indices, window
+
+_TOP = np.int32(2**30)  # Beyond every index. It is the period of a single term, or of none.
+
+
+def _until(test: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, plan: Plan) -> Any:
+    """Loops while the test holds, which is at most once for each bit of an index."""
+    if plan.waits:
+        return loop(0, 31, lambda _, state: step(state), state)
+    return lax.while_loop(test, step, state)
+
+
+def _least(values: Array, mask: Array) -> Array:
+    return _TOP - reduce_last(jnp.where(mask, _TOP - values, 0), lax.max)
 
 
 def period(offsets: Array, known: Array, plan: Plan) -> Array:
-    """Returns the greatest common divisor of `known` and the offsets, none of which is negative.
+    """Returns the greatest common divisor of the offsets on the last axis: it divides `known`.
 
     Each step takes a remainder, as Euclid's does, and at least halves the divisor.
     """
-    top = jnp.iinfo(offsets.dtype).max
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        divisor, _ = state
-        # With no divisor yet, this takes the least offset.
-        modulus = jnp.where(divisor > 0, divisor, top)
-        rest = lax.rem(offsets, modulus)
-        rest = lax.min(rest, modulus - rest)
-        least = top - reduce_last(jnp.where(rest > 0, top - rest, 0), lax.max)
-        return jnp.where(least < top, least, divisor), (least > 1) & (least < top)
+        divisor = state[0][..., None]
+        rest = lax.rem(offsets, jnp.broadcast_to(divisor, offsets.shape))
+        rest = jnp.where(divisor < _TOP, lax.min(rest, divisor - rest), rest)
+        least = _least(rest, rest > 0)
+        return lax.min(least, state[0]), (least > 1) & (least < _TOP)
 
-    start = known, known != 1
-    if plan.waits:
-        return loop(0, 32, lambda _, state: step(state), start)[0]
-    return lax.while_loop(lambda state: state[1], step, start)[0]
+    return _until(lambda state: state[1].any(), step, (known, known > 1), plan)[0]
 
 
 def unreached(taps: Array, rhs: Array, plan: Plan) -> Array:
-    """Marks where y is zero, as no multiple of the taps' period leads there from a term of rhs."""
-    n, lags = len(rhs), lax.iota(jnp.int32, taps.shape[-1])
-    stride = period(jnp.where((taps != 0).any(0), lags, 0), jnp.int32(0), plan)
+    """Marks where y is zero, as no multiple of the taps' period leads there from rhs."""
+    n, lags = len(rhs), jnp.where((taps != 0).any(0), indices(taps[0]), 0)
+    stride = period(lags, jnp.asarray(_TOP), plan)
 
     def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
         stride, dead = state
         earlier = take(~window(~dead, -n, 2 * n), n - stride, n)
         return jnp.minimum(2 * stride, n), dead & earlier
 
-    start = jnp.where(stride > 1, stride, n), (rhs == 0) & (stride != 1)
-    if plan.waits:
-        return loop(0, n.bit_length(), lambda _, state: spread(state), start)[1]
-    return lax.while_loop(lambda state: state[0] < n, spread, start)[1]
+    start = jnp.where(stride > 1, jnp.minimum(stride, n), n), (rhs == 0) & (stride > 1)
+    return _until(lambda state: state[0] < n, spread, start, plan)[1]
+
+
+class Lattice(NamedTuple):
+    """Where the terms of two series may be: at their `first`, plus multiples of one period."""
+
+    first: Array  # Of each series, on the first axis.
+    period: Array
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Lattice":
+        """Returns that of a batch of pairs with no term yet."""
+        return cls(jnp.full((2, *shape), _TOP), jnp.full(shape, _TOP))
+
+    def including(self, live: Array, start: Array, plan: Plan) -> "Lattice":
+        """Takes in the later terms of both series, of which a mask tells from `start` on."""
+        k = start.astype(np.int32) + indices(live)
+        first = lax.min(self.first, _least(k, live))
+        own = jnp.unstack(jnp.where(live, k - first[..., None], 0))
+        offsets = jnp.concatenate([*own, (self.period % _TOP)[..., None]], -1)
+        return Lattice(first, period(offsets, self.period, plan))
+
+    def misses(self, start: Array, length: int) -> Array:
+        """Marks the coefficients of their product, from `start` on, that have no term."""
+        k = start.astype(np.int32) + jnp.arange(length, dtype=np.int32)
+        return (k - self.first[0][..., None] - self.first[1][..., None]) % self.period[
+            ..., None
+        ] > 0

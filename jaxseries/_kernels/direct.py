@@ -24,6 +24,7 @@ from jaxseries._numbers.arrays import (
     window,
 )
 
+EVERY = 2**20  # More chunks than any sum has.
 _WORD = 32
 _RUN = 16  # How many chunks of a sparse x are added together.
 
@@ -155,7 +156,7 @@ class Sums:
         start: Index,
         rows: Index,
         estimate: Estimate | None = None,
-        chunks: Index = 2**20,
+        chunks: Index = EVERY,
     ) -> Array:
         """Returns the tile at `start`, a multiple of its length, for so many rows and chunks of x.
 

@@ -15,7 +15,7 @@ from jaxseries._kernels import certified, certify, product
 from jaxseries._kernels.loops import entry, loop, over_rows, put, take
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.spectral import Transform, delay, pairs
-from jaxseries._numbers.arrays import blocks_of, ceil_div, finite_part, indices, reverse, window
+from jaxseries._numbers.arrays import blocks_of, ceil_div, indices, reverse, window
 from jaxseries._numbers.linalg import cancelling_einsum
 
 _einsum = functools.partial(jnp.einsum, precision="highest")
@@ -146,7 +146,7 @@ class _BlockProduct:
 
         def spectra(v: Array, axis: int) -> tuple[Array, Any]:
             """Returns each block's real matrices by frequency, and its measures."""
-            blocks = blocks_of(jnp.where(indices(v) < plan.head, 0, finite_part(v)), size)
+            blocks = blocks_of(jnp.where(indices(v) < plan.head, 0, v), size)
 
             def forward(i: Array) -> tuple[Array, Any]:
                 values, measures = transform.forward(take(blocks, i, 1, 2)[:, :, 0])

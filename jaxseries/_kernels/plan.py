@@ -81,7 +81,7 @@ class Plan:
       base_per_tap: but is at most so many times the taps, for a fixed matrix and a varying one.
       near: lags below this are summed directly in a solve, or all if that is at most twice as many.
       radix: the most blocks that a level of a solve spans, if it is the only one and if it is not.
-      pairs: how many products of blocks a solve adds in one step, if loops are cheap.
+      pairs: how many products of blocks a `LeanLevel` adds in one step, or 0 for a plain `Level`.
       segments: unless loops are cheap, a solve looks at its certificates at most this often.
       wide_tiles: on wide numbers, the tile of direct sums, the least tile of an FFT, and the ratio
         of each larger one to the last.
@@ -188,6 +188,11 @@ class Plan:
         """Says whether a sum of so many terms that is not certified tries FFTs of its chunks."""
         return self.map_rows and terms > self.tilted
 
+    def tilted_tile(self, terms: int) -> int:
+        """Returns the tile of a product that `tilts`. Matrix products need a wider one."""
+        chunk, span = self.chunk_for(terms, self.tile, tilts=True)
+        return max(self.tile, chunk // 4) if span == chunk else self.tile
+
     def chunk_for(self, terms: int, tile: int, tilts: bool) -> tuple[int, int]:
         """Returns the chunk of a sum that skips some, and its span."""
         if not self.cheap_loops:
@@ -251,7 +256,7 @@ CPU = Plan()
 if jax.__version_info__ < (0, 12):
     # This XLA runs each step of a loop as separate kernels, so the steps must be larger.
     CPU = Plan(shared=hasattr(jax, "Inline"), span=16, chunk=1024, tile=512, base=(64, 64))
-    CPU = dataclasses.replace(CPU, gathered=(4, 2**15), sparse=32, abreast=(256, 0))
+    CPU = dataclasses.replace(CPU, gathered=(4, 2**15), sparse=32, pairs=0, abreast=(256, 0))
 SHARDED_CPU = dataclasses.replace(CPU, map_rows=False, shared=False)
 # Chosen from the counts of the compiled programs, and not timed on a device.
 GPU = Plan(
@@ -273,6 +278,7 @@ GPU = Plan(
     base=(8, 2048),
     base_steps=1,
     near=128,
+    pairs=0,
     radix=(64, 64),
 )
 # A TPU runs its loops on the chip, so short recurrences go one coefficient at a time.

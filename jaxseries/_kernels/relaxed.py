@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import primitives
+from jaxseries._kernels.combs import Lattice
 from jaxseries._kernels.direct import add_sums
 from jaxseries._kernels.loops import Index, entry, loop, put, take
 from jaxseries._kernels.plan import Plan
@@ -61,6 +62,7 @@ class Gathered:
 class _State(NamedTuple):
     sums: Array
     far: Any = ()
+    lattice: Any = ()  # Of the terms that the far sums take.
 
 
 class Scattered:
@@ -127,7 +129,8 @@ class Relaxed(Scattered):
             sums = _zeros(like, size)
             return _Memory(*stores, sums, _zeros(real, size), sums, _zeros(real))  # type: ignore[call-arg,arg-type]
 
-        self.blank = self.blank._replace(far=tuple(map(blank, sizes, self._transforms)))
+        far = tuple(map(blank, sizes, self._transforms))
+        self.blank = self.blank._replace(far=far, lattice=Lattice.empty(like.shape))
 
     def prepare(self, state: _State, past: Past, level: int, block: Array) -> _State:
         size, memory = self._sizes[level], self._recall(state.far[level], past, level, block)
@@ -140,12 +143,16 @@ class Relaxed(Scattered):
         state = state._replace(far=(*state.far[:level], memory, *state.far[level + 1 :]))
         if level:
             return state
-        passed = (memory.shortfall <= magnitude(memory.sums)) & jnp.isfinite(memory.sums)
+        start = jnp.maximum(block - 1, 0) * size
+        recent = jnp.stack([past(side, start, size) for side in (0, 1)])
+        lattice = state.lattice.including((recent != 0) & (block > 1), start, self._plan)
+        zeros = lattice.misses(block * size, size)
+        sums = select(zeros, 0, memory.sums)
+        passed = zeros | ((memory.shortfall <= magnitude(sums)) & jnp.isfinite(sums))
         # An FFT overflows before its sums do. Once the operands have, nothing helps.
-        a, b = (past(side, jnp.maximum(block * size - 1, 0), 1) for side in (0, 1))
-        failed = (~passed & jnp.isfinite(a) & jnp.isfinite(b)).any()
-        sums = select(failed, self._direct(past, block, failed, memory.sums), memory.sums)
-        return state._replace(sums=_added(state.sums, sums, block * size))
+        failed = (~passed & jnp.isfinite(recent[..., -1:]).all(0)).any()
+        sums = select(failed, self._direct(past, block, failed, sums), sums)
+        return state._replace(sums=_added(state.sums, sums, block * size), lattice=lattice)
 
     def _recall(self, memory: _Memory, past: Past, level: int, block: Array) -> _Memory:
         """Takes in the last block of a and b, and sums this level's terms for the next."""

@@ -129,7 +129,7 @@ class BlockProduct:
         plan: Plan,
         cert: certify.Certificate | None = None,
     ):
-        """Multiplies. A certificate tilts the blocks, and leaves out the head of each operand."""
+        """Multiplies. A certificate needs finite operands: it tilts them, and drops their heads."""
         lengths = len(x), len(y), length
         self.size = size = plan.block_for(min(lengths), max(lengths), certified=cert is not None)
         self._plan, self._transform = plan, Transform(size, x.dtype, plan, cert)
@@ -161,9 +161,12 @@ class BlockProduct:
         length = count * self.size
 
         def group(x: Array, first: Any) -> tuple[Array, Array | None]:
-            if headless:
-                x = jnp.where(jnp.arange(length) < self._plan.head - first, 0, x)
-            return self._transform.forward(blocks_of(finite_part(x), self.size))
+            x = (
+                jnp.where(jnp.arange(length) < self._plan.head - first, 0, x)
+                if headless
+                else finite_part(x)
+            )
+            return self._transform.forward(blocks_of(x, self.size))
 
         if groups == 1:
             return group(fit(x, length), 0)

@@ -70,6 +70,7 @@ class Tilted:
         self._layout, self._first, self._x, self._weights = layout, first, taps.x, taps.weights
         (rows, self._count), size, dtype = self._weights.shape, layout.chunk, self._x.dtype
         self._width, real = self._count + ceil_div(layout.terms[1], size), self._weights.dtype
+        self.size = size
         self.blank = Cache(
             Transform(size, dtype, layout.plan, None).zeros(rows, self._width),
             jnp.full((rows, self._width, 5), np.nan, real),

@@ -54,6 +54,7 @@ def random_plan(seed):
         blocks=(choose(1, 5), choose(3, 16)),
         group=(choose(2, 100), 2),
         written=choose(1, 1000),
+        pairs=choose(0, 1, 4),
         tilted=choose(20, 1000),
         sparse=choose(1, 5),
         longest_block=choose(8, 64),

@@ -159,6 +159,19 @@ class ShapesTest(testing.TestCase):
         quotient = js.div(product, b, n=n, method="direct")
         self.assert_close(quotient, np.pad(a, (0, n - len(a))), atol=1e-9)
 
+    @parameterized.parameters(sample([(11, float), (4, complex), (37, float), (20, float)], 2))
+    def test_many_rows_are_like_few(self, n, dtype):
+        """Over a thousand rows take paths of their own. The last group of them is ragged."""
+        x = np.array(self.random_series(n, batch=(3, 343), constant=2, decay=0.7), dtype)
+        x[0, 1:5] *= np.array([1e200, 1e-200, 3e-3, -1])[:, None]
+        x[0, 5, 0], x[0, 6, 3], x[2, -2, 2] = -800, np.nan, np.inf
+        rows = np.s_[[0] * 8 + [2] * 3, [*range(8), -3, -2, -1]]
+        for f in (js.inv, js.log, js.exp, js.sqrt, lambda x: js.mul(x, 1 / (1 + abs(x)))):
+            few, many = np.asarray(f(x[rows])), np.asarray(f(x))[rows]
+            finite = np.isfinite(few)
+            np.testing.assert_array_equal(np.isfinite(many), finite)
+            self.assert_close(many[finite], few[finite], rtol=1e-9, atol=1e-290)
+
     @parameterized.parameters((5, 7), (20, 300), (100, 20), (300, 3))
     def test_batches_on_the_real_plan(self, n, rows):
         x = self.random_series(n, batch=(rows,), constant=2, decay=0.7)

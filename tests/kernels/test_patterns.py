@@ -1,0 +1,133 @@
+"""Combs, sparse series and bells keep the promise, and stay clear of the quadratic sums."""
+
+import dataclasses
+import math
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import jaxseries as js
+from benchmarks import families
+from jaxseries import testing
+from jaxseries._kernels import combs, direct, loops, plan
+from tests import reference as ref
+from tests import slow
+from tests.kernels.plans import PLANS, Kernels
+
+N = 2000
+K = np.arange(N)
+PLAN = dataclasses.replace(PLANS["cpu"], chunk=32, tile=32, longest_block=512, radix=(8, 8))
+
+
+def bell(centre, width):
+    x = np.exp(-0.5 * ((K - centre) / width) ** 2)
+    return np.where(x > 1e-250, x, 0)
+
+
+_FLAT = np.random.default_rng(0).uniform(0.1, 1, N)
+PATTERNS = {
+    **{f"multiples of {d}": _FLAT * (K % d == 0) for d in (2, 3, 100)},
+    "odd": _FLAT * (K % 2 == 1),
+    "squares": _FLAT * (np.sqrt(K) % 1 == 0),
+    "bell": bell(900, 100),
+    "comb of a bell": bell(900, 100) * (K % 2 == 0),
+}
+
+
+class WorkTest(testing.TestCase):
+    """Counts the dense direct sums in a run, against those of the recurrence."""
+
+    def setUp(self):
+        super().setUp()
+        self.terms, chunk = [], direct.Sums._chunk
+
+        def counted(sums, taps, *rest):
+            size = sums.tile * sums.chunk
+            live = 0 if taps.live is None else taps.live
+            jax.debug.callback(lambda live: self.terms.append(0 if live else size), live)
+            return chunk(sums, taps, *rest)
+
+        self.enter_context(mock.patch.object(direct.Sums, "_chunk", counted))
+        jax.clear_caches()
+        self.addCleanup(jax.clear_caches)
+
+    def assert_quick_and_right(self, actual, exact, bound):
+        jax.effects_barrier()
+        work = sum(self.terms) / (N * N / 2)
+        self.terms.clear()
+        self.assertLessEqual((abs(actual - exact) - bound).max(), 1e-280)
+        self.assertLess(work, 0.15)
+
+    def test_products(self):
+        signs = np.random.default_rng(1).choice([-1, 1], N)
+        for name, x in (PATTERNS | {"two residues": _FLAT * np.isin(K % 7, (0, 3))}).items():
+            for y in (x, signs * x):
+                with self.subTest(name, signed=y is not x):
+                    actual, bound = Kernels(PLAN).mul(x, y), 1e-10 * ref.long_mul(x, x, N)
+                    self.assert_quick_and_right(actual, ref.long_mul(x, y, N), bound)
+
+    def test_quotients(self):
+        for name, x in PATTERNS.items():
+            b = families.renewal(x / x.sum())
+            for a in np.array([K == 0, K < 2], float):
+                with self.subTest(name, terms=a.sum()):
+                    exact = ref.long_mul(a, ref.long_inv(b, N), N)
+                    self.assert_quick_and_right(Kernels(PLAN).div(a, b), exact, 1e-9 * exact)
+
+    def test_the_count_sees_the_quadratic_case(self):
+        x = _FLAT * 1e-9 ** (K % 3 > 0)
+        exact = ref.long_mul(x, x, N)
+        with self.assertRaisesRegex(AssertionError, "not less than 0.15"):
+            self.assert_quick_and_right(Kernels(PLAN).mul(x, x), exact, 1e-10 * exact)
+
+
+class PeriodTest(testing.TestCase):
+    @parameterized.parameters(plan.CPU, plan.GPU)
+    def test_it_is_the_greatest_common_divisor(self, device):
+        rng = np.random.default_rng(0)
+        offsets = np.int32(rng.integers(0, 2**12, (200, 3)) * rng.integers(1, 2**17, (200, 1)))
+        actual = combs.period(offsets, np.full(200, 2**30, np.int32), device)
+        self.assertEqual(actual.tolist(), [math.gcd(*row) for row in offsets.tolist()])
+
+    def test_two_series_that_arrive_in_blocks(self):
+        rng, k = np.random.default_rng(0), np.arange(48)
+        periods, offsets = rng.integers(1, 9, (2, 2, 60, 1))
+        live = ((k - offsets) % periods == 0) & (rng.random((2, 60, 48)) < 0.3)
+        lattice = combs.Lattice.empty((60,))
+        for start in (0, 16, 32):
+            block = live[..., start : start + 16]
+            lattice = lattice.including(block, jnp.asarray(start), plan.CPU)
+        terms = np.array([np.convolve(a, b) for a, b in zip(*live.astype(int), strict=True)])
+        misses = np.asarray(lattice.misses(jnp.asarray(0), 95))
+        self.assertFalse(terms[misses].any())
+        shared = np.gcd(*periods)
+        between = ((np.arange(95) - offsets.sum(0)) % shared > 0) & terms.any(-1, keepdims=True)
+        self.assertTrue(misses[between].all())
+
+
+class RealPlanTest(testing.TestCase):
+    @slow
+    def test_every_family_against_direct_sums(self):
+        n = 30_000
+        for name, x in (families.bells(n) | families.gapped(n)).items():
+            for op, xs in ((js.mul, (x, x[::-1])), (js.pow, (families.renewal(x), -0.5))):
+                with self.subTest(name, op=op.__name__):
+                    exact = op(*xs, method="direct")
+                    self.assert_close(op(*xs), exact, rtol=1e-9, atol=1e-280)
+
+
+class HintTest(testing.TestCase):
+    def test_a_rare_step_stays_in_its_loop(self):
+        def f(x, wanted):
+            return loops.once_if(wanted, lambda y: y + jnp.sin(x), x)
+
+        text = jax.jit(f).lower(np.ones(9999), False).compile().as_text()
+        self.assertIn("sine", text)
+        self.assertNotIn("sin", text[text.index("ENTRY") :])
+
+
+if __name__ == "__main__":
+    absltest.main()

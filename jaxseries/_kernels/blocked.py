@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxseries._kernels import certify, combs, loops, tilted
 from jaxseries._kernels.certify import Estimate
-from jaxseries._kernels.direct import EVERY, Sums, sizes
+from jaxseries._kernels.chunks import EVERY, Sums, sizes
 from jaxseries._kernels.levels import LeanLevel, Level, Memory
 from jaxseries._kernels.loops import Index, loop, put, take
 from jaxseries._kernels.near import Near

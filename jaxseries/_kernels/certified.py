@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxseries._kernels import certify, tilted
 from jaxseries._kernels.certify import Estimate
-from jaxseries._kernels.direct import laid_out
+from jaxseries._kernels.chunks import laid_out
 from jaxseries._kernels.loops import counts, once_if, put, reduce_last, take
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.spectral import BlockProduct, certificate
@@ -94,7 +94,8 @@ def attempt(
         noise = certify.PROMISE[jnp.finfo(x.dtype).bits] * new.need
         zeros = magnitude(new.values) + noise < 0.9
         values = lax.select_n(kind, new.values, jnp.where(zeros, 0, values), values)
-        need = lax.select_n(kind, new.need, jnp.where(zeros, 0, need), lax.min(need, new.need))
+        vouched = jnp.where(need < np.inf, lax.min(need, new.need), need)
+        need = lax.select_n(kind, new.need, jnp.where(zeros, 0, need), vouched)
         return _next_pass(kind, need, x, y, 2 * size - start), Estimate(values, need)
 
     shape = (*x.shape[:-2], *y.shape[1:-1], length)
@@ -169,10 +170,10 @@ def _redo(
     With rows side by side, one that is done takes further steps, which are not `live`.
     """
     count, size = len(chosen), len(estimate.values) // len(chosen)
+    # Behind the barrier, the first search and the later ones are one kernel.
+    chosen, before = lax.optimization_barrier((chosen, jnp.asarray(count + 1)))
 
-    chosen = lax.optimization_barrier(chosen)
-
-    def following(previous: Any) -> Array:
+    def following(previous: Array) -> Array:
         """Blocks count down to 1 here."""
         left = count - jnp.arange(count)
         return reduce_last(jnp.where(chosen & (left < previous), left, 0), lax.max)
@@ -183,8 +184,4 @@ def _redo(
         new, carry = redo(at, left > 0, jax.tree.map(lambda v: take(v, at, size), estimate), carry)
         return following(left), jax.tree.map(lambda v, w: put(v, w, at), estimate, new), carry
 
-    return lax.while_loop(
-        lambda s: s[0] > 0,
-        step,
-        (following(lax.optimization_barrier(jnp.asarray(count + 1))), estimate, carry),
-    )[1]
+    return lax.while_loop(lambda s: s[0] > 0, step, (following(before), estimate, carry))[1]

@@ -179,9 +179,11 @@ class Tilt:
     def halves(self, error: Array, lower: Array, dropped: Any = 0) -> tuple[Array, Array]:
         """Returns what products add to the `shortfall` of their first block, and of the next.
 
-        `dropped` bounds the terms that were left out of them.
+        `dropped` bounds the terms that were left out of them. Unlike the noise, it may be reached,
+        so it gets only a quarter of the promise.
         """
         info = np.finfo(error.dtype)
-        noise, lost = float(info.eps) / PROMISE[info.bits] * error, dropped / PROMISE[info.bits]
+        noise = float(info.eps) / PROMISE[info.bits] * error
+        lost = 4 / PROMISE[info.bits] * dropped
         own = noise - 2 / 3 * self.size * lower
         return own[..., None] * self.down(0) + lost, noise[..., None] * self.down(1) + lost

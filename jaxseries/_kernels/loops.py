@@ -135,7 +135,10 @@ def in_any_row(flag: Array, plan: Plan) -> Array:
 
 @functools.cache
 def _in_place(kernel: Callable[..., T]) -> Callable[..., T]:
-    """Asks XLA to leave each step in its loop. One that it moves out is one more to compile."""
+    """Hints that XLA should leave each step in its loop. No result depends on it.
+
+    A step that XLA moves out is one more kernel to compile, and runs even if the loop does not.
+    """
 
     @functools.wraps(kernel)
     def hinted(*xs: Any, **options: Any) -> T:

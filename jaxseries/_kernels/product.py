@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxseries._kernels import short, stepwise
 from jaxseries._kernels.certified import attempt, mended
-from jaxseries._kernels.direct import laid_out
+from jaxseries._kernels.chunks import laid_out
 from jaxseries._kernels.loops import loop, over_rows, put, reduce_each
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.spectral import BlockProduct

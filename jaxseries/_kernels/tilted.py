@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels.direct import Sums, Taps
+from jaxseries._kernels.chunks import Sums, Taps
 from jaxseries._kernels.loops import (
     Index,
     entry,

@@ -12,7 +12,7 @@ from scipy import signal, stats
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
-from jaxseries._kernels import blocked, direct, plan, product
+from jaxseries._kernels import blocked, certified, chunks, combs, plan, product
 from tests import EXHAUSTIVE, sample, slow
 from tests import reference as ref
 from tests.kernels.plans import Kernels
@@ -137,7 +137,7 @@ class WaitsTest(testing.TestCase):
 
             return lax.while_loop(counted, body, state)
 
-        for module in (blocked, direct, product):
+        for module in (blocked, certified, chunks, combs, product):
             counting = mock.Mock(wraps=lax, while_loop=while_loop)
             self.enter_context(mock.patch.object(module, "lax", counting))
         jax.clear_caches()

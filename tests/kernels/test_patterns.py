@@ -12,7 +12,7 @@ from absl.testing import absltest, parameterized
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
-from jaxseries._kernels import combs, direct, loops, plan
+from jaxseries._kernels import chunks, combs, loops, plan
 from tests import reference as ref
 from tests import slow
 from tests.kernels.plans import PLANS, Kernels
@@ -42,7 +42,7 @@ class WorkTest(testing.TestCase):
 
     def setUp(self):
         super().setUp()
-        self.terms, chunk = [], direct.Sums._chunk
+        self.terms, chunk = [], chunks.Sums._chunk
 
         def counted(sums, taps, *rest):
             size = sums.tile * sums.chunk
@@ -50,7 +50,7 @@ class WorkTest(testing.TestCase):
             jax.debug.callback(lambda live: self.terms.append(0 if live else size), live)
             return chunk(sums, taps, *rest)
 
-        self.enter_context(mock.patch.object(direct.Sums, "_chunk", counted))
+        self.enter_context(mock.patch.object(chunks.Sums, "_chunk", counted))
         jax.clear_caches()
         self.addCleanup(jax.clear_caches)
 

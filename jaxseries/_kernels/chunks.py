@@ -205,13 +205,14 @@ class Sums:
             # Choosing each sparse chunk would take longer than adding it.
             run = 1 if taps.live is None else jnp.where(taps.live > 0, _RUN, 1)
             done = (places ^ best) < run
-            need = None if need is None else need - magnitude(part)
+            need = None if need is None else need - finite_part(magnitude(part))
             return total + part, jnp.where(done, 0, bounds), need
 
         if estimate is None:
             return lax.while_loop(matters, add_largest, (zeros, bounds, None))[0]
         # The chunks hold the very terms of the values, which must not count twice.
-        need = jnp.where(estimate.need > 0, estimate.need + magnitude(estimate.values), 0)
+        need = estimate.need + magnitude(finite_part(estimate.values))
+        need = jnp.where(estimate.need > 0, need, 0)
         total, bounds, _ = lax.while_loop(matters, add_largest, (zeros, bounds, need))
         return jnp.where(whole(total, bounds), total, estimate.values)
 

@@ -16,7 +16,7 @@ from jaxseries._numbers.arrays import blocks_of, ceil_div, fit, round_up, window
 class Memory(NamedTuple):
     """What a level keeps between blocks. The last two are None unless it certifies."""
 
-    spectra: Array  # Holds a ring: block i of y is at i modulo its length.
+    spectra: Array  # Holds a ring of the latest blocks of y.
     overlap: Array  # The upper half of the previous block products.
     measures: Any = None
     bound: Any = None  # On the error of the previous block products.
@@ -90,7 +90,7 @@ class LeanLevel(Level):
     """A level for cheap loops. It skips the rows and taps that are not `used`.
 
     One loop transforms the blocks of y and, when they are first needed, those of the taps. That
-    halves the program, and needs no temporary array as long as the taps. Each row of the memory
+    is less to compile, and needs no temporary array as long as the taps. Each row of the memory
     holds the taps' blocks, then the ring.
     """
 
@@ -142,11 +142,8 @@ class LeanLevel(Level):
 
         def transform(job: Array, stores: tuple[Array, Any]) -> tuple[Array, Any]:
             row, own = job & more, job <= more
-            pieces = (
-                take_row(y, row, start, size),
-                take_row(self._taps, row, (block + 1) * size, size),
-            )
-            new = self._transform.forward(lax.select(own, *pieces))
+            taps = take_row(self._taps, row, (block + 1) * size, size)
+            new = self._transform.forward(lax.select(own, take_row(y, row, start, size), taps))
             slot = lax.select(own, self._depth + self._age(block), block)
             return jax.tree.map(lambda old, v: put_entry(old, v, row, slot), stores, new)
 

@@ -1,8 +1,10 @@
-"""Division, exp and powers, each reduced to the one recurrence."""
+"""Division, log, exp and powers, each reduced to the one recurrence."""
 
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -58,14 +60,11 @@ def _leveling(b: Array, plan: Plan, first: Array | None = None) -> Array:
     def clipped(shift: Array, below: Array, above: Array) -> Array:
         return jnp.clip(shift, jnp.minimum(below - edge, 0), jnp.maximum(edge - above, 0))
 
-    lead = lax.sub(*room(constant_term(b)))
+    shift = lead = lax.sub(*room(constant_term(b)))
     crowded = plan.crowded(b.shape[:-1])
-    # Many short rows have no time for a pass over b, which only matters if it spans the range.
-    shift = (
-        lead
-        if crowded and b.shape[-1] <= plan.stepwise[1]
-        else clipped(lead, *largest(*room(b), plan=plan))
-    )
+    # Many short rows have no time for this pass over b, which matters only if b spans the range.
+    if not crowded or b.shape[-1] > plan.stepwise[1]:
+        shift = clipped(lead, *largest(*room(b), plan=plan))
     if first is not None:
         shift = clipped(shift - lead, *room(first)) + lead
     scale = power_of_two(shift, b.dtype, emulated=plan.narrow)
@@ -83,8 +82,8 @@ def divide(
         lead = jnp.where(live > 0, constant_term(b), 1)
         y = divide(a, with_constant(finite_part(b), lead), n=n, method=method, plan=plan)
         return jnp.where(_countdown(True, n) <= (live + spoilt - n)[..., None], jnp.nan, y)
-    scale = _leveling(b, plan) if b.shape[-1] > 1 else jnp.ones_like(b)
-    first = fit(a, 1) / fit(b, 1)
+    divides = b.shape[-1] == 1 and not plan.crowded(b.shape[:-1])  # With no product, or reciprocal.
+    first, scale = fit(a, 1) / fit(b, 1), jnp.ones_like(b) if divides else _leveling(b, plan)
     return recur(Equation("quotient", first, scale, b, a), n, method, plan)
 
 
@@ -110,24 +109,24 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
     first = jnp.exp(fit(x, 1))
     if bounded:
         return recur(Equation("exponential", first, scale, x), n, method, plan)
-    # On many rows, it pays to look first whether any needs the care.
     low = reduce_last((magnitude(first) < plan.tiny(x.dtype) ** 0.85).ravel(), lax.bitwise_or)
-    gate = (
-        functools.partial(once_if, low) if plan.crowded(x.shape[:-1]) else lambda f, state: f(state)
-    )
+
+    def rarely(f: Callable[[Any], Any], state: Any) -> Any:
+        """On many rows, it pays to look first whether any needs the care."""
+        return once_if(low, f, state) if plan.crowded(x.shape[:-1]) else f(state)
 
     def parts() -> Array:
         return _parts(constant_term(x).real, plan, n)
 
-    def root(_: tuple[Array, Array]) -> tuple[Array, Array]:
+    def root(_: Any) -> tuple[Array, Array]:
         scale = (1 / parts().astype(x.dtype))[..., None]
         return jnp.exp(fit(x, 1) * scale), scale
 
-    first, scale = gate(root, (first, scale))
-    y = recur(Equation("exponential", first, scale, x), n, method, plan)
-    return gate(
-        lambda y: _multiply_out(y, parts(), _halvings(n), _sparing(method), plan, even=True), y
-    )
+    def square(y: Array) -> Array:
+        return _multiply_out(y, parts(), _halvings(n), _sparing(method), plan, even=True)
+
+    first, scale = rarely(root, (first, scale))
+    return rarely(square, recur(Equation("exponential", first, scale, x), n, method, plan))
 
 
 def raise_to(

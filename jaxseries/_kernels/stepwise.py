@@ -37,9 +37,8 @@ def unrolled(e: Equation, n: int, plan: Plan) -> Array:
     for k in range(1, n):
         oldest = min(k - (e.kind == "integral"), len(lags) - 1)
         terms = [weigh(lags[j], k - j) * y[k - j] for j in range(oldest, 0, -1)]
-        total = functools.reduce(
-            lax.sub, terms, given[k] if k < len(given) else jnp.zeros_like(lead)
-        )
+        rhs = given[k] if k < len(given) else jnp.zeros_like(lead)
+        total = functools.reduce(lax.sub, terms, rhs)
         degree = k if e.varying else 1
         y.append(total * (inverse * (1 / degree)) if crowded else total / (lead * degree))
     if e.kind == "integral":
@@ -85,9 +84,8 @@ def in_groups(f: Callable[[Any], Array], rows: Any, n: int, plan: Plan) -> Array
         y = f(part) if size > 1 else f(jax.tree.map(lambda v: v[0], part))[None]
         return put(out, y, start, 0)
 
-    return loop(0, ceil_div(count, size), group, jnp.zeros((count, n), like.dtype)).reshape(
-        *batch, n
-    )
+    out = loop(0, ceil_div(count, size), group, jnp.zeros((count, n), like.dtype))
+    return out.reshape(*batch, n)
 
 
 def _lanes(e: Equation, n: int) -> Array:
@@ -96,9 +94,8 @@ def _lanes(e: Equation, n: int) -> Array:
     first, inverse, each = e.first[..., 0], 1 / e.lead()[..., 0], e.squeezed()
 
     def degrees(count: int) -> Array:
-        return lax.broadcasted_iota(inverse.real.dtype, (count, *[1] * first.ndim), 0).astype(
-            first.dtype
-        )
+        shape = count, *[1] * first.ndim
+        return lax.broadcasted_iota(inverse.real.dtype, shape, 0).astype(first.dtype)
 
     def across(f: Callable[..., Any], x: Array, count: int) -> Any:
         """Returns f of x's degrees and terms, with zeros up to so many."""
@@ -115,10 +112,8 @@ def _lanes(e: Equation, n: int) -> Array:
 
         def history(i: Array, total: Array) -> Array:
             start = k - (i + 1) * _GROUP
-            recent, rows = (
-                take(y, start, _GROUP, 0),
-                [take(v, i * _GROUP + 1, 2 * _GROUP - 1, 0) for v in taps],
-            )
+            recent = take(y, start, _GROUP, 0)
+            rows = [take(v, i * _GROUP + 1, 2 * _GROUP - 1, 0) for v in taps]
             for j in range(_GROUP):
                 total -= weigh([v[_GROUP - 1 - j :][:_GROUP] for v in rows], start + j) * recent[j]
             return total

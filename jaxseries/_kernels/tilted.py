@@ -38,8 +38,10 @@ def pays(failures: Array, outputs: int, taps: Taps) -> Array:
     A few are where signs cancel, and direct sums soon vouch for them. And a product of spectra
     takes about as long as eight terms of a sparse sum.
     """
-    few_terms = (taps.live > 0) & (taps.live < 8 * taps.weights.shape[-1])
-    return (failures > outputs // 32) & ~few_terms
+    many = failures > outputs // 32
+    if taps.live is None:
+        return many
+    return many & ((taps.live == 0) | (taps.live >= 8 * taps.weights.shape[-1]))
 
 
 class Cache(NamedTuple):

@@ -33,7 +33,7 @@ _INVERTIBLE = Domain(
 
 
 def compose(f: Operand, g: Operand, *, n: int | None = None, method: str = "auto") -> Result:
-    """Returns f(g(z)), as long as the shorter operand, in O(sqrt(len(f))) products.
+    """Returns f(g(z)), as long as the shorter operand.
 
     Where g's constant term is not 0, f counts as a polynomial.
 
@@ -80,7 +80,7 @@ def _recenter(x: Array, a: Array, *, n: int, method: str) -> Array:
 
 
 def revert(f: Operand, *, n: int | None = None, method: str = "auto") -> Result:
-    """Returns the g with f(g(z)) = z, in O(sqrt(n)) products.
+    """Returns the g with f(g(z)) = z.
 
     The result is NaN unless f[0] = 0 and f[1] != 0. The gradient in f[0] is 0.
 

@@ -19,6 +19,8 @@ COLLECTIVES = r" (all-reduce|all-gather|all-to-all|collective-permute|reduce-sca
 class Counts(NamedTuple):
     """What one run does, if it enters no loop of unknown count and takes no costly branch.
 
+    A loop in a scope named `at_least_once` takes one step.
+
     Attributes:
       launches: fused kernels, library calls and copies.
       waits: tests of a loop of unknown count, and branches. The host waits for the device at each.
@@ -112,9 +114,11 @@ def count(text: str) -> Counts:
         if i.kind == "while":
             test, body = (run(i.option(rf"{key}=%([\w.-]+)")) for key in ("condition", "body"))
             trips = i.option(r'known_trip_count":\{"n":"(\d+)')
+            if re.search(r'at_least_once\)*/while"', i.options):
+                return 2 * np.add(test, (0, 1, 0, 0)) + body
             return int(trips) * body if trips else np.add(test, (0, 1, 0, 0))
         if i.kind == "conditional":
-            names = re.findall(r"%([\w.-]+)", i.options)
+            names = re.findall(r"%([\w.-]+)", i.option(r"branch_computations=\{(.*?)\}"))
             return np.add(min(map(run, names), key=lambda counts: counts[2]), (0, 1, 0, 0))
         if i.kind in ("call", "async-start"):
             return sum(map(one, called(i)), np.zeros(4))

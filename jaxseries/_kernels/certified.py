@@ -100,7 +100,8 @@ def attempt(
 
     shape = (*x.shape[:-2], *y.shape[1:-1], length)
     blank: Any = _VALUES, Estimate(jnp.zeros(shape, x.dtype), jnp.zeros(shape, rate.dtype))
-    return lax.while_loop(lambda state: state[0] < _DONE, take_pass, blank)[1]
+    with jax.named_scope("at_least_once"):
+        return lax.while_loop(lambda state: state[0] < _DONE, take_pass, blank)[1]
 
 
 def _next_pass(kind: Array, need: Array, x: Array, y: Array, early: int) -> Array:

@@ -50,7 +50,7 @@ def composition() -> None:
 
     n = 1024
     weights = np.random.default_rng(0).uniform(0, 1, n)
-    header("g", "Kinoshita and Li: error over the largest term", '"fft"', "worst relative error")
+    header("g", "their error over the largest term", 'that of "fft"', "their terms right to 1e-9")
     for name, g in _inner_series(n).items():
 
         def ours(g: np.ndarray, method: str) -> np.ndarray:
@@ -59,5 +59,5 @@ def composition() -> None:
 
         exact, theirs = ours(g, "direct"), kinoshita_li(weights, g)
         errors = [abs(y - exact).max() / abs(exact).max() for y in (theirs, ours(g, "fft"))]
-        large = abs(exact) > 1e-280
-        row(name, *(f"{e:.0e}" for e in (*errors, abs(theirs[large] / exact[large] - 1).max())))
+        right = np.mean(abs(theirs - exact) <= 1e-9 * abs(exact))
+        row(name, *(f"{e:.0e}" for e in errors), f"{right:.0%}")

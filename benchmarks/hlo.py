@@ -118,7 +118,7 @@ def count(text: str) -> Counts:
                 return 2 * np.add(test, (0, 1, 0, 0)) + body
             return int(trips) * body if trips else np.add(test, (0, 1, 0, 0))
         if i.kind == "conditional":
-            names = re.findall(r"%([\w.-]+)", i.option(r"branch_computations=\{(.*?)\}"))
+            names = re.findall(r"%([\w.-]+)", i.options.split("control-predecessors")[0])
             return np.add(min(map(run, names), key=lambda counts: counts[2]), (0, 1, 0, 0))
         if i.kind in ("call", "async-start"):
             return sum(map(one, called(i)), np.zeros(4))

@@ -53,9 +53,8 @@ class _State(NamedTuple):
     y: Array  # After a margin of zeros, the solution so far, as `Near.graded` gives it.
     peaks: Any  # Of each chunk of y, if the direct sums skip chunks.
     carry: Array  # What the last tile adds to the next one's rhs.
-    failing: (
-        Any  # The way that the last tile needed, or whether any failed since `_hope_first` began.
-    )
+    # The way that the last tile needed, or whether any failed since `_hope_first` began.
+    failing: Any
     cache: Any  # Of `Tilted`, if that is one of the ways.
     memories: tuple[Memory, ...]
 

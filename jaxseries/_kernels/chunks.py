@@ -42,14 +42,6 @@ def _bits(chunks: int) -> int:
     return max(chunks, _RUN).bit_length()
 
 
-def _place_of_largest(values: Array, places: Array) -> Array:
-    def better(p: Any, q: Any) -> Any:
-        return tuple(lax.select(p[0] > q[0], a, b) for a, b in zip(p, q, strict=True))
-
-    zeros = tuple(np.zeros((), v.dtype) for v in (values, places))
-    return lax.reduce((values, places), zeros, better, (0,))[1]
-
-
 class Taps(NamedTuple):
     """The rows of x, with what is known of them."""
 
@@ -200,7 +192,7 @@ class Sums:
             total, bounds, need = state
             row, column = (indices(bounds, axis).astype(end.dtype) for axis in (-2, -1))
             places = (row << _bits(count)) + column
-            best = _place_of_largest(bounds.ravel(), places.ravel())
+            best = loops.best_of(bounds.ravel(), places.ravel(), 0)[1]
             part = self._chunk(taps, y, start, best, chunks)
             # Choosing each sparse chunk would take longer than adding it.
             run = 1 if taps.live is None else jnp.where(taps.live > 0, _RUN, 1)

@@ -97,6 +97,16 @@ def reduce_last(a: Array, f: Reducer) -> Array:
     return reduce_each((a, f), (a, f))[0]
 
 
+def best_of(scores: Array, places: Array, least: float) -> tuple[Array, Array]:
+    """Returns the greatest score and its place. No score is below `least`."""
+
+    def better(p: Any, q: Any) -> Any:
+        return tuple(lax.select(p[0] > q[0], a, b) for a, b in zip(p, q, strict=True))
+
+    start = np.asarray(least, scores.dtype), np.zeros((), places.dtype)
+    return lax.reduce((scores, places), start, better, (0,))
+
+
 def counts(*masks: Array) -> tuple[Array, ...]:
     """Returns how many entries of each mask are set."""
     pairs = [(mask.astype(np.int32).ravel(), lax.add) for mask in masks]

@@ -57,7 +57,7 @@ class Plan:
       slices: products with an operand up to this length are sums of shifted slices.
       lanes: how many short rows count as many. From a sixteenth of that, they run side by side.
       abreast: the least rows that do so at a time, and how many coefficients they may have in all.
-      stepwise: the longest recurrence solved one coefficient at a time, for one row and for many.
+      stepwise: the longest recurrence solved a few terms at a time, for one row and for many.
       direct: products with an operand up to this length use no FFT, for "fft" and for "auto".
       direct_total: nor does "auto" on products up to this length, or solves of twice that.
       shared_transforms: matrices share their entries' FFTs once their separate products would
@@ -67,7 +67,7 @@ class Plan:
       chunk: a long direct sum adds or skips at least this many terms at a time.
       matrix: a direct sum longer than the first adds chunks of the second by matrix products.
       tilted: with a longer operand, and rows that run in turn, "auto" tries FFTs of the chunks
-        before it sums them directly. Elsewhere, matrix products are the quicker way.
+        before it sums them directly.
       sparse: those sums then visit the terms one by one, if fewer than one in so many is not zero.
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
       matrix_blocks: the same for matrices, where each pair of blocks costs far more.
@@ -281,7 +281,7 @@ GPU = Plan(
     pairs=0,
     radix=(64, 64),
 )
-# A TPU runs its loops on the chip, so short recurrences go one coefficient at a time.
+# A TPU runs its loops on the chip, so short recurrences go a few coefficients at a time.
 TPU = dataclasses.replace(
     GPU,
     waits=False,

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import certify, spectral
-from jaxseries._kernels.loops import larger, loop, put, take
+from jaxseries._kernels.loops import best_of, larger, loop, put, take
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.wide import direct
 from jaxseries._kernels.wide.direct import Weights
@@ -47,12 +47,7 @@ def _ceiling(exponents: Array) -> _Line:
 
 def _best(scores: Array) -> tuple[Array, Array]:
     """Returns the greatest score and its place."""
-
-    def better(p: Any, q: Any) -> Any:
-        return tuple(lax.select(p[0] > q[0], a, b) for a, b in zip(p, q, strict=True))
-
-    start = np.float32(-np.inf), np.int32(0)
-    return lax.reduce((scores, indices(scores)), start, better, (0,))
+    return best_of(scores, indices(scores), -np.inf)
 
 
 class Tiles:

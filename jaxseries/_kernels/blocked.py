@@ -35,7 +35,7 @@ def solve(r: Recurrence, method: str, plan: Plan) -> Array:
     n, used = r.rhs.shape[-1], None
     if method == "auto" and (n <= 2 * plan.direct_total or taps <= 2 * plan.direct[1]):
         method = "direct"
-    if plan.shared and n <= plan.alike:
+    if plan.pads(tuple(batch), n):
         # With their true extent as an operand, div, exp and powers compile to the same kernel.
         used, terms = np.array([rows, taps]), n if 8 * taps >= n and taps > plan.near else taps
         padded = jnp.pad(fit(r.taps, terms), [(0, 0)] * len(batch) + [(0, 2 - rows), (0, 0)])

@@ -120,14 +120,22 @@ def measure(blocks: Array, tiny: float) -> Array:
 
 @functools.partial(jax.jit, static_argnums=1, inline=True)
 def growth_rate(x: Array, stride: int) -> Array:
-    """Estimates the slope of log|x| over the second half of its support, from samples."""
+    """Estimates the slope of log|x| over the second half of its support, from samples.
+
+    Returns 0 if the quarter before is much less steep, as in a bell: no one slope serves there.
+    """
     rows = x[: len(x) // stride * stride].reshape(-1, stride)
     peaks = functools.reduce(lax.max, (magnitude(rows[:, i]) for i in range(min(stride, 4))))
     last = reduce_last(jnp.where(peaks > 0, jnp.arange(len(peaks)) - 1, 0), larger)
-    middle = lax.div(last, 2)
-    rise = lax.log(entry(peaks, last) / entry(peaks, middle))
-    rate = rise / ((last - middle) * stride).astype(rise.dtype)
-    return jnp.where(lax.is_finite(rate), rate, 0)
+
+    def slope(end: Array) -> Array:
+        middle = lax.div(end, 2)
+        rise = lax.log(entry(peaks, end) / entry(peaks, middle))
+        return rise / ((end - middle) * stride).astype(rise.dtype)
+
+    rate, before = slope(last), slope(lax.div(last, 2))
+    curved = lax.is_finite(before) & (before / rate < 0.75)
+    return jnp.where(lax.is_finite(rate) & ~curved, rate, 0)
 
 
 class Tilt:

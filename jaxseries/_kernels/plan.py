@@ -51,7 +51,8 @@ class Plan:
       map_rows: batch rows run one after another, which keeps each in cache and lets it take its
         own branches. Otherwise they are vectorized, as a sharded batch needs.
       shared: all calls of a one-row kernel with equal shapes use one compiled copy.
-      alike: solves up to this length are padded to a common form, so that more of them share.
+      alike: solves up to this length, and so many terms in all rows, are padded to a common form.
+        More of them then share, but they run slower.
       unrolled: solves up to this length are straight-line code.
       fused: and up to this length if the batch is `crowded`.
       slices: products with an operand up to this length are sums of shifted slices.
@@ -100,7 +101,7 @@ class Plan:
     narrow: bool = False
     map_rows: bool = True
     shared: bool = True
-    alike: int = 2**16
+    alike: tuple[int, int] = (2**16, 2**20)
     unrolled: int = 8
     fused: int = 20
     slices: int = 32
@@ -145,6 +146,12 @@ class Plan:
         """Says whether a CPU has so many rows that each pass through memory counts."""
         rows = math.prod(batch)
         return self.map_rows and not jax.export.is_symbolic_dim(rows) and rows >= 4 * self.lanes
+
+    def pads(self, batch: tuple[Any, ...], n: int) -> bool:
+        """Says whether a solve takes the form that is `alike` for all."""
+        rows = math.prod(batch)
+        small = jax.export.is_symbolic_dim(rows) or rows * n <= self.alike[1]
+        return self.shared and n <= self.alike[0] and small
 
     def abreast_for(self, n: int) -> int:
         """Returns how many rows of a short product or solve run side by side."""

@@ -28,8 +28,8 @@ from jaxseries._kernels.loops import (
 from jaxseries._kernels.spectral import Transform, certificate
 from jaxseries._numbers.arrays import ceil_div, indices, reverse
 
-# How many e-folds a tilt may be off across one block. The promise leaves 5 in float32.
-_SLACK = 1
+# How many e-folds a tilt may be off across one block. The promise leaves 5, and 11.
+_SLACK = {32: 1, 64: 4}
 
 
 def pays(failures: Array, outputs: int, taps: Taps) -> Array:
@@ -102,7 +102,10 @@ class Tilted:
         top, last = reduce_each((now.ravel(), larger), (before.ravel(), larger))
         slope = jnp.where((top > 0) & (last > 0), top - last, rise)
         matters = now > top - 2 * abs(slope) + math.log(16 * np.finfo(top.dtype).eps)
-        rise = jnp.where(abs(slope - rise) > _SLACK, slope, rise)
+        off, slack = slope - rise, _SLACK[np.finfo(top.dtype).bits]
+        # Where the slope drifts, a tilt that runs ahead of it serves twice as long.
+        ahead = jnp.where(abs(off) < 2 * slack, lax.sign(off) * slack, 0)
+        rise = jnp.where(abs(off) > slack, slope + ahead, rise)
         return rise, matters, jnp.where(matters, 0, weights * met[:, :-1])
 
     def _products(self, cache: Cache, y: Array, peaks: Array, t: Array, rows: Index) -> Cache:

@@ -46,7 +46,7 @@ def random_plan(seed):
         PLANS["cpu"],
         map_rows=choose(True, False),
         shared=plan.CPU.shared and seed % 2 == 0,
-        alike=choose(0, 1000),
+        alike=(choose(0, 1000), 2**20),
         direct_total=choose(8, 30),
         tile=choose(8, 16, 32),
         span=span,

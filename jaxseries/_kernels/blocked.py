@@ -9,6 +9,7 @@ loop per level, whatever the length.
 import itertools
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -40,6 +41,15 @@ def solve(r: Recurrence, method: str, plan: Plan) -> Array:
         used, terms = np.array([rows, taps]), n if 8 * taps >= n and taps > plan.near else taps
         padded = jnp.pad(fit(r.taps, terms), [(0, 0)] * len(batch) + [(0, 2 - rows), (0, 0)])
         r = Recurrence(padded, fit(r.diagonal, 2), r.rhs)
+    elif method == "fft" and (size := plan.together_for(tuple(batch), taps)):
+        options = {"method": method, "plan": plan.vectorized()}
+        return loops.grouped(
+            lambda part: loops.over_rows(_solve_row, (size,), part, None, **options),
+            r,
+            tuple(batch),
+            size,
+            jax.ShapeDtypeStruct((n,), r.rhs.dtype),
+        )
     plan = plan.fitted(tuple(batch), n)
     return loops.over_rows(_solve_row, tuple(batch), r, used, method=method, plan=plan)
 

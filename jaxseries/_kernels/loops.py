@@ -158,6 +158,24 @@ def _in_place(kernel: Callable[..., T]) -> Callable[..., T]:
     return hinted
 
 
+def grouped(
+    f: Callable[[Any], Array], rows: Any, batch: tuple[int, ...], size: int, like: Any
+) -> Array:
+    """Applies f to `size` batch rows of a pytree at a time. Each row gives an array `like` this."""
+    count = math.prod(batch)
+    rows = jax.tree.map(lambda v: v.reshape(count, *v.shape[len(batch) :]), rows)
+
+    def group(i: Any, out: Array) -> Array:
+        # The last group may overlap the one before, which saves compiling a shorter one.
+        start = jnp.minimum(i * size, count - size)
+        part = jax.tree.map(lambda v: take(v, start, size, 0), rows)
+        y = f(part) if size > 1 else f(jax.tree.map(lambda v: v[0], part))[None]
+        return put(out, y, start, 0)
+
+    out = loop(0, -(-count // size), group, jnp.zeros((count, *like.shape), like.dtype))
+    return out.reshape(*batch, *like.shape)
+
+
 def over_rows(
     kernel: Callable[..., Array], batch: tuple[int, ...], rows: Any, *common: Any, **static: Any
 ) -> Array:

@@ -58,6 +58,7 @@ class Plan:
       slices: products with an operand up to this length are sums of shifted slices.
       lanes: how many short rows count as many. From a sixteenth of that, they run side by side.
       abreast: the least rows that do so at a time, and how many coefficients they may have in all.
+      together: the least rows of a long "fft" solve that do so, as a batch of FFTs is quicker.
       stepwise: the longest recurrence solved a few terms at a time, for one row and for many.
       direct: products with an operand up to this length use no FFT, for "fft" and for "auto".
       direct_total: nor does "auto" on products up to this length, or solves of twice that.
@@ -107,6 +108,7 @@ class Plan:
     slices: int = 32
     lanes: int = 256
     abreast: tuple[int, int] = (16, 1024)
+    together: int = 8
     stepwise: tuple[int, int] = (64, 192)
     direct: tuple[int, int] = (256, 1024)
     direct_total: int = 4096
@@ -156,6 +158,18 @@ class Plan:
     def abreast_for(self, n: int) -> int:
         """Returns how many rows of a short product or solve run side by side."""
         return max(self.abreast[0], _at_most(self.abreast[1] / n))
+
+    def vectorized(self) -> "Plan":
+        """Returns the plan for rows that are solved `together`. FFTs then pay at shorter lags."""
+        return dataclasses.replace(self, map_rows=False, near=self.near // 2)
+
+    def together_for(self, batch: tuple[Any, ...], taps: int) -> int:
+        """Returns how many rows are solved `together`, or 0 unless one FFT level serves."""
+        rows = math.prod(batch)
+        if not self.map_rows or jax.export.is_symbolic_dim(rows) or rows < self.together:
+            return 0
+        suits = 2 * self.near < taps <= self.radix[0] * self.vectorized().near
+        return ceil_div(rows, rows // self.together) if suits else 0
 
     def tiny(self, dtype: np.dtype) -> float:
         """Returns the least number that is sure not to be flushed to zero."""

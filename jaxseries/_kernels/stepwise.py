@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels.loops import at_least, loop, put, take
+from jaxseries._kernels.loops import at_least, grouped, loop, put, take
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.recurrence import Equation, weigh
 from jaxseries._numbers.arrays import ceil_div
@@ -74,18 +74,8 @@ def in_groups(f: Callable[[Any], Array], rows: Any, n: int, plan: Plan) -> Array
     batch, count = like.shape[:-1], math.prod(like.shape[:-1])
     if not plan.map_rows or jax.export.is_symbolic_dim(count):
         return f(rows)
-    rows = jax.tree.map(lambda v: v.reshape(count, v.shape[-1]), rows)
     size = min(plan.abreast_for(n), count) if count >= plan.lanes // 16 else 1
-
-    def group(i: Any, out: Array) -> Array:
-        # The last group may overlap the one before.
-        start = jnp.minimum(i * size, count - size)
-        part = jax.tree.map(lambda v: take(v, start, size, 0), rows)
-        y = f(part) if size > 1 else f(jax.tree.map(lambda v: v[0], part))[None]
-        return put(out, y, start, 0)
-
-    out = loop(0, ceil_div(count, size), group, jnp.zeros((count, n), like.dtype))
-    return out.reshape(*batch, n)
+    return grouped(f, rows, batch, size, jax.ShapeDtypeStruct((n,), like.dtype))
 
 
 def _lanes(e: Equation, n: int) -> Array:

@@ -12,7 +12,7 @@ from absl.testing import absltest, parameterized
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
-from jaxseries._kernels import chunks, combs, loops, plan
+from jaxseries._kernels import certify, chunks, combs, loops, plan
 from tests import reference as ref
 from tests import slow
 from tests.kernels.plans import PLANS, Kernels
@@ -82,6 +82,17 @@ class WorkTest(testing.TestCase):
         exact = ref.long_mul(x, x, N)
         with self.assertRaisesRegex(AssertionError, "not less than 0.15"):
             self.assert_quick_and_right(Kernels(PLAN).mul(x, x), exact, 1e-10 * exact)
+
+
+class GrowthRateTest(testing.TestCase):
+    @parameterized.parameters(-0.2, 0.01, 0.3)
+    def test_a_geometric_series_has_its_rate(self, rate):
+        x = np.exp(rate * K) * (K + 1.0) ** -1.5
+        self.assertAlmostEqual(float(certify.growth_rate(x, 8)), rate, delta=2e-3)
+
+    @parameterized.parameters((0, 100), (500, 60), (900, 100))
+    def test_a_bell_has_none(self, centre, width):
+        self.assertEqual(float(certify.growth_rate(bell(centre, width), 8)), 0)
 
 
 class PeriodTest(testing.TestCase):

@@ -6,6 +6,7 @@ import hypothesis
 import numpy as np
 from absl.testing import absltest, parameterized
 from hypothesis import strategies as st
+from scipy import signal
 
 import jaxseries as js
 from jaxseries import testing
@@ -171,6 +172,17 @@ class ShapesTest(testing.TestCase):
             finite = np.isfinite(few)
             np.testing.assert_array_equal(np.isfinite(many), finite)
             self.assert_close(many[finite], few[finite], rtol=1e-9, atol=1e-290)
+
+    def test_a_large_batch_of_filters(self):
+        """Their rows run in groups, and the last group is ragged."""
+        a = np.array(self.random_series(600, batch=(3, 7), constant=1000))
+        b = np.array(self.random_series(50_000, batch=(3, 7)))
+        a[1, 2, 300] = np.nan
+        exact = [signal.lfilter([1], a[i], b[i]) for i in np.ndindex(3, 7)]
+        actual = np.asarray(js.div(b, a, n=b.shape[-1], method="fft")).reshape(21, -1)
+        np.testing.assert_array_equal(np.isnan(actual[:, -1]), np.arange(21) == 9)
+        self.assertTrue(np.isfinite(actual[9, :300]).all())
+        self.assert_close(np.delete(actual, 9, 0), np.delete(exact, 9, 0), atol=1e-15)
 
     @parameterized.parameters((5, 7), (20, 300), (100, 20), (300, 3))
     def test_batches_on_the_real_plan(self, n, rows):

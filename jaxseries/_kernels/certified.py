@@ -144,8 +144,8 @@ def mended(estimate: Estimate, x: Array, y: Array, start: int, plan: Plan) -> Ar
             return _redo(redo, estimate, chosen, engine.blank)
 
         def directly(at: Array, live: Array, old: Estimate, _: None) -> tuple[Estimate, None]:
-            old = old._replace(need=jnp.where(live, old.need, 0))
-            return old._replace(values=sums(taps, others, peaks, first + at, rows, old)), None
+            todo = old if plan.map_rows else old._replace(need=jnp.where(live, old.need, 0))
+            return old._replace(values=sums(taps, others, peaks, first + at, rows, todo)), None
 
         if tilts:
             chosen = tilted.pays(blocks_of(failed, size // tile).sum(-1), size, taps)
@@ -182,7 +182,9 @@ def _redo(
     def step(state: tuple[Array, Estimate, T]) -> tuple[Array, Estimate, T]:
         left, estimate, carry = state
         at = (count - lax.max(left, 1)) * size
-        new, carry = redo(at, left > 0, jax.tree.map(lambda v: take(v, at, size), estimate), carry)
-        return following(left), jax.tree.map(lambda v, w: put(v, w, at), estimate, new), carry
+        old = jax.tree.map(lambda v: take(v, at, size), estimate)
+        new, carry = redo(at, left > 0, old, carry)
+        estimate = jax.tree.map(lambda v, a, b: v if a is b else put(v, b, at), estimate, old, new)
+        return following(left), estimate, carry
 
     return lax.while_loop(lambda s: s[0] > 0, step, (following(before), estimate, carry))[1]

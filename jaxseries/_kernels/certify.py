@@ -129,13 +129,14 @@ def growth_rate(x: Array, stride: int) -> Array:
     last = reduce_last(jnp.where(peaks > 0, jnp.arange(len(peaks)) - 1, 0), larger)
 
     def slope(end: Array) -> Array:
-        middle = lax.div(end, 2)
+        middle = end >> 1
         rise = lax.log(entry(peaks, end) / entry(peaks, middle))
         return rise / ((end - middle) * stride).astype(rise.dtype)
 
-    rate, before = slope(last), slope(lax.div(last, 2))
+    rate, before = slope(last), slope(last >> 1)
     curved = lax.is_finite(before) & (before / rate < 0.75)
-    return jnp.where(lax.is_finite(rate) & ~curved, rate, 0)
+    # Before the barrier, these steps are one kernel.
+    return lax.optimization_barrier(jnp.where(lax.is_finite(rate) & ~curved, rate, 0))
 
 
 class Tilt:

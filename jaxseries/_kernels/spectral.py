@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import certify, fourier
-from jaxseries._kernels.loops import entry, loop, put
+from jaxseries._kernels.loops import entry, jitted, loop, put
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import blocks_of, ceil_div, finite_part, fit, window
 from jaxseries._numbers.scan import scan
@@ -137,7 +137,8 @@ class BlockProduct:
         self._window = start - first * size, length
         groups, count = self._groups(ceil_div(start + length, size) - first)
         self._diagonals = first + np.arange(groups * count)
-        (xs, self._x), (ys, self._y) = (self._spectra(v, cert is not None) for v in (x, y))
+        spectra = jitted(functools.partial(self._spectra, headless=cert is not None), plan)
+        (xs, self._x), (ys, self._y) = spectra(x), spectra(y)
 
         def group(overlap: Array, first: Any) -> tuple[Array, Array]:
             sums = _written_sums if groups == 1 and size >= plan.written else _looped_sums

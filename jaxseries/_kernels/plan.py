@@ -240,6 +240,9 @@ class Plan:
             # Below 8 taps, a smaller triangle would only add steps.
             limit = min(math.sqrt(self.room), self.base_per_tap[varying] * max(taps, 8))
             most = min(most, max(_at_most(limit), least))
+        elif not self.map_rows:
+            # Larger ones go to LAPACK, where two batches at once can deadlock in jaxlib 0.10.
+            most = min(most, self.span)
         base = min(max(power_of_two(n / self.base_steps), least), most, power_of_two(n))
         near = max(self.near, self.tile) if method == "direct" else self.near
         return base, round_up(taps if taps <= 2 * self.near else min(near, taps), base)

@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 
 from benchmarks import hlo
 from jaxseries import testing
+from jaxseries._kernels import plan, solve
 from tests import EXHAUSTIVE, sample
 from tests.op_table import SERIES_OPS, SOLVERS, rows, swept, with_pullback
 
@@ -64,6 +65,13 @@ class HostDevicesTest(testing.TestCase):
     @absltest.skipUnless(NEWEST, "Older JAX gathers the batch around an FFT.")
     def test_explicit_axes(self, op, n):
         self.check(op, n, AxisType.Explicit, lambda f: f)
+
+    @parameterized.parameters((plan.SHARDED_CPU, 72), (plan.CPU, 128))
+    def test_rows_side_by_side_call_no_lapack(self, device, count):
+        """Two batches of triangular solves at once can hang jaxlib 0.10."""
+        divide = functools.partial(solve.divide, n=2**14, method="fft", plan=device)
+        x = np.ones((count, 700))
+        self.assertNotIn("lapack", jax.jit(divide).lower(x, x).as_text())
 
     @parameterized.parameters(sample([(name, way) for way in WAYS for name in SOLVERS], 7))
     def test_a_solver(self, name, way):

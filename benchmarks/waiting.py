@@ -65,14 +65,11 @@ def first_calls() -> None:
             assert_same(runs[0][2], runs[1][2])
             ours, theirs = np.array([run[:2] for run in runs]).reshape(-1, 2, 2).min(0)
             row(name, ours[0], *(ours / theirs))
-        printed = set()
-        for source, name in zip(trees, ("today's", "that commit's"), strict=True):
-            script = source / "examples" / "insurance_loss.py"
-            seconds, outputs = zip(*(_python(t, folder, script) for t in trees * 3), strict=True)
-            printed.update(outputs)
-            assert len(printed) == 1, "The example's numbers differ."
-            ours, theirs = np.reshape(seconds, (-1, 2)).min(0)
-            row(f"{name} `insurance_loss.py`, the whole process", ours, ours / theirs, "-")
+        script = trees[1] / "examples" / "insurance_loss.py"
+        seconds, outputs = zip(*(_python(t, folder, script) for t in trees * 3), strict=True)
+        assert len(set(outputs)) == 1, "The example's numbers differ."
+        ours, theirs = np.reshape(seconds, (-1, 2)).min(0)
+        row("that commit's `insurance_loss.py`, the whole process", ours, ours / theirs, "-")
 
 
 def eager() -> None:

@@ -122,7 +122,7 @@ def measure(blocks: Array, tiny: float) -> Array:
 def growth_rate(x: Array, stride: int) -> Array:
     """Estimates the slope of log|x| over the second half of its support, from samples.
 
-    Returns 0 if the quarter before is much less steep, as in a bell: no one slope serves there.
+    Returns 0 for a fall that is much steeper than in the quarter before: no slope serves a bell.
     """
     rows = x[: len(x) // stride * stride].reshape(-1, stride)
     peaks = functools.reduce(lax.max, (magnitude(rows[:, i]) for i in range(min(stride, 4))))
@@ -134,7 +134,7 @@ def growth_rate(x: Array, stride: int) -> Array:
         return rise / ((end - middle) * stride).astype(rise.dtype)
 
     rate, before = slope(last), slope(last >> 1)
-    curved = lax.is_finite(before) & (before / rate < 0.75)
+    curved = lax.is_finite(before) & (rate < 0) & (before > 0.75 * rate)
     # Before the barrier, these steps are one kernel.
     return lax.optimization_barrier(jnp.where(lax.is_finite(rate) & ~curved, rate, 0))
 

@@ -49,6 +49,7 @@ class Taps(NamedTuple):
     weights: Any = None  # The sum of the magnitudes in each chunk.
     words: Any = None  # A bit for each term that is not zero in some row.
     live: Any = None  # How many those are, if it pays to visit them one by one, and otherwise 0.
+    peaked: Any = False  # Whether one chunk has much of the weight.
 
     @classmethod
     def of(cls, x: Array, chunk: int, sparse: int) -> "Taps":
@@ -62,7 +63,9 @@ class Taps(NamedTuple):
         live, room = loops.reduce_each(
             (lax.population_count(words).astype(np.int32), lax.add), (room, lax.add)
         )
-        return cls(x, weights, words, jnp.where(live * np.float32(sparse) < room, live, 0))
+        live = jnp.where(live * np.float32(sparse) < room, live, 0)
+        most, total = loops.reduce_each((weights.ravel(), loops.larger), (weights.ravel(), lax.add))
+        return cls(x, weights, words, live, 8 * most > total)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -35,10 +35,10 @@ _SLACK = {32: 1, 64: 4}
 def pays(failures: Array, outputs: int, taps: Taps) -> Array:
     """Says whether so many failures among so many outputs call for these FFTs.
 
-    A few are where signs cancel, and direct sums soon vouch for them. And a product of spectra
-    takes about as long as eight terms of a sparse sum.
+    A few are where signs cancel, and direct sums soon vouch for them, unless they cancel within
+    the one chunk that counts. A product of spectra takes as long as eight terms of a sparse sum.
     """
-    many = failures > outputs // 32
+    many = failures > jnp.where(taps.peaked, 0, outputs // 32)
     if taps.live is None:
         return many
     return many & ((taps.live == 0) | (taps.live >= 8 * taps.weights.shape[-1]))
@@ -101,7 +101,9 @@ class Tilted:
         now, before = (_height(weights) + _height(v) for v in (met[:, :-1], met[:, 1:]))
         top, last = reduce_each((now.ravel(), larger), (before.ravel(), larger))
         slope = jnp.where((top > 0) & (last > 0), top - last, rise)
-        matters = now > top - 2 * abs(slope) + math.log(16 * np.finfo(top.dtype).eps)
+        # The top pair's bound is for a whole chunk, and a long tail has many pairs to drop.
+        roundoff = 16 * float(np.finfo(top.dtype).eps) / (count * self.size)
+        matters = now > top - 2 * abs(slope) + math.log(roundoff)
         off, slack = slope - rise, _SLACK[np.finfo(top.dtype).bits]
         # Where the slope drifts, a tilt that runs ahead of it serves twice as long.
         ahead = jnp.where(abs(off) < 2 * slack, lax.sign(off) * slack, 0)

@@ -54,12 +54,12 @@ class WorkTest(testing.TestCase):
         jax.clear_caches()
         self.addCleanup(jax.clear_caches)
 
-    def assert_quick_and_right(self, actual, exact, bound):
+    def assert_quick_and_right(self, actual, exact, bound, most=0.15):
         jax.effects_barrier()
         work = sum(self.terms) / (N * N / 2)
         self.terms.clear()
         self.assertLessEqual((abs(actual - exact) - bound).max(), 1e-280)
-        self.assertLess(work, 0.15)
+        self.assertLess(work, most)
 
     def test_products(self):
         signs = np.random.default_rng(1).choice([-1, 1], N)
@@ -68,6 +68,13 @@ class WorkTest(testing.TestCase):
                 with self.subTest(name, signed=y is not x):
                     actual, bound = Kernels(PLAN).mul(x, y), 1e-10 * ref.long_mul(x, x, N)
                     self.assert_quick_and_right(actual, ref.long_mul(x, y, N), bound)
+
+    @parameterized.parameters(4, 5)
+    def test_a_steep_power_law_and_its_mirror_image(self, power):
+        """Such products are the pullbacks of ordinary ones."""
+        x = _FLAT * (K + 1.0) ** -power
+        exact = ref.long_mul(x, x[::-1], N)
+        self.assert_quick_and_right(Kernels(PLAN).mul(x, x[::-1]), exact, 1e-10 * exact, 0.012)
 
     def test_quotients(self):
         for name, x in PATTERNS.items():

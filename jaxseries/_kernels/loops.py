@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxseries._kernels.plan import Plan
+from jaxseries._numbers.arrays import ceil_div
 
 T = TypeVar("T")
 Index = Array | int  # Must be in range.
@@ -172,7 +173,7 @@ def grouped(
         y = f(part) if size > 1 else f(jax.tree.map(lambda v: v[0], part))[None]
         return put(out, y, start, 0)
 
-    out = loop(0, -(-count // size), group, jnp.zeros((count, *like.shape), like.dtype))
+    out = loop(0, ceil_div(count, size), group, jnp.zeros((count, *like.shape), like.dtype))
     return out.reshape(*batch, *like.shape)
 
 

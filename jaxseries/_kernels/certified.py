@@ -2,7 +2,8 @@
 
 `attempt` takes one FFT product. If too little of it is certified, a product of the operands'
 supports proves which outputs are exactly zero, and one of their magnitudes gives |x| * |y| itself.
-`mended` sees to what is left: by FFTs of small blocks, or else by direct sums.
+Two very sparse operands are multiplied term by term instead. `mended` sees to what is left: by FFTs
+of small blocks, or else by direct sums.
 """
 
 import operator
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import certify, tilted
+from jaxseries._kernels import certify, sparse, tilted
 from jaxseries._kernels.certify import Estimate
 from jaxseries._kernels.chunks import laid_out
 from jaxseries._kernels.loops import counts, once_if, put, reduce_last, take
@@ -31,7 +32,7 @@ from jaxseries._numbers.arrays import (
 )
 
 T = TypeVar("T")
-_VALUES, _SUPPORTS, _MAGNITUDES, _DONE = map(np.int32, range(4))
+_VALUES, _SUPPORTS, _MAGNITUDES, _DONE, _PAIRS = map(np.int32, range(5))
 # So few runs of zeros are quicker to skip in direct sums than to prove by a pass.
 _FEW_RUNS = 4
 # If fewer outputs than one in so many fail, `mended` is quicker than another pass.
@@ -57,6 +58,7 @@ def attempt(
     # A start shorter than this is left to `mended`.
     few = plan.direct_total if plan.cheap_loops else 4 * plan.tile_for(length, skips=True)
     few = length if x.ndim == 1 and plan.tilts(len(x)) else few
+    pairs = plan.listed_pairs(len(x), start + length) if x.ndim == 1 else 0
 
     def multiply(x: Array, y: Array, length: int, rate: Array) -> Estimate:
         # Each operand is formed once, with the zeros that its shifts read.
@@ -96,27 +98,38 @@ def attempt(
         values = lax.select_n(kind, new.values, jnp.where(zeros, 0, values), values)
         vouched = jnp.where(need < np.inf, lax.min(need, new.need), need)
         need = lax.select_n(kind, new.need, jnp.where(zeros, 0, need), vouched)
-        return _next_pass(kind, need, x, y, 2 * size - start), Estimate(values, need)
+        return _next_pass(kind, need, x, y, 2 * size - start, pairs), Estimate(values, need)
 
     shape = (*x.shape[:-2], *y.shape[1:-1], length)
     blank: Any = _VALUES, Estimate(jnp.zeros(shape, x.dtype), jnp.zeros(shape, rate.dtype))
     with jax.named_scope("at_least_once"):
-        return lax.while_loop(lambda state: state[0] < _DONE, take_pass, blank)[1]
+        kind, estimate = lax.while_loop(lambda state: state[0] < _DONE, take_pass, blank)
+
+    def by_pairs(old: Estimate) -> Estimate:
+        return Estimate(sparse.product(x, y, start, length), jnp.zeros_like(old.need))
+
+    return once_if(kind == _PAIRS, by_pairs, estimate) if pairs else estimate
 
 
-def _next_pass(kind: Array, need: Array, x: Array, y: Array, early: int) -> Array:
-    """Returns the next pass that is likely to pay. `early` outputs fail for another reason."""
+def _next_pass(kind: Array, need: Array, x: Array, y: Array, early: int, pairs: int) -> Array:
+    """Returns the next pass that is likely to pay.
+
+    `early` outputs fail for another reason, and so many `pairs` of terms take as long as a pass.
+    """
 
     def shape(v: Array) -> tuple[Array, ...]:
-        """Returns how many runs of terms v has, and how many terms that are not positive."""
-        later = v[..., 1:]
-        return counts((later != 0) & (v[..., :-1] == 0), (later.real < 0) | (later.imag != 0))
+        """Returns how many runs of terms v has, how many that are not positive, and how many."""
+        there, later = v[..., 1:] != 0, v[..., 1:]
+        return counts(there & (v[..., :-1] == 0), (later.real < 0) | (later.imag != 0), there)
 
     def choose() -> Array:
-        runs, signs = map(lax.max, shape(x), shape(y))
+        a, b = shape(x), shape(y)
+        runs, signs = map(lax.max, a[:2], b[:2])
         cancels = (kind == _SUPPORTS) & (signs > 0) & (late > need.size // _RARELY)
         gapped = (kind < _SUPPORTS) & (runs > _FEW_RUNS * (x.size // x.shape[-1]))
-        return jnp.where(gapped, _SUPPORTS, jnp.where(cancels, _MAGNITUDES, _DONE))
+        few = pairs > 0 and lax.mul(*(v[2].astype(np.float32) + 1 for v in (a, b))) < float(pairs)
+        proof = jnp.where(few, _PAIRS, _SUPPORTS)
+        return jnp.where(gapped, proof, jnp.where(cancels, _MAGNITUDES, _DONE))
 
     failed, late = counts(need > 0, (need > 0) & (indices(need) >= early))
     return lax.cond(failed > need.size // _RARELY, choose, lambda: _DONE)

@@ -71,6 +71,8 @@ class Plan:
       tilted: with a longer operand, and rows that run in turn, "auto" tries FFTs of the chunks
         before it sums them directly.
       sparse: those sums then visit the terms one by one, if fewer than one in so many is not zero.
+      listed: a product of operands as long as the first visits each pair of terms that are not
+        zero, if there are fewer pairs than the second for each coefficient.
       blocks: how many blocks an FFT product is cut into, for "fft" and for "auto".
       matrix_blocks: the same for matrices, where each pair of blocks costs far more.
       group: the most blocks that are transformed at once, unless they are short; and how many at a
@@ -119,6 +121,7 @@ class Plan:
     matrix: tuple[int, int] = (2**15, 2048)
     tilted: int = 24576
     sparse: int = 5
+    listed: tuple[int, int] = (2**16, 32)
     blocks: tuple[int, int] = (8, 16)
     matrix_blocks: int = 8
     group: tuple[int, int] = (16, 8)
@@ -209,6 +212,10 @@ class Plan:
         """Says whether a sum of so many terms that is not certified tries FFTs of its chunks."""
         return self.map_rows and terms > self.tilted
 
+    def listed_pairs(self, terms: int, outputs: int) -> int:
+        """Returns below how many pairs of terms a sparse product visits each, or 0."""
+        return self.listed[1] * outputs if self.map_rows and terms >= self.listed[0] else 0
+
     def tilted_tile(self, terms: int) -> int:
         """Returns the tile of a product that `tilts`. Matrix products need a wider one."""
         chunk, span = self.chunk_for(terms, self.tile, tilts=True)
@@ -280,7 +287,8 @@ CPU = Plan()
 if jax.__version_info__ < (0, 12):
     # This XLA runs each step of a loop as separate kernels, so the steps must be larger.
     CPU = Plan(shared=hasattr(jax, "Inline"), span=16, chunk=1024, tile=512, base=(64, 64))
-    CPU = dataclasses.replace(CPU, gathered=(4, 2**15), sparse=32, pairs=0, abreast=(256, 0))
+    CPU = dataclasses.replace(CPU, gathered=(4, 2**15), sparse=32, listed=(0, 0))
+    CPU = dataclasses.replace(CPU, pairs=0, abreast=(256, 0))
 SHARDED_CPU = dataclasses.replace(CPU, map_rows=False, shared=False)
 # Chosen from the counts of the compiled programs, and not timed on a device.
 GPU = Plan(

@@ -63,6 +63,7 @@ def random_plan(seed):
         near=choose(8, 16),
         radix=(choose(2, 50), choose(2, 5)),
         matrix=(choose(20, 1000), choose(16, 64)),
+        listed=(choose(0, 1000), 32),
     )
 
 

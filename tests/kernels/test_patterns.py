@@ -12,7 +12,7 @@ from absl.testing import absltest, parameterized
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
-from jaxseries._kernels import certify, chunks, combs, loops, plan
+from jaxseries._kernels import certify, chunks, combs, loops, plan, sparse
 from tests import reference as ref
 from tests import slow
 from tests.kernels.plans import PLANS, Kernels
@@ -89,6 +89,40 @@ class WorkTest(testing.TestCase):
         exact = ref.long_mul(x, x, N)
         with self.assertRaisesRegex(AssertionError, "not less than 0.15"):
             self.assert_quick_and_right(Kernels(PLAN).mul(x, x), exact, 1e-10 * exact)
+
+
+class SparseTest(testing.TestCase):
+    @parameterized.parameters((40, 40, 0, 40), (7, 90, 0, 96), (33, 70, 32, 70), (50, 50, 98, 1))
+    def test_pairs_give_the_product_of_finite_parts(self, m, n, start, length):
+        rng = np.random.default_rng(m)
+        product = jax.jit(lambda x, y: sparse.product(x, y, start, length))
+        for densities in ((0.2, 0.2), (1, 1), (0, 0.5), (0.5, 0), (0.1, 1)):
+            x, y = (
+                (rng.integers(-9, 9, k) + 1j * rng.integers(-9, 9, k)) * (rng.random(k) < d)
+                for k, d in zip((m, n), densities, strict=True)
+            )
+            x[3] = y[5] = 0
+            exact = np.convolve(x, y)[start : start + length]
+            x[3], y[5] = np.nan, np.inf
+            np.testing.assert_array_equal(product(x, y), exact)
+
+    @parameterized.parameters(np.float32, np.float64)
+    def test_a_sparse_product_needs_no_direct_sum(self, dtype):
+        rng, calls, chunk = np.random.default_rng(0), [], chunks.Sums._chunk
+        x, y = (rng.normal(size=(2, N)) ** 9 * (rng.random((2, N)) < 0.03)).astype(dtype)
+
+        def counted(*args):
+            jax.debug.callback(lambda: calls.append(1))
+            return chunk(*args)
+
+        self.addCleanup(jax.clear_caches)
+        bound = certify.PROMISE[np.finfo(dtype).bits] * ref.long_mul(abs(x), abs(y), N)
+        with mock.patch.object(chunks.Sums, "_chunk", counted):
+            for pairs in (32, 0):
+                actual = Kernels(dataclasses.replace(PLAN, listed=(0, pairs))).mul(x, y)
+                jax.effects_barrier()
+                self.assertLessEqual((abs(actual - ref.long_mul(x, y, N)) - bound).max(), 0)
+                self.assertEqual(bool(calls), not pairs)
 
 
 class GrowthRateTest(testing.TestCase):

@@ -32,6 +32,7 @@ from jaxseries._numbers.arrays import (
 )
 
 T = TypeVar("T")
+# Only the kinds before _DONE are FFT passes: _PAIRS ends their loop too.
 _VALUES, _SUPPORTS, _MAGNITUDES, _DONE, _PAIRS = map(np.int32, range(5))
 # So few runs of zeros are quicker to skip in direct sums than to prove by a pass.
 _FEW_RUNS = 4

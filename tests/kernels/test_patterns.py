@@ -76,6 +76,17 @@ class WorkTest(testing.TestCase):
         exact = ref.long_mul(x, x[::-1], N)
         self.assert_quick_and_right(Kernels(PLAN).mul(x, x[::-1]), exact, 1e-10 * exact, 0.012)
 
+    @parameterized.parameters(np.float32, np.float64)
+    def test_a_sparse_product_needs_no_direct_sum(self, dtype):
+        rng = np.random.default_rng(0)
+        x, y = (rng.normal(size=(2, N)) ** 9 * (rng.random((2, N)) < 0.03)).astype(dtype)
+        bound = certify.PROMISE[np.finfo(dtype).bits] * ref.long_mul(abs(x), abs(y), N)
+        for pairs in (32, 0):
+            actual = Kernels(dataclasses.replace(PLAN, listed=(0, pairs))).mul(x, y)
+            jax.effects_barrier()
+            self.assertLessEqual((abs(actual - ref.long_mul(x, y, N)) - bound).max(), 0)
+            self.assertEqual(bool(self.terms), not pairs)
+
     def test_quotients(self):
         for name, x in PATTERNS.items():
             b = families.renewal(x / x.sum())
@@ -105,24 +116,6 @@ class SparseTest(testing.TestCase):
             exact = np.convolve(x, y)[start : start + length]
             x[3], y[5] = np.nan, np.inf
             np.testing.assert_array_equal(product(x, y), exact)
-
-    @parameterized.parameters(np.float32, np.float64)
-    def test_a_sparse_product_needs_no_direct_sum(self, dtype):
-        rng, calls, chunk = np.random.default_rng(0), [], chunks.Sums._chunk
-        x, y = (rng.normal(size=(2, N)) ** 9 * (rng.random((2, N)) < 0.03)).astype(dtype)
-
-        def counted(*args):
-            jax.debug.callback(lambda: calls.append(1))
-            return chunk(*args)
-
-        self.addCleanup(jax.clear_caches)
-        bound = certify.PROMISE[np.finfo(dtype).bits] * ref.long_mul(abs(x), abs(y), N)
-        with mock.patch.object(chunks.Sums, "_chunk", counted):
-            for pairs in (32, 0):
-                actual = Kernels(dataclasses.replace(PLAN, listed=(0, pairs))).mul(x, y)
-                jax.effects_barrier()
-                self.assertLessEqual((abs(actual - ref.long_mul(x, y, N)) - bound).max(), 0)
-                self.assertEqual(bool(calls), not pairs)
 
 
 class GrowthRateTest(testing.TestCase):

@@ -1,8 +1,15 @@
-/* The textbook recurrences for rows of N terms, with 8 rows in the lanes of a vector.
+/* The textbook recurrences for rows of N terms, with one row in each lane of a vector.
  * Rows lie one after another in memory, as NumPy has them. N is set by the compiler's -D. */
 #include <math.h>
 
+/* GCC keeps a vector that is wider than a register in memory, which is several times slower. */
+#if defined(__AVX512F__)
 enum { LANES = 8 };
+#elif defined(__AVX__)
+enum { LANES = 4 };
+#else
+enum { LANES = 2 };
+#endif
 typedef double lanes __attribute__((vector_size(LANES * sizeof(double))));
 
 static void load(lanes *to, const double *rows) {

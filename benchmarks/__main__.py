@@ -1,6 +1,8 @@
 """Prints the benchmarks as Markdown tables. Run nothing else meanwhile."""
 
 import argparse
+import contextlib
+import pathlib
 
 import jax
 
@@ -8,6 +10,7 @@ from benchmarks import (
     accelerator,
     auto,
     checkers,
+    commits,
     composition,
     core,
     counts,
@@ -41,6 +44,22 @@ SECTIONS = {
         ),
     )
 }
+# These time new processes, so they can take turns with another commit.
+_TAKE_TURNS = waiting.first_calls, waiting.mandelbrot
+
+
+def run(name: str, *others: pathlib.Path) -> None:
+    """Prints a section, and the same for the library in any other tree."""
+    section = SECTIONS[name]
+    print(f"\n## {name}: {section.__doc__}")
+    if section in _TAKE_TURNS:
+        section(*others)
+        return
+    section()
+    jax.clear_caches()
+    for tree in others:
+        output = commits.python(tree, "-m", "benchmarks", name)[1]
+        print(f"\n### The same, with that commit's library{output.split(section.__doc__)[1]}")
 
 
 def main() -> None:
@@ -48,7 +67,9 @@ def main() -> None:
     parser.add_argument(
         "sections", nargs="*", help=f"{', '.join(SECTIONS)}; by default all but the last three"
     )
-    names = parser.parse_args().sections or list(SECTIONS)[:-3]
+    parser.add_argument("--against", metavar="COMMIT", help="time this commit's library too")
+    arguments = parser.parse_args()
+    names = arguments.sections or list(SECTIONS)[:-3]
     if unknown := [name for name in names if name not in SECTIONS]:
         parser.error(f"unknown sections {unknown}; choose from {', '.join(SECTIONS)}")
     if "counts" in names:
@@ -58,10 +79,13 @@ def main() -> None:
     timing.keep_memory()
     jax.config.update("jax_enable_x64", True)
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
-    for name in names:
-        print(f"\n## {name}: {SECTIONS[name].__doc__}")
-        SECTIONS[name]()
-        jax.clear_caches()
+    with contextlib.ExitStack() as scope:
+        others = []
+        if arguments.against:
+            others.append(scope.enter_context(commits.checked_out(arguments.against)))
+            print(f"Against commit {arguments.against}")
+        for name in names:
+            run(name, *others)
 
 
 if __name__ == "__main__":

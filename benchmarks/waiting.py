@@ -1,75 +1,55 @@
 """How long users wait for the compiler."""
 
-import contextlib
 import functools
 import json
-import os
 import pathlib
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jaxseries as js
+from benchmarks.commits import ROOT, python
 from benchmarks.programs import PROGRAMS
 from benchmarks.timing import assert_same, compiled, duel, header, once, operand, race, row
 
-_ROOT = pathlib.Path(__file__).parents[1]
-_BASELINE = "4136157"
+
+def _example(trees: list[pathlib.Path], name: str, *flags: str) -> tuple[np.ndarray, list[str]]:
+    """Returns each tree's best time of three for its own example, and what that prints."""
+    runs = [python(tree, tree / "examples" / name, *flags) for tree in trees * 3]
+    seconds, outputs = zip(*runs, strict=True)
+    return np.reshape(seconds, (3, -1)).min(0), list(outputs[: len(trees)])
 
 
-def _python(tree: pathlib.Path, folder: str, *args: object) -> tuple[float, str]:
-    """Returns the seconds and the output of a new process that imports jaxseries from `tree`."""
-    start, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(tree)}
-    command = [sys.executable, *map(str, args)]
-    output = subprocess.check_output(command, env=environment, cwd=folder, text=True)
-    return time.perf_counter() - start, output
+def mandelbrot(*others: pathlib.Path) -> None:
+    """The whole process of the Mandelbrot example, at 2^20 terms."""
+    (ours, *theirs), outputs = _example([ROOT, *others], "mandelbrot_area.py", "--log2-terms=20")
+    area, *their_areas = (float(output.split()[-3]) for output in outputs)
+    for other in their_areas:
+        assert_same(area, other)
+    header("seconds", *["over that commit"] * len(others))
+    row(ours, *(ours / seconds for seconds in theirs))
 
 
-@contextlib.contextmanager
-def _baseline() -> Iterator[str]:
-    """Yields a folder that holds the earlier commit."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", _BASELINE], cwd=_ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        yield folder
-
-
-def mandelbrot() -> None:
-    """The whole process of the Mandelbrot example, at 2^20 terms. Needs a git clone."""
-    with _baseline() as folder:
-        script, trees = "examples/mandelbrot_area.py", (_ROOT, pathlib.Path(folder))
-        runs = [_python(t, folder, t / script, "--log2-terms=20") for t in trees * 3]
-    assert_same(*(float(output.split()[-3]) for _, output in runs[:2]))
-    ours, theirs = np.reshape([seconds for seconds, _ in runs], (-1, 2)).min(0)
-    header("seconds", f"over commit {_BASELINE}")
-    row(ours, ours / theirs)
-
-
-def first_calls() -> None:
-    """Trace, compile and run in a new process, beside an earlier commit. Needs a git clone."""
-    header("program", "seconds", f"over commit {_BASELINE}", "run time, over that commit")
-    with _baseline() as folder:
-        trees = _ROOT, pathlib.Path(folder)
-        for name in PROGRAMS:
-            runs: list[list] = []
-            # Up to five rounds, of which each side keeps its best.
-            while len(runs) < 10 and sum(run[0] for run in runs) < 45:
-                script = _ROOT / "benchmarks" / "programs.py"
-                runs += [json.loads(_python(tree, folder, script, name)[1]) for tree in trees]
-            assert_same(runs[0][2], runs[1][2])
-            ours, theirs = np.array([run[:2] for run in runs]).reshape(-1, 2, 2).min(0)
-            row(name, ours[0], *(ours / theirs))
-        script = trees[1] / "examples" / "insurance_loss.py"
-        seconds, outputs = zip(*(_python(t, folder, script) for t in trees * 3), strict=True)
-        assert len(set(outputs)) == 1, "The example's numbers differ."
-        ours, theirs = np.reshape(seconds, (-1, 2)).min(0)
-        row("that commit's `insurance_loss.py`, the whole process", ours, ours / theirs, "-")
+def first_calls(*others: pathlib.Path) -> None:
+    """Trace, compile and run in a new process."""
+    trees, ratios = [ROOT, *others], ["first call, over that commit", "warm call, over that commit"]
+    header("program", "first call, s", "warm call, ms", *ratios * len(others))
+    for name in PROGRAMS:
+        rounds: list[list] = []
+        # Up to five rounds, of which each tree keeps its best.
+        while len(rounds) < 5 and sum(run[0] for runs in rounds for run in runs) < 20 * len(trees):
+            outputs = (python(tree, "-m", "benchmarks.programs", name)[1] for tree in trees)
+            rounds.append(list(map(json.loads, outputs)))
+        for run in rounds[0][1:]:
+            assert_same(rounds[0][0][2], run[2])
+        ours, *theirs = np.min([[run[:2] for run in runs] for runs in rounds], 0)
+        row(name, ours[0], 1e3 * ours[1], *(ratio for other in theirs for ratio in ours / other))
+    (ours, *theirs), outputs = _example(trees, "insurance_loss.py")
+    assert len(set(outputs)) == 1, "The example's numbers differ."
+    cells = (cell for seconds in theirs for cell in (ours / seconds, "-"))
+    row("`insurance_loss.py`, the whole process", ours, "-", *cells)
 
 
 def eager() -> None:

@@ -45,6 +45,8 @@ from jaxseries._series import Series
 from jaxseries._taylor import ode, register_taylor_rule, root, taylor, taylor_coefficients
 from jaxseries._wide import from_log, wide
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Series",
     "add",

@@ -56,7 +56,7 @@ class Series(Truncated):
 
     def __init__(self, coeffs: checks.Coefficients, known: int | None = None):
         data = read.coefficients("Series", "coeffs", coeffs)
-        stored = data.shape[-1]
+        stored = checks.stored("Series", "coeffs", data.shape[-1])
         known = stored if known is None else checks.length("Series", "known", known)
         if known < stored:
             raise ValueError(
@@ -84,11 +84,9 @@ class Series(Truncated):
         return self._coeffs.shape[-1]
 
     @property
-    def batch_shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, ...]:
         """The shape of the leading axes."""
         return self._coeffs.shape[:-1]
-
-    shape = batch_shape
 
     @property
     def ndim(self) -> int:

@@ -111,6 +111,7 @@ class Call:
                 data = read.constant(name, key, x)
             else:
                 data = read.coefficients(name, key, x)
+                checks.stored(name, key, data.shape[-1])
                 known = data.shape[-1] if n is None else known
             self.arrays.append(data)
             self.stored.append(data.shape[-1])

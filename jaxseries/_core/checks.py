@@ -45,6 +45,13 @@ def length(function: str, name: str, value: Any) -> int:
     return number
 
 
+def stored(function: str, name: str, number: int) -> int:
+    """Checks how many coefficients an array has."""
+    if number > MAX_LENGTH:
+        raise ValueError(f"{function}: {name} has {number} coefficients. Pass at most 2**30.")
+    return number
+
+
 def method(name: str, value: Any) -> str:
     """Checks the name of a method."""
     if not (isinstance(value, str) and value in METHODS):

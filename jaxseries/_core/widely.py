@@ -183,8 +183,10 @@ def _frames_for_zeros(push: Any, ys: list[Framed], saved: list[Any], xs: list[Fr
         return x._replace(value=select(x.value == 0, _TRACE, x.value)) if _is_leaf(x) else x
 
     def direction(place: int, x: Framed) -> Framed:
-        steps = sum((indices(x.frame, -1 - a) * (7 + 4 * a) for a in range(x.frame.ndim)), place)
-        size = 1 + jnp.asarray(steps * 40503 % 251, np.int32).astype(np.float32) / 251
+        # Each entry gets its own size from 1 to 2, by a hash of its position.
+        axes = range(x.frame.ndim)
+        steps = sum((indices(x.frame, -1 - a) % 251 * (7 + 4 * a) for a in axes), place)
+        size = 1 + jnp.asarray(steps * 92 % 251, np.int32).astype(np.float32) / 251
         return x._replace(value=jnp.ones_like(x.value) * size.astype(x.value.dtype))
 
     def probe() -> list[Array]:

@@ -140,7 +140,7 @@ class Sums:
 
         def place() -> tuple[Array, Array]:
             """Each loop works this out anew, which saves a kernel."""
-            return best >> _bits(count), best & (2 ** _bits(count) - 1)
+            return best >> _bits(count), jnp.minimum(best & (2 ** _bits(count) - 1), count - 1)
 
         def add_dense(i: Index, total: Array) -> Array:
             row, first = place()

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxseries._kernels.loops import loop, reduce_last, take
 from jaxseries._kernels.plan import Plan
-from jaxseries._numbers.arrays import indices, window
+from jaxseries._numbers.arrays import ceil_div, indices, window
 
 _TOP = np.int32(2**30)  # Beyond every index. It is the period of a single term, or of none.
 
@@ -34,7 +34,7 @@ def period(offsets: Array, known: Array, plan: Plan) -> Array:
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         divisor = state[0][..., None]
         rest = lax.rem(offsets, jnp.broadcast_to(divisor, offsets.shape))
-        rest = jnp.where(divisor < _TOP, lax.min(rest, divisor - rest), rest)
+        rest = jnp.where(divisor < _TOP, lax.min(rest, abs(divisor - rest)), rest)
         least = _least(rest, rest > 0)
         return lax.min(least, state[0]), (least > 1) & (least < _TOP)
 
@@ -49,7 +49,8 @@ def unreached(taps: Array, rhs: Array, plan: Plan) -> Array:
     def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
         stride, dead = state
         earlier = take(~window(~dead, -n, 2 * n), n - stride, n)
-        return jnp.minimum(2 * stride, n), dead & earlier
+        doubled = 2 * jnp.minimum(stride, ceil_div(n, 2))
+        return jnp.minimum(doubled, n), dead & earlier
 
     start = jnp.where(stride > 1, jnp.minimum(stride, n), n), (rhs == 0) & (stride > 1)
     return _until(lambda state: state[0] < n, spread, start, plan)[1]

@@ -109,9 +109,13 @@ def best_of(scores: Array, places: Array, least: float) -> tuple[Array, Array]:
 
 
 def counts(*masks: Array) -> tuple[Array, ...]:
-    """Returns how many entries of each mask are set."""
-    pairs = [(mask.astype(np.int32).ravel(), lax.add) for mask in masks]
-    return reduce_each(*pairs, *pairs[:1] * (len(pairs) == 1))[: len(pairs)]
+    """Returns how many entries of each mask are set.
+
+    Several rows may have more than an int32 counts, so their total is a float.
+    """
+    pairs = [(mask.astype(np.int32), lax.add) for mask in masks]
+    rows = reduce_each(*pairs, *pairs[:1] * (len(pairs) == 1))[: len(pairs)]
+    return tuple(count.astype(np.float32).sum() if count.ndim else count for count in rows)
 
 
 def largest(*arrays: Array, plan: Plan) -> tuple[Array, ...]:

@@ -26,6 +26,10 @@ from jaxseries._kernels.product import convolve
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import broadcast_batches, fit, reverse
 
+# The longest series whose indices fit in 32 bits, with all the padding that a kernel adds. It is a
+# little above the limit for users, since a derivative or a cancelled zero may need more terms.
+LONGEST = 2**30 + 2**20
+
 
 def _like_the_first(*xs: Any, n: int, **_: Any) -> Any:
     return xs[0].update(shape=(*xs[0].shape[:-1], n), weak_type=False)
@@ -56,7 +60,16 @@ def define(
         out = primitive.bind(*broadcast_batches(*moved), **params)
         return out, None if all(a is None for a in axes) else 0
 
-    primitive.def_abstract_eval(result_type)
+    def checked_type(*xs: Any, **params: Any) -> Any:
+        out = result_type(*xs, **params)
+        if (length := max(x.shape[-1] for x in (*xs, out))) > LONGEST:
+            raise ValueError(
+                f"jaxseries: this call needs a series of {length} coefficients on the way, and the "
+                "limit is 2**30. Lower n or the shift, or pass a shorter divisor."
+            )
+        return out
+
+    primitive.def_abstract_eval(checked_type)
     primitive.def_impl(run)
     batching.fancy_primitive_batchers[primitive] = batch
     for platform in (None, "cpu", "tpu"):
@@ -208,7 +221,9 @@ def _transpose_cancelled(ct: Array, r: Any, b: Array, *, n: int, **params: Any) 
 
 
 def _transpose_shift(ct: Array, x: Any, start: Array, end: Array, **_: Any) -> Any:
-    return shifted(ct, -start, x.aval.shape[-1], start + end), None, None
+    n = x.aval.shape[-1]
+    # A later start leaves nothing anyway, and its sum with the end might not fit in 32 bits.
+    return shifted(ct, -start, n, jnp.minimum(start, n - 1) + end), None, None
 
 
 def set_transpose(primitive: Primitive, rule: Callable[..., Any]) -> None:

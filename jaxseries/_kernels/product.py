@@ -106,7 +106,8 @@ def spoil(
 
     Below a cotangent's first term it puts exact zeros, which cancel a NaN in the next pullback.
     """
-    k = start + arrays.indices(out)
+    # Degrees count from the end of out, so that a sum of two fits in 32 bits.
+    k, end = arrays.indices(out) - out.shape[-1], start + out.shape[-1]
     a, b = _extents(x, cotangents[0]), _extents(y, cotangents[1])
 
     def least(v: Array) -> Array:
@@ -114,10 +115,11 @@ def spoil(
 
     def reached(v: Sequence[Array], w: Sequence[Array]) -> Array:
         meet = (v[1] >= 0) & (w[3] >= 0)
-        first, last = jnp.where(meet, v[0] + w[2], 2**31 - 1), jnp.where(meet, v[1] + w[3], -1)
+        first = jnp.where(meet, v[0] - end + w[2], 0)
+        last = jnp.where(meet, v[1] - end + w[3], -end - 1)
         return (k >= least(first)) & (-k >= least(-last))
 
-    out = jnp.where(k < least(a[2] + b[2]), 0, out)
+    out = jnp.where(k < least(a[2] - end + b[2]), 0, out)
     return jnp.where(reached(a, b) | reached(b, a), jnp.nan, out)
 
 

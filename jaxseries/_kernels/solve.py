@@ -81,7 +81,7 @@ def divide(
         (live,), (spoilt,) = (largest(_countdown(v, n), plan=plan) for v in (a != 0, _bad_tail(b)))
         lead = jnp.where(live > 0, constant_term(b), 1)
         y = divide(a, with_constant(finite_part(b), lead), n=n, method=method, plan=plan)
-        return jnp.where(_countdown(True, n) <= (live + spoilt - n)[..., None], jnp.nan, y)
+        return jnp.where(_countdown(True, n) <= (live - n + spoilt)[..., None], jnp.nan, y)
     divides = b.shape[-1] == 1 and not plan.crowded(b.shape[:-1])  # With no product, or reciprocal.
     first, scale = fit(a, 1) / fit(b, 1), jnp.ones_like(b) if divides else _leveling(b, plan)
     return recur(Equation("quotient", first, scale, b, a), n, method, plan)
@@ -177,10 +177,15 @@ def raise_to(
         short = n <= 2 * plan.direct_total  # A direct product then takes no longer than the solve.
         exponent = jnp.where(whole, bits, parts)
         y = _multiply_out(y, exponent, steps, _sparing(method) if short else method, plan)
-    vanishes = integer & (lead == 0) & (p.real >= n)
+    vanishes = integer & (lead == 0) & reaches(p, n)
     return jnp.where(
         vanishes[..., None], 0, jnp.where(phase[..., None] == 1, y, phase[..., None] * y)
     )
+
+
+def reaches(p: Array, n: int) -> Array:
+    """Says whether a whole p is surely at least n. Beyond 2^24, float32 rounds them both."""
+    return p.real > (n - 1) * (1 + 2 * float(jnp.finfo(p.dtype).eps))
 
 
 def turn(lead: Array, bits: Array, integer: Array) -> tuple[Array, Array]:

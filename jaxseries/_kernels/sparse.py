@@ -9,38 +9,50 @@ from jaxseries._numbers.arrays import ceil_div, finite_part, window
 
 # Each stage adds to a part of the product that is small enough to stay in cache.
 _STAGES = 32
+# Beyond any degree. Degrees are unsigned, so that a sum of two fits in 32 bits, even with this one.
+_END = np.uint32(2**31)
+
+
+def _support(x: Array) -> tuple[Array, Array]:
+    """Returns how many terms of x are not zero, and a list of their degrees that ends in `_END`."""
+
+    def note(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        count, degrees = state
+        return count + (entry(x, k) != 0), put_entry(degrees, k.astype(np.uint32), count)
+
+    start = lax.full((), 0, np.int32), lax.full([len(x) + 1], 0, np.uint32)
+    count, degrees = loop(0, len(x), note, start)
+    return count, put_entry(degrees, jnp.asarray(_END), count)
 
 
 def product(x: Array, y: Array, start: int, length: int) -> Array:
     """Returns `length` coefficients of the product of finite parts, from `start` on."""
-    # One list of places serves both operands. The 1 after y ends it.
-    terms = finite_part(jnp.concatenate([x, y, jnp.ones(1, x.dtype)]))
-    end, zero = start + length, lax.full((), 0, np.int32)
+    x, y, end = finite_part(x), finite_part(y), start + length
+    (x_count, x_degrees), (_, y_degrees) = _support(x), _support(y)
 
-    def note(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        count, rows, places = state
-        places = put_entry(places, i.astype(np.int32), count)
-        return count + (entry(terms, i) != 0), jnp.where(i == len(x), count, rows), places
+    def add_stage(stage: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Adds the pairs that are left and whose degrees add up to less than `reach`."""
+        reach = jnp.minimum((stage + 1) * ceil_div(end, _STAGES), end).astype(np.uint32)
 
-    blank = lax.full(terms.shape, 0, np.int32)
-    _, rows, places = loop(0, len(terms), note, (zero, zero, blank))
+        def add_row(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            """Multiplies one term of x by the terms of y that follow those it is `done` with."""
+            done, total = state
+            lag = entry(x_degrees, i)
 
-    def add_row(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Multiplies one term of x by the terms of y that follow those it is `done` with."""
-        (done, total), (stage, i) = state, jnp.divmod(step.astype(np.int32), rows)
-        lag = entry(places, i)
-        reach = jnp.minimum((stage + 1) * ceil_div(end, _STAGES), end)
-        last = len(x) + jnp.minimum(reach - lag, len(y))
+            def in_reach(state: tuple[Array, Array]) -> Array:
+                return lag + entry(y_degrees, state[0]) < reach
 
-        def add_pair(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            j, total = state
-            at = entry(places, rows + j)
-            k, term = lag + at - len(x), entry(terms, lag) * entry(terms, at)
-            return j + 1, put_entry(total, entry(total, k) + term, k)
+            def add_pair(state: tuple[Array, Array]) -> tuple[Array, Array]:
+                j, total = state
+                degree = entry(y_degrees, j)
+                k, term = lag + degree, entry(x, lag) * entry(y, degree)
+                return j + 1, put_entry(total, entry(total, k) + term, k)
 
-        state = entry(done, i), total
-        j, total = lax.while_loop(lambda s: entry(places, rows + s[0]) < last, add_pair, state)
-        return put_entry(done, j, i), total
+            j, total = lax.while_loop(in_reach, add_pair, (entry(done, i), total))
+            return put_entry(done, j, i), total
 
-    total = loop(0, _STAGES * rows, add_row, (blank, lax.full([end], 0, x.dtype)))[1]
-    return window(total, start, length)
+        # One loop over stages and rows together could take more steps than an int32 counts.
+        return loop(0, x_count, add_row, state)
+
+    nothing = lax.full(x.shape, 0, np.int32), lax.full([end], 0, x.dtype)
+    return window(loop(0, _STAGES, add_stage, nothing)[1], start, length)

@@ -132,9 +132,8 @@ class Tilted:
 
         def renew(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             job, spectra, measures = state
-            row = (job > width).astype(job.dtype)
-            place = job - 1 - row * width
-            own = take_row(self._x, row, place * size, size)
+            row, place = lax.div(job - 1, width), lax.rem(job - 1, width)
+            own = take_row(self._x, row, lax.min(place, count - 1) * size, size)
             other = take_row(y, row, layout.margin + lax.max(place - count, 0) * size, size)
             spectrum, measure = transform.forward(lax.select(place < count, own, other))
             assert measure is not None

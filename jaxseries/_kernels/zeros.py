@@ -17,8 +17,12 @@ from jaxseries._kernels.loops import at_least, jitted, once_if, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import fit, indices, select, window
 
-# The count in a row of zeros, and the known length of a polynomial. No series is longer.
+# The count in a row of zeros. No series is longer.
 ENDLESS = 2**30
+# The known length of a polynomial: even without its zeros, it is as long as any series.
+POLYNOMIAL = 2**31 - 1
+# A multiple of the denominator of every usual exponent, such as 1/2, 2/3 or 0.3.
+_DENOMINATOR = 5040
 
 
 def count(*xs: Array, **_: Any) -> Array:
@@ -31,10 +35,11 @@ def count(*xs: Array, **_: Any) -> Array:
 def _slide(x: Array, start: Array, n: int) -> Array:
     """Is `window`, with a start for each row."""
     batch, axis = tuple(range(x.ndim - 1)), (x.ndim - 1,)
-    k = start + lax.broadcasted_iota(np.int32, (*x.shape[:-1], n), x.ndim - 1)
+    # Unsigned, a degree cannot overflow, and a negative one lies beyond the end.
+    k = start.astype(np.uint32) + lax.broadcasted_iota(np.uint32, (*x.shape[:-1], n), x.ndim - 1)
     axes = lax.GatherDimensionNumbers((), axis, axis, batch, batch)
     values = lax.gather(x, k[..., None], axes, (1,) * x.ndim, mode="clip")
-    return lax.select((k >= 0) & (k < x.shape[-1]), values, lax.full_like(values, 0))
+    return lax.select(k < x.shape[-1], values, lax.full_like(values, 0))
 
 
 def _looks_first(x: Array, plan: Plan) -> bool:
@@ -89,15 +94,16 @@ def divide(
 ) -> Array:
     """Returns a / b with their common zeros cancelled, and NaN where it is undetermined.
 
-    `known` holds the shorter known length and, if that is b's, how much longer a's is.
+    `known` holds a's known length and, if b's is shorter, by how much.
     """
     taps = min(b.shape[-1], n)
 
     def cancelled(quotient: Callable[..., Array], plan: Plan) -> Array:
         zeros = count(b, a)
-        end = fit(known, 1) - zeros
+        end = jnp.maximum(fit(known, 1) - zeros, 0)
         if known.shape[-1] > 1:  # Each further zero of a spares one coefficient of b.
-            end += jnp.clip(count(a) - zeros, 0, known[..., 1:])
+            spared = jnp.maximum(count(a) - zeros, 0)
+            end -= jnp.maximum(known[..., 1:] - spared, 0)
         rest = shift(a, zeros, end, n=n, plan=plan, fill=np.nan)
         return quotient(rest, shift(b, zeros, n=taps, plan=plan))
 
@@ -119,11 +125,33 @@ def divide_linearly(
     return shift(window(y, size - n, n), zeros, n=n, plan=plan) if late else y
 
 
-def is_whole(p: Array, zeros: Array) -> Array:
-    """Says whether p times a count is whole, where p may be a rounded fraction such as 1/3."""
-    degree = p.real * zeros.astype(p.real.dtype)
-    close = abs(degree - lax.round(degree)) <= 2 * jnp.finfo(p.dtype).eps * abs(degree)
-    return close & (p.imag == 0) if jnp.iscomplexobj(p) else close
+def first_degree(p: Array, zeros: Array, n: int) -> tuple[Array, Array]:
+    """Says whether p times a count is whole, and returns that product, rounded up and at most n.
+
+    p may be a rounded fraction such as 1/3. A product too large to tell is not whole.
+    """
+    real, eps = p.real, float(jnp.finfo(p.dtype).eps)
+
+    def is_whole(x: Array) -> Array:
+        return abs(x - lax.round(x)) <= 2 * eps * abs(x)
+
+    def times(count: Array) -> tuple[Array, Array]:
+        degree = real * count.astype(real.dtype)
+        whole = is_whole(degree) & (p.imag == 0) if jnp.iscomplexobj(p) else is_whole(degree)
+        rounded = lax.select(whole, lax.round(degree), lax.ceil(degree))
+        return whole, jnp.minimum(rounded, 1.5 * n).astype(np.int32)
+
+    whole, degree = times(zeros)
+    sure = int(1 / (8 * eps))  # From this degree on, rounding may make a fraction look whole.
+    if n > sure:
+        # Each block of so many zeros adds a whole number, so only the rest needs floats.
+        fraction, step = is_whole(real * _DENOMINATOR), times(jnp.full_like(zeros, _DENOMINATOR))[1]
+        blocks = select(fraction, zeros // _DENOMINATOR, 0)
+        rest_whole, rest = times(select(fraction, zeros % _DENOMINATOR, zeros))
+        beyond = degree > n + n // 4
+        whole = rest_whole & ((rest < sure) | beyond)
+        degree = select(beyond, n, blocks * step + rest)
+    return whole, jnp.minimum(degree, n)
 
 
 def factored(zeros: Array, p: Array, known: Array, n: int) -> tuple[Array, Array, Array]:
@@ -133,9 +161,8 @@ def factored(zeros: Array, p: Array, known: Array, n: int) -> tuple[Array, Array
     needs none of this, and has a derivative in the zeros too.
     """
     v, real = lax.min(zeros, known), p.real
-    whole, degree = is_whole(p, v), real * v.astype(real.dtype)
+    whole, start = first_degree(p, v, n)
     cancels = (v > 0) & (whole | (zeros == ENDLESS)) & (real > 0) & (real != lax.round(real))
-    start = jnp.minimum(lax.select(whole, lax.round(degree), lax.ceil(degree)), n).astype(np.int32)
     end = start + lax.min(known - v, n - start)
     return select(cancels, v, 0), select(cancels, start, 0), select(cancels, end, n)
 

@@ -13,6 +13,8 @@ from jaxseries._numbers.scan import scan
 
 # Beyond 400!, which exceeds 2^2800, every plain result is zero or infinite.
 _LAST_FACTORIAL = 400
+# The same for wide results: this factorial exceeds 2^(2^29).
+_LAST_WIDE_FACTORIAL = 2**25
 # Each squaring doubles the error so far, so r^(2^7) is taken afresh. It fits in float32.
 _FRESH = 7
 _Float = tuple[Array, Array]  # A mantissa and an exponent, as in `wide`, but differentiable at 0.
@@ -86,19 +88,21 @@ def times_factorials(x: Array, power: int, endless: bool = False) -> Array:
 def times_rising_factorials(x: Array, order: int, normalized: bool, endless: bool = False) -> Array:
     """Returns x[k] times (k + 1) ... (k + order), and if `normalized`, over order!."""
     count, real = x.shape[-1], jnp.finfo(x.dtype).dtype
-    order = order if normalized or endless else min(order, _LAST_FACTORIAL)
+    order = (
+        order if normalized else min(order, _LAST_WIDE_FACTORIAL if endless else _LAST_FACTORIAL)
+    )
 
     def times(a: _Float, b: _Float, offset: int) -> _Float:
-        """Returns a[k] b[k + offset]. Exponents may wrap around, as only differences are used."""
+        """Returns a[k] b[k + offset]. The exponents are unsigned, and count modulo 2^32."""
         size = len(b[0]) - offset
         mantissa, exponent = a[0][:size] * b[0][offset:], a[1][:size] + b[1][offset:]
         carry = mantissa >= 2
-        result = select(carry, mantissa / 2, mantissa), exponent + carry.astype(np.int32)
+        result = select(carry, mantissa / 2, mantissa), exponent + carry.astype(np.uint32)
         return lax.optimization_barrier(result)  # Fused, each step would double the work.
 
     whole = lax.iota(np.int32, count + order - 1) + 1
     bits = 31 - lax.clz(whole)
-    factor = run = whole.astype(real) * power_of_two(-bits, real), bits
+    factor = run = whole.astype(real) * power_of_two(-bits, real), bits.astype(np.uint32)
     for place in reversed(range(order.bit_length() - 1)):
         done = order >> place + 1
         run = times(run, run, done)
@@ -110,6 +114,8 @@ def times_rising_factorials(x: Array, order: int, normalized: bool, endless: boo
         mantissa /= lax.optimization_barrier(jnp.broadcast_to(mantissa[0], count))
         below = mantissa < 1
         mantissa = select(below, 2 * mantissa, mantissa)
-        exponent = exponent - exponent[0] - below.astype(np.int32)
+        # An exponent may have wrapped around, but that of a binomial coefficient is below 2^30.
+        exponent = exponent - exponent[0] - below.astype(np.uint32)
+    exponent = exponent.astype(np.int32)
     mantissa, exponent = (lax.expand_dims(v, range(x.ndim - 1)) for v in (mantissa, exponent))
     return times_power_of_two(x, exponent) * mantissa.astype(x.dtype)

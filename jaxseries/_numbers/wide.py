@@ -213,7 +213,8 @@ def cumulative(f: Callable[[Wide, Wide], Wide], x: Wide) -> Wide:
 
     def step(x: Wide, lag: Array) -> tuple[Wide, None]:
         def delay(v: Array) -> Array:
-            return lax.dynamic_slice_in_dim(jnp.concatenate([v, v], -1), n - lag, n, -1)
+            twice = jnp.concatenate([v, v], -1)
+            return lax.dynamic_slice_in_dim(twice, n - lag, n, -1, allow_negative_indices=False)
 
         return where(indices(x.exponent) >= lag, f(each(delay, x), x), x), None
 

@@ -24,7 +24,7 @@ from jaxseries._kernels.primitives import (
 )
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.solve import WHOLE_LIMIT
-from jaxseries._kernels.zeros import ENDLESS, factored, is_whole
+from jaxseries._kernels.zeros import ENDLESS, POLYNOMIAL, factored, first_degree
 from jaxseries._numbers.arrays import finite_part, fit, indices, one, select
 from jaxseries._ops.exponentials import exponential, logarithm
 from jaxseries._ops.linear import part
@@ -72,7 +72,7 @@ def rsqrt(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
 def _apply(call: Call, power: Callable[..., Array], cancels: bool, **options: Any) -> Result:
     """Applies a power. If it `cancels` zeros, its exponent may be positive and not whole."""
     if cancels:
-        options |= {"lengths": (int(min(call.known[0], ENDLESS)),), "whole": (0,)}
+        options |= {"lengths": (int(min(call.known[0], POLYNOMIAL)),), "whole": (0,)}
     return call.solve(_checked, power=power, name=call.name, **options)
 
 
@@ -84,7 +84,7 @@ def _checked(
     known = [] if lengths is None or x.shape[-1] == n == 1 else [for_each_row(lengths, x)]
     y = power(x, *exponent, *known, n=n, **options)
     p, zeros = exponent[0] if exponent else jnp.full_like(fit(x, 1), options["p"]), leading_zeros(x)
-    fails, whole = ~jnp.isfinite(y), is_whole(p, zeros) | (zeros == ENDLESS)
+    fails, whole = ~jnp.isfinite(y), first_degree(p, zeros, n)[0] | (zeros == ENDLESS)
     causes = {
         _BRANCH: (zeros > 0) & ~whole,
         _POLE: (zeros > 0) & (p.real < 0),

@@ -100,8 +100,8 @@ def prod(x: Operand, axis: int = 0, *, n: int | None = None, method: str = "auto
 
     Args:
       x: a batch of series. An empty one gives 1.
-      axis: the axis to multiply along. A negative one counts back from the end of `x.shape`
-        for an array, so -2 is its last batch axis, and of `x.batch_shape` for a `Series`.
+      axis: the axis to multiply along. A negative one counts back from the end of `x.shape`,
+        so the last batch axis is -2 for an array, and -1 for a `Series`.
       n: the number of coefficients; the factors then count as polynomials.
       method: "auto", "fft" or "direct".
 

@@ -19,7 +19,7 @@ from jaxseries._kernels.primitives import (
     quotient_p,
     quotient_transposed,
 )
-from jaxseries._kernels.zeros import ENDLESS
+from jaxseries._kernels.zeros import POLYNOMIAL
 from jaxseries._numbers.arrays import fit, one, select, window
 from jaxseries._ops.linear import part, restarted
 
@@ -73,11 +73,11 @@ def div(a: Operand, b: Operand, *, n: int | None = None, method: str = "auto") -
       [0.5 0.5 0.5 nan]
     """
     call = Call("div", {"a": a, "b": b}, n=n, method=method)
-    length, (first, second) = call.length(), (int(min(m, ENDLESS)) for m in call.known)
+    length, (first, second) = call.length(), (int(min(m, POLYNOMIAL)) for m in call.known)
     if call.stored[1] <= 1:
         stored = max(call.stored[0], 1) if call.series is not None and call.stored[1] else None
         return call.run(_div, length, stored, domain=_CANCELLING)
-    lengths = (second, first - second) if first > second else (first,)
+    lengths = (first, first - second) if first > second else (first,)
     # Cancelling zeros brings later coefficients of the operands into reach, if they are known.
     deep = first > length
     whole = (0, 1) if deep else ()
@@ -179,6 +179,8 @@ def inv1p(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "au
 def _inv1p(x: Array, *, n: int, method: str, shift: int) -> Array:
     if shift >= n:
         return part(-x, n=n)
+    if shift:
+        return _div1p(-x, x, n=n, method=method, shift=shift)
     # Past the constant term, subtracting 1 changes nothing.
-    y = inverse(one_plus(x, shift, n + shift), n=n + shift, method=method)
-    return window(y, shift, n) if shift else restarted(y, -x[..., 0] / (1 + x[..., 0]))
+    y = inverse(one_plus(x, 0, n), n=n, method=method)
+    return restarted(y, -x[..., 0] / (1 + x[..., 0]))

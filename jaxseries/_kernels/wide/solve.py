@@ -117,7 +117,8 @@ def divide(a: Wide, b: Wide, *, n: int, method: str, plan: Plan, cotangent: bool
     b = _with_constant(finite_part(b), wide.where(pole, wide.of(jnp.ones((), b.dtype)), lead))
     kernel = jitted(_quotient, plan, "method", "plan")
     y = kernel(finite_part(a), b, method=exact_method(method), plan=plan)
-    end = start + select(pole, 0, _first(bad, n))
+    good = select(pole, 0, _first(bad, n))
+    end = n + jnp.minimum(start - n + good, 0)  # The sum of the two alone might not fit in 32 bits.
     return _spoilt(y, jnp.minimum(end, _first(~jnp.isfinite(a.mantissa), n)))
 
 
@@ -167,7 +168,7 @@ def raise_to(
     y = lax.cond(squares.all(), lambda: base, lambda: _grown(first, x, p, n, method, plan))
     y = wide.where(p == 0, wide.fitted(one, n), wide.where(squares, base, y))
     y = _multiply_out(y, select(squares & (p != 0), bits, 1)[..., 0], method, plan)
-    return wide.masked(~(integer & (lead.mantissa == 0) & (p.real >= n)), y)
+    return wide.masked(~(integer & (lead.mantissa == 0) & solve.reaches(p, n)), y)
 
 
 def _multiply_out(x: Wide, exponent: Array, method: str, plan: Plan) -> Wide:

@@ -7,19 +7,20 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import parameterized
+from scipy import special
 
 import jaxseries as js
 from jaxseries import tensor
-from tests import DEEP, EXHAUSTIVE
 from tests import reference as ref
+from tests.sampling import sampled
 
 
 class Op(NamedTuple):
     """A row of the table.
 
     `kinds` has a letter per argument: s is a series with constant term 0.6, S one with 1.6, z one
-    that starts 0, 1; c is a scalar, and m a (4, 3) matrix. A batch comes before those axes.
+    that starts 0, 1, and e one that is close to exp; c is a scalar, and m a (4, 3) matrix. A batch
+    comes before those axes.
     """
 
     call: Callable
@@ -30,6 +31,7 @@ class Op(NamedTuple):
     differentiable: bool = True
 
     def arguments(self, n=5, batch=(), dtype=np.float64, seed=0):
+        """Returns well-conditioned arguments. The seed may be a random generator."""
         rng = np.random.default_rng(seed)
 
         def make(kind):
@@ -41,6 +43,8 @@ class Op(NamedTuple):
                 x = x * 0.3 / (1 + np.arange(n)) ** 2
                 x[..., :1] += {"s": 0.6, "S": 1.6, "z": 0}[kind]
                 x[..., 1:2] += kind == "z"
+            if kind == "e":
+                x = (1 + x / 50) * special.rgamma(1 + np.arange(n))
             return jnp.asarray(x, dtype)
 
         return tuple(map(make, self.kinds))
@@ -218,7 +222,7 @@ SERIES_OPS = {
     ),
     "evaluate": Op(js.evaluate, "sc", lambda x, z: jnp.polyval(x[::-1], z)),
     "rescale": Op(js.rescale, "sc", on_lists(lambda x, r, n: [c * r**k for k, c in enumerate(x)])),
-    "pade": Op(lambda x: js.pade(x, 2, 2), "s", _pade),
+    "pade": Op(lambda x: js.pade(x, 2, 2), "e", _pade),
     "taylor": Op(
         lambda x: js.taylor(lambda v: v * jnp.exp(v), x),
         "s",
@@ -281,33 +285,14 @@ TENSOR_OPS = {
 OPS = SERIES_OPS | TENSOR_OPS
 
 
-def rows(table=OPS, keep=lambda name, op: True):
-    """Returns rows for `parameterized.named_parameters`."""
-    return [(name.replace("/", "_"), op) for name, op in table.items() if keep(name, op)]
+def ops(keep=lambda name, op: True, table=OPS):
+    """Returns the rows of the table that `keep` accepts."""
+    return {name: op for name, op in table.items() if keep(name, op)}
 
 
-# A quick run gives the costlier checks to one op for each kernel and each kind of rule.
-TYPICAL = ("mul", "div", "log", "exp", "pow", "tanh", "compose", "rescale", "norm", "softmax_as")
-
-
-# Each has the program of another row, but for signs and constants.
-SIBLINGS = ("sub", "cos", "cosh", "tanh_far", "arccos", "arcsinh", "arccosh", "arctanh")
-SIBLINGS += "div_zeros", "pow_zeros", "where"
-
-
-def swept(name):
-    """Says whether this run checks the op under every transformation."""
-    return EXHAUSTIVE and (DEEP or name.replace("/", "_") not in SIBLINGS)
-
-
-def only(*names, table=OPS):
-    """Runs a test on these ops, and in an exhaustive run on all that differ."""
-    return parameterized.named_parameters(*rows(table, lambda k, _: swept(k) or k in names))
-
-
-def some(*names):
-    """Runs a costly test on these ops, and in an exhaustive run on the typical ones too."""
-    return only(*names, table={name: OPS[name] for name in (*TYPICAL, *names)})
+def every(table):
+    """Runs a test on all these ops. It suits a test that only traces, or compiles little."""
+    return sampled(table, quick=len(table))
 
 
 def loss(f):

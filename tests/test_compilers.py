@@ -9,8 +9,8 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from benchmarks import counts, hlo, offline
-from tests import EXHAUSTIVE, sample, slow
-from tests.op_table import OPS, TENSOR_OPS, rows, with_gradient
+from tests.op_table import OPS, TENSOR_OPS, ops, with_gradient
+from tests.sampling import sampled, very_slow
 from tests.taylor import programs
 
 TARGET = os.environ.get("JAXSERIES_COMPILER")
@@ -24,17 +24,11 @@ def compile_for(f, *shapes, dtype=np.float32, **options):
 
 def cases():
     """Yields each op short and long, alone and batched, with the dtypes in turn."""
-    for i, (name, op) in enumerate(rows(OPS, lambda _, op: op.differentiable)):
+    for i, (name, op) in enumerate(ops(lambda _, op: op.differentiable).items()):
         forms = [(40, (3,)), (3000, ())] if op.solves else [(40, (3,))]
         for j, (n, batch) in enumerate(forms):
             dtype = DTYPES[(i + j) % (2 + op.complex_ok)]
-            if EXHAUSTIVE or (name, n) in (
-                ("pade", 40),
-                ("rescale", 40),
-                ("pow", 40),
-                ("mul", 3000),
-            ):
-                yield f"{name}_{n}_{dtype.__name__}", op, n, batch, dtype
+            yield f"{name} {n}", (op, n, batch, dtype)
 
 
 @absltest.skipUnless(TARGET, "Set JAXSERIES_COMPILER to gpu or tpu, where that is installed.")
@@ -44,7 +38,7 @@ class CompilerTest(parameterized.TestCase):
         offline.prepare()
         jax.config.update("jax_disable_most_optimizations", False)
 
-    @parameterized.named_parameters(*cases())
+    @sampled(dict(cases()), quick=0, ci=2, always=["pade 40", "rescale 40", "pow 40", "mul 3000"])
     def test_an_op_and_its_gradient_compile(self, op, n, batch, dtype):
         f = functools.partial(op.call, method="fft") if op.solves and batch else op.call
         shapes = (x.shape for x in op.arguments(n=n, batch=batch))
@@ -73,25 +67,25 @@ class CompilerTest(parameterized.TestCase):
             if not gradient:
                 self.assertLessEqual(counts.over_recurrence(found, shape), 16)
 
-    @parameterized.parameters(sample([("exp", "auto"), ("div", "fft"), ("mul", "auto")], 3))
+    @sampled([("exp", "auto"), ("div", "fft"), ("mul", "auto")], quick=1, ci=1)
     def test_sharded_rows_need_no_collective(self, name, method):
         f = functools.partial(OPS[name].call, method=method)
         compiled = compile_for(f, *[(8, 3000)] * len(OPS[name].kinds), devices=4)
         self.assertNotRegex(compiled.as_text(), hlo.COLLECTIVES)
 
-    @parameterized.parameters(sample(zip(DTYPES, (2100, 2100, 200), strict=True), 3))
+    @sampled(zip(DTYPES, (2100, 2100, 200), strict=True), quick=1, ci=1)
     def test_a_wide_series_and_its_gradient_compile(self, dtype, n):
         f = jax.grad(lambda x: js.exp(js.wide(x)).log_coefficient(n - 1).real.sum())
         compiled = compile_for(f, (2, n), dtype=dtype)
         self.assertEqual("f64[" in compiled.as_text(), dtype == np.float64)
 
-    @slow
+    @very_slow
     def test_taylor_mode_compiles(self):
         self.assertGreater(
             compile_for(programs.everything, (3,)).memory_analysis().output_size_in_bytes, 0
         )
 
-    @parameterized.parameters(sample([(3000, np.float32), (20, np.complex64), (20, np.float64)], 3))
+    @sampled([(3000, np.float32), (20, np.complex64), (20, np.float64)], quick=1, ci=1)
     def test_the_solvers_compile(self, n, dtype):
         compiled = compile_for(functools.partial(programs.solvers, n=n), (5, 2), dtype=dtype)
         self.assertEqual("f64[" in compiled.as_text(), dtype == np.float64)

@@ -17,9 +17,10 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import autograd, tensor, testing
+from tests.sampling import sampled, slow
 
 ROOT = pathlib.Path(__file__).parents[1]
-PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {page.stem: page for page in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")))}
 EXPORTS = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in (js, tensor, autograd, testing)
@@ -31,9 +32,12 @@ NO_EXAMPLE = (autograd.Graph, autograd.Node, autograd.Output, testing.UndecidedW
 
 
 class DocstringTest(parameterized.TestCase):
-    @parameterized.named_parameters(*EXPORTS.items())
-    def test_is_documented_and_its_example_runs(self, export):
-        self.assertRegex(PAGES["api"].read_text(), rf"`{export.__name__}\b")
+    def test_every_name_is_in_the_manual(self):
+        for export in EXPORTS.values():
+            self.assertRegex(PAGES["api"].read_text(), rf"`{export.__name__}\b")
+
+    @sampled(EXPORTS, quick=5)
+    def test_its_example_runs(self, export):
         names = {m.__name__.split(".")[-1]: m for m in (jax, tensor, autograd, testing)}
         runner, report = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS), io.StringIO()
         with jax.enable_x64(False):
@@ -44,7 +48,12 @@ class DocstringTest(parameterized.TestCase):
 
 
 class ManualTest(parameterized.TestCase):
-    @parameterized.named_parameters(*PAGES.items())
+    def test_the_changelog_starts_with_this_version(self):
+        self.assertEqual(
+            re.search(r"^## (.*)", PAGES["CHANGELOG"].read_text(), re.M)[1], js.__version__
+        )
+
+    @sampled(PAGES, quick=0)
     def test_code_prints_what_the_page_says(self, page):
         """A page's blocks share a namespace. A text block right after one is its output."""
         blocks = re.findall(
@@ -56,6 +65,7 @@ class ManualTest(parameterized.TestCase):
                 exec(code, names)
             self.assertMultiLineEqual(printed.getvalue(), expected)
 
+    @slow
     def test_the_persistent_cache_serves_a_second_process(self):
         (line,) = re.findall(r"^export (JAX_COMPILATION.*)", PAGES["guide"].read_text(), re.M)
         home = self.enter_context(tempfile.TemporaryDirectory())

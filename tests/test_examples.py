@@ -10,7 +10,7 @@ import numpy as np
 from absl.testing import absltest
 
 from jaxseries import testing
-from tests import EXHAUSTIVE, slow
+from tests.sampling import slow
 
 EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
 
@@ -19,6 +19,7 @@ def numbers(pattern, text):
     return np.array(re.findall(pattern, text, re.M), float)
 
 
+@slow
 class ExamplesTest(testing.TestCase):
     def run_example(self, name, *flags, saves=()):
         self.folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
@@ -37,15 +38,13 @@ class ExamplesTest(testing.TestCase):
         self.assertRegex(text, r"both +3,499,100 +193,054 +18,285 +18,736")
 
     def test_mandelbrot_area(self):
-        log2_terms = 16 if EXHAUSTIVE else 8
-        flags = f"--log2-terms={log2_terms}", "--save=f.npy", "--plot=f.png"
+        flags = "--log2-terms=16", "--save=f.npy", "--plot=f.png"
         text = self.run_example("mandelbrot_area", *flags, saves=["f.npy", "f.png"])
         found, published = numbers(r"(\d\.\d{15})  (\d\.\d{18})", text).T
-        self.assertLen(found, 5 if EXHAUSTIVE else 3)
+        self.assertLen(found, 5)
         self.assert_close(found, published, rtol=0, atol=1e-13)
         self.assert_close(np.load(self.folder / "f.npy")[:4], [1, -1 / 2, 1 / 8, -1 / 4])
 
-    @slow
     def test_private_prefix_sums(self):
         flags = "--steps=3000", "--bands=50"
         text = self.run_example("private_prefix_sums", *flags, saves=["private_prefix_sums.png"])
@@ -54,7 +53,6 @@ class ExamplesTest(testing.TestCase):
         self.assertAlmostEqual(independent, np.sqrt(3001 / 2), 2)
         self.assertLess(optimised, truncated)
 
-    @slow
     def test_fit_filter(self):
         text = self.run_example("fit_filter", "--filters=4", saves=["fit_filter.png"])
         self.assertLess(numbers(r"lfilter: (\S+)", text).item(), 1e-11)
@@ -67,7 +65,6 @@ class ExamplesTest(testing.TestCase):
         self.assertLess(abs(clayton[0] - 1.5), 3 * clayton[1])
         self.assertLess(gumbel[2], clayton[2])
 
-    @absltest.skipUnless(EXHAUSTIVE, "It compiles for a minute.")
     def test_population_counts(self):
         text = self.run_example("population_counts", saves=["population_counts.png"])
         found, errors, truth = numbers(r"(\S+) \+- +(\S+), simulated with (\S+)", text).T
@@ -75,7 +72,6 @@ class ExamplesTest(testing.TestCase):
         np.testing.assert_array_less(abs(found - truth), 4 * errors)
         self.assertAlmostEqual(*numbers(r"(\S+) in \S+ s$", text), 7)
 
-    @slow
     def test_arenstorf_orbit(self):
         text = self.run_example("arenstorf_orbit", saves=["arenstorf_orbit.png"])
         taylor, dop853 = numbers(r"misses .* by (\S+)", text)

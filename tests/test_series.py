@@ -9,19 +9,19 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import Series, testing
-from tests import needs_scan, sample
-from tests.op_table import SERIES_OPS, rows
+from tests.op_table import SERIES_OPS, ops
+from tests.sampling import sampled, slow
 
 Z = Series.variable(4)
 ON_ARRAYS = ("prod", "pow/series", "evaluate", "stack", "stack/matmul", "div/zeros", "pow/zeros")
-WRAPPABLE = rows(SERIES_OPS, lambda name, op: op.kinds[0] in "sS" and name not in ON_ARRAYS)
+WRAPPABLE = ops(lambda name, op: op.kinds[0] in "sSe" and name not in ON_ARRAYS, SERIES_OPS)
 DATA = np.arange(72.0).reshape(2, 3, 4, 3)
 
 
 class SeriesTest(testing.TestCase):
     def test_attributes(self):
         s = Series(np.ones((2, 3), np.float32), known=10)
-        self.assertEqual((s.known, s.nonzero, s.batch_shape, s.dtype), (10, 3, (2,), np.float32))
+        self.assertEqual((s.known, s.nonzero, s.shape, s.dtype), (10, 3, (2,), np.float32))
         self.assertEqual(s.to_array().shape, (2, 10))
         self.assertLen(jax.tree.leaves(s), 1)
         self.assert_close(pickle.loads(pickle.dumps(s)), s)
@@ -54,7 +54,7 @@ class SeriesTest(testing.TestCase):
         self.assertEqual((s.known, s.nonzero), (2**30 - 1, 4))
         self.assert_close(s(1.0), 10)
 
-    @parameterized.named_parameters(*sample(WRAPPABLE, 3))
+    @sampled(WRAPPABLE, quick=3, ci=25)
     def test_functions_agree_with_arrays(self, op):
         for stored in (1, 3):
             short = [Series(x, 5) if x.ndim else x for x in op.arguments(n=stored)]
@@ -77,7 +77,7 @@ class SeriesTest(testing.TestCase):
     def test_repr(self, s, text):
         self.assertEqual(repr(s), text)
 
-    @needs_scan
+    @slow
     def test_scan_vmap_and_grad(self):
         def power(at):
             z = Series.variable(4, at)

@@ -17,12 +17,9 @@ from scipy import special, stats
 
 import jaxseries as js
 from jaxseries import Series, autograd, testing
-from tests import DEEP, EXHAUSTIVE, needs_scan, sample, slow
 from tests import reference as ref
 from tests.kernels.test_accelerator import as_on, lowered
-
-exhaustive = absltest.skipUnless(EXHAUSTIVE, "It takes long.")
-deep = absltest.skipUnless(DEEP, "It takes very long.")
+from tests.sampling import by_scope, sampled, slow, very_slow
 
 
 def variable(n, at=0.0):
@@ -44,25 +41,26 @@ def logs(values):
 
 
 class ValuesTest(testing.TestCase):
+    @slow
     def test_a_compound_poisson_law_and_its_gradient(self):
         value, slope = jax.jvp(lambda r: claims(r).log_coefficient([425, 5000]), [5.0], [1.0])
         self.assert_close(value, [-718.10277849891, -14701.16313722], rtol=1e-12)
         self.assert_close(slope, [43.7445523616, 506.843833357], rtol=1e-11)
 
-    @exhaustive
+    @slow
     def test_a_catalan_number(self):
         z = variable(100_002)
         value = ((1 - js.sqrt(1 - 4 * z)) / (2 * z)).log_coefficient([100_000, 100_001])
         np.testing.assert_allclose(value, [138611.594347599, np.nan], rtol=0, atol=1e-9)
 
-    @exhaustive
+    @slow
     def test_the_partitions_of_a_million(self):
         x = np.zeros(10**6 + 1)
         for d in range(1, len(x)):
             x[d::d] += 1 / d
         self.assertAlmostEqual(js.exp(js.wide(x)).log_coefficient(10**6), 2549.34810593798, 9)
 
-    @deep
+    @very_slow
     def test_an_integer_hidden_markov_model(self):
         def likelihood(mean, p):
             def after(counts, at, n):
@@ -78,10 +76,9 @@ class ValuesTest(testing.TestCase):
         found = jax.jit(jax.value_and_grad(likelihood, (0, 1)))(1000.0, 0.4)
         self.assert_close(found, (-12.526130208785, (0.0056196655179, 13.568339077147)), rtol=1e-9)
 
-    @parameterized.parameters(sample([np.float32, np.float64], 2))
-    @slow
+    @sampled([np.float32, np.float64], quick=0, ci=1)
     def test_the_promise_at_length(self, dtype):
-        n = 2**17 if EXHAUSTIVE else 3000
+        n = 2**17
         k, q, mean = np.unique(np.linspace(0, n - 1, 200).astype(int)), dtype(0.3), dtype(0.7 * n)
 
         def laws(q, mean):
@@ -105,7 +102,7 @@ class ValuesTest(testing.TestCase):
         promise = 1e-9 if dtype == np.float64 else 1e-3
         np.testing.assert_allclose(found, exact, rtol=np.finfo(dtype).eps, atol=promise)
 
-    @exhaustive
+    @slow
     def test_a_whole_power_past_its_degree(self):
         counts = [1]
         for _ in range(300):
@@ -113,13 +110,13 @@ class ValuesTest(testing.TestCase):
         found = js.pow(js.wide(Series([500, 0, 30, 2], 1000)), 300).slog()[1]
         np.testing.assert_allclose(found, logs([*counts, *[0] * 99]), rtol=0, atol=1e-9)
 
-    @exhaustive
+    @slow
     def test_constant_terms_far_out(self):
         x = variable(3, -1e6)
         self.assert_close(js.log(js.exp(x)), x, rtol=1e-14, atol=1e-14)
         self.assert_close(js.cosh(x).slog()[1], 1e6 - np.log([2, 2, 4]), rtol=1e-15)
 
-    @exhaustive
+    @slow
     def test_an_inf_or_nan_spoils_only_later_terms_of_its_row(self):
         x = np.ones((2, 200))
         x[0, 150] = np.nan
@@ -127,6 +124,7 @@ class ValuesTest(testing.TestCase):
         for y in (x * x, 1 / x, js.exp(x)):
             np.testing.assert_array_equal(np.argwhere(np.isnan(y.slog()[1]))[:, 1], range(150, 200))
 
+    @slow
     def test_taylor(self):
         def f(t):
             v = jnp.exp(2000 * (t - 1)) * jnp.arange(1.0, 4)
@@ -153,11 +151,13 @@ class InterfaceTest(testing.TestCase):
             (s.to_array().tolist(), s(2.0), s.coefficient(2)), ([2, 0, -4, 0, 0], -14, -4)
         )
 
+    @slow
     def test_reading_without_jit(self):
         with jax.disable_jit():
             s = js.from_log([-2000.0, 0])
             self.assertEqual((s.log_coefficient(0).round(9), s.coefficient(1)), (-2000, 1))
 
+    @slow
     def test_floats_are_rounded_once_at_the_end(self):
         s = js.from_log([-2000, 0, 2000.0])
         self.assertEqual(s.coeffs.tolist(), [0, 1, np.inf])
@@ -192,10 +192,12 @@ class InterfaceTest(testing.TestCase):
         self.assertTrue(np.isnan(jax.jit(lambda i: s[i].slog()[1])(2)).all())
         self.assert_close(pickle.loads(pickle.dumps(s)), s, rtol=0)
 
+    @slow
     def test_a_plain_operand_gains_the_range_too(self):
         y = js.pow(Series([1e-200, 1.0], 4), js.wide(Series([-1.0], 4)))
         self.assert_close(y.slog()[1], np.log(1e200) * np.arange(1, 5), rtol=1e-13)
 
+    @slow
     def test_checkify_names_the_cause(self):
         for f, cause in ((js.log, "zero or negative"), (js.sqrt, "branch point")):
             self.assertIn(cause, checkify.checkify(f)(variable(3))[0].get())
@@ -228,10 +230,10 @@ class DerivativesTest(testing.TestCase):
         modes = (
             [jax.hessian, lambda f: jax.jacrev(jax.grad(f))] if hessian else [jax.grad, jax.jacfwd]
         )
-        for mode in modes[: 1 + DEEP]:
+        for mode in by_scope(quick=modes[:1], ci=modes[:1], everything=modes):
             self.assert_close(jax.jit(mode(f))(np.array(x)), expected, rtol=1e-9, atol=1e-9)
 
-    @parameterized.parameters(sample([False, True], 2))
+    @sampled([False, True], quick=0, always=[0])
     def test_in_a_comb(self, hessian):
         def f(x):
             y = js.exp(js.wide(Series(x, 502))) * Series([1.0, 2], 502)
@@ -244,7 +246,7 @@ class DerivativesTest(testing.TestCase):
         self.check(f, naive, [-3000.0, 0, 3], hessian)
 
     @parameterized.parameters(False, True)
-    @exhaustive
+    @slow
     def test_in_a_weight_of_zero(self, hessian):
         def f(x):
             law = poisson(jnp.array(2000.0))
@@ -259,7 +261,7 @@ class DerivativesTest(testing.TestCase):
 
         self.check(f, naive, [0.0, 1], hessian)
 
-    @exhaustive
+    @slow
     def test_padding_changes_no_derivative(self):
         def f(theta, length):
             x = jnp.pad(jnp.array([-1.0, 0, 1]), (0, length - 3)) * theta[0]
@@ -274,7 +276,7 @@ class DerivativesTest(testing.TestCase):
         for s in (Series, js.wide):
             self.assert_close(jax.grad(lambda x, s=s: s(x).slog()[1][0])(x), [0.5, 0, 0])
 
-    @exhaustive
+    @slow
     def test_the_checker_takes_it(self):
         self.assert_gradients(lambda rate: poisson(rate).log_coefficient(5), 2000.0)
 
@@ -292,12 +294,12 @@ class TransformationsTest(testing.TestCase):
         value, pull = jax.vjp(lambda r: poisson(r).log_coefficient(5), rates)
         return value, *pull(jnp.ones_like(value))
 
+    @slow
     def test_vmap_under_strict_settings(self):
         with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
             self.check(jax.vmap(self.both)(self.rates))
 
-    @exhaustive
-    @needs_scan
+    @slow
     def test_scan_and_checkpoint(self):
         def f(rate):
             step = jax.checkpoint(lambda s, _: (s * poisson(rate), None))
@@ -305,8 +307,7 @@ class TransformationsTest(testing.TestCase):
 
         self.check(jax.jit(jax.vmap(jax.value_and_grad(f)))(self.rates), 3)
 
-    @parameterized.parameters("explicit", "manual", "auto")
-    @exhaustive
+    @sampled(["explicit", "manual", "auto"], quick=0)
     def test_sharding(self, kind):
         mesh = jax.make_mesh(
             (4,), ("i",), (AxisType.Auto if kind == "auto" else AxisType.Explicit,)
@@ -317,12 +318,12 @@ class TransformationsTest(testing.TestCase):
             found = jax.jit(f if kind == "manual" else self.both)(rates)
         self.check(found)
 
-    @exhaustive
+    @slow
     def test_a_symbolic_batch(self):
         shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), float)
         self.check(jax.export.export(jax.jit(self.both))(shape).call(self.rates))
 
-    @exhaustive
+    @slow
     def test_the_programs_of_other_devices(self):
         def f(x):
             return js.sqr(js.exp(js.from_log(x))).slog()[1]
@@ -333,7 +334,7 @@ class TransformationsTest(testing.TestCase):
         self.assertNotRegex(lowered("tpu", f, x), r"\.fft|triangular|bitcast.*64>|complex<f64")
 
     @parameterized.parameters("tpu", "cuda")
-    @exhaustive
+    @slow
     def test_float32_needs_no_64_bit_type(self, platform):
         f = jax.grad(lambda x: (js.exp(js.wide(x)) ** 2.5).log_coefficient(2099))
         with jax.enable_x64(False):

@@ -12,7 +12,7 @@ from jax import lax
 import jaxseries as js
 from jaxseries import autograd, testing
 from jaxseries.autograd import Variable, backward, tap, tapped_grad
-from tests import needs_scan
+from tests.sampling import sampled
 
 
 def model():
@@ -183,7 +183,6 @@ def doubling(x):
 
 
 class TapTest(testing.TestCase):
-    @needs_scan
     def test_is_the_identity_elsewhere(self):
         self.assert_close(jax.value_and_grad(doubling)(1.0), (8, 8))
         self.assert_close(jax.hessian(lambda x: doubling(x) ** 2)(1.0), 128)
@@ -196,8 +195,7 @@ class TapTest(testing.TestCase):
         self.assert_close(taps, {"v": [0, 2, 4]})
         self.assert_close(jax.vmap(tapped_grad(doubling))(jnp.ones(2))[1], {"c": [[8, 4, 2]] * 2})
 
-    @parameterized.parameters("vs", "sv", "vsv", "svs", "vjss", "ssv")
-    @needs_scan
+    @sampled(["vs", "sv", "vsv", "svs", "vjss", "ssv"], quick=0, always=["vs", "vjss"])
     def test_axes_are_in_the_order_of_the_loops(self, loops):
         def f(x):
             return tap("h", x) ** 2 / 2

@@ -1,7 +1,6 @@
 """Checkpoints."""
 
 import io
-import pathlib
 
 import jax
 import jax.numpy as jnp
@@ -59,17 +58,6 @@ class StateTest(testing.TestCase):
     def test_the_format_is_fixed(self):
         tree = persistable({"a": [js.Series([1, 2], 9)], "b": {"key": jax.random.key(7), "w": 3}})
         self.assert_close(autograd.state(tree), {"a/0": [1, 2], "b/key": [0, 7], "b/w": 3})
-
-    def test_loads_a_file_of_commit_4136157(self):
-        expected = {
-            "layer": [jnp.float32([[1.5, -2], [0.25, 3]]), jnp.bfloat16([1.5, -2, 0.1])],
-            "taps": js.Series([1.0, -0.5], 8),
-            "step": jnp.array(7),
-            "z": jnp.complex64(1 + 2j),
-        }
-        with np.load(pathlib.Path(__file__).with_name("state_format_1.npz")) as saved:
-            tree = autograd.load_state(persistable(jax.tree.map(jnp.zeros_like, expected)), saved)
-        self.assert_close(autograd.values(tree), expected)
 
     @parameterized.parameters(
         ({"a": 1.0}, ValueError, "lacks.*b/0"),

@@ -7,8 +7,8 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, sample
-from tests.op_table import SERIES_OPS, TENSOR_OPS, TYPICAL, only, rows, with_pullback
+from tests.op_table import SERIES_OPS, TENSOR_OPS, ops, with_pullback
+from tests.sampling import sampled, slow
 
 
 def shape_of(f, *shapes, **options):
@@ -16,11 +16,10 @@ def shape_of(f, *shapes, **options):
     return jax.eval_shape(lambda *xs: f(*xs, **options), *specs).shape
 
 
-SAME_LENGTH = [
-    row
-    for row in rows(SERIES_OPS)
-    if row[1].kinds[0] != "c" and row[0] not in ("pade", "evaluate", "integral", "stack")
-]
+SAME_LENGTH = ops(
+    lambda name, op: op.kinds[0] != "c" and name not in ("pade", "evaluate", "integral", "stack"),
+    SERIES_OPS,
+)
 
 
 class LengthTest(testing.TestCase):
@@ -34,14 +33,12 @@ class LengthTest(testing.TestCase):
         for shift, n in ((0, 3), (2, 5), (10**12, 9)):
             self.assertEqual(shape_of(f, (9,), (3,), shift=shift), (n,))
 
-    @parameterized.named_parameters(*SAME_LENGTH)
+    @sampled(SAME_LENGTH, quick=4, ci=20)
     def test_empty_series_and_empty_batches(self, op):
         self.assertEqual(op.call(*op.arguments(n=0)).shape, (0,))
         self.assertEqual(op.call(*op.arguments(batch=(0,))).shape[0], 0)
 
-    @parameterized.named_parameters(
-        *sample(rows(SERIES_OPS, lambda name, op: op.solves and name != "pow/series"), 3)
-    )
+    @sampled(ops(lambda name, op: op.solves and name != "pow/series"), quick=2, ci=12)
     def test_n_treats_arrays_as_polynomials(self, op):
         short = op.arguments(n=3)
         padded = [jnp.pad(x, (0, 2)) if x.ndim else x for x in short]
@@ -57,6 +54,7 @@ class LengthTest(testing.TestCase):
     def test_a_huge_shift_costs_nothing(self, f, sign):
         self.assert_close(f([1, 2], 10**15), [sign, 2 * sign])
 
+    @slow
     def test_a_short_operand_is_not_padded(self):
         def gradient(a, b):
             return jax.grad(lambda b: js.div(a, b, n=10**5).sum())(b)
@@ -126,18 +124,29 @@ class ErrorTest(testing.TestCase):
 
 
 class ExportTest(testing.TestCase):
-    @only("mul", "exp", "pow", "compose", "pade", "prod", table=SERIES_OPS)
-    def test_a_symbolic_batch(self, op):
-        long = map(
-            SERIES_OPS.get, (*TYPICAL, "pade", "prod", "evaluate") if EXHAUSTIVE else ["exp"]
-        )
-        for n in (5, 300) if op in long else (5,):
-            self.check(with_pullback(op.call), op.arguments(n=n, batch=(3,)))
+    @sampled(SERIES_OPS, quick=2)
+    def test_every_op_exports_with_a_symbolic_batch(self, op):
+        args = op.arguments(batch=(3,))
+        specs = jax.export.symbolic_args_specs(args, "b, ...")
+        exported = jax.export.export(jax.jit(with_pullback(op.call)))(*specs)
+        self.assertEqual({str(y.shape[0]) for y in exported.out_avals}, {"b"})
 
-    @only("sum_as", table=TENSOR_OPS)
+    @sampled(SERIES_OPS, quick=0, ci=5, always=["exp"])
+    def test_a_symbolic_batch(self, op):
+        self.check(with_pullback(op.call), op.arguments(batch=(3,)))
+
+    @sampled(
+        ["mul", "div", "log", "exp", "pow", "tanh", "compose", "prod", "evaluate"], quick=0, ci=2
+    )
+    def test_a_symbolic_batch_of_300_terms(self, name):
+        op = SERIES_OPS[name]
+        self.check(with_pullback(op.call), op.arguments(n=300, batch=(3,)))
+
+    @sampled(TENSOR_OPS, quick=1)
     def test_a_symbolic_batch_under_vmap(self, op):
         self.check(jax.vmap(with_pullback(op.call)), op.arguments(batch=(3,)))
 
+    @slow
     def test_a_symbolic_batch_of_long_series_and_in_a_shape(self):
         def f(x):
             return js.tensor.sum_as(js.inv(js.sqr(x)), (x.shape[0], 1))

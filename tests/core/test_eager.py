@@ -3,13 +3,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from scipy import special, stats
 
 import jaxseries as js
 from jaxseries import testing
 from jaxseries._core import eager
-from tests.op_table import OPS, SERIES_OPS, only, with_gradient
+from tests.op_table import OPS, SERIES_OPS, with_gradient
+from tests.sampling import sampled
 
 
 class LengthTest(testing.TestCase):
@@ -37,7 +38,7 @@ class LengthTest(testing.TestCase):
             y = f(103)
         self.assert_close(y, np.pad([1.5, -1], (0, 101)))
 
-    @only("derivative", "high", "mul1p", "inv1p/shifted", "evaluate", table=SERIES_OPS)
+    @sampled(SERIES_OPS, quick=0, ci=8, always=["derivative", "high", "evaluate"])
     def test_padding_changes_no_result(self, op):
         # Shifted, log1p_exp has a singularity at |z| < 1, and so huge terms.
         args = [a / 50 if op is OPS["log1p_exp/shifted"] else a for a in op.arguments(n=73)]
@@ -79,7 +80,7 @@ class NumberTest(testing.TestCase):
             y = f(0.7)
         self.assert_close(y.coeffs, np.e / 1.4 ** np.arange(6) / special.factorial(np.arange(6)))
 
-    @parameterized.parameters(0, 1, 2, 3, 4, 5, -1, -2, 0.5, -0.5, 3.0, 2.5)
+    @sampled([0, 1, 2, 3, 4, 5, -1, -2, 0.5, -0.5, 3.0, 2.5], quick=2)
     def test_a_static_exponent_gives_the_same_value_and_gradient(self, p):
         x = np.array([0.7, 0.3, -0.2, 0.1])
         static = jax.jit(with_gradient(lambda x: js.pow(x, p)))

@@ -8,7 +8,7 @@ from jax.experimental import checkify
 
 import jaxseries as js
 from jaxseries import testing
-from tests import needs_scan
+from tests.sampling import sampled
 
 BAD = np.array([[1.0, 1], [-1, 1]])
 
@@ -59,7 +59,7 @@ class GuardTest(testing.TestCase):
         self.assertTrue(np.isfinite(good).all())
         self.assert_close(y[1], good[1])
 
-    @parameterized.named_parameters(*TRANSFORMS.items())
+    @sampled(TRANSFORMS, quick=2)
     def test_is_seen_by_checkify_alone(self, f):
         checked = jax.jit(checkify.checkify(f))
         self.assertIn("jaxseries.log", checked(BAD)[0].get())
@@ -67,7 +67,6 @@ class GuardTest(testing.TestCase):
         # An effect would slow every call of an enclosing jit, and could not be serialized.
         self.assertNotEmpty(jax.export.export(jax.jit(f))(BAD).serialize())
 
-    @needs_scan
     def test_through_the_gradient_of_a_scan(self):
         self.assertIn("jaxseries.log", checkify.checkify(jax.grad(looped))(BAD)[0].get())
 

@@ -10,7 +10,8 @@ from absl.testing import absltest, parameterized
 import jaxseries as js
 from jaxseries import testing
 from jaxseries._core.op import Op, compiled
-from tests.op_table import OPS, SOLVERS, loss, rows
+from tests.op_table import OPS, SOLVERS, loss, ops
+from tests.sampling import sampled, slow
 
 
 class CustomVjpTest(testing.TestCase):
@@ -32,9 +33,7 @@ class CustomVjpTest(testing.TestCase):
         return calls
 
     # A solver's derivative is a `custom_linear_solve`.
-    @parameterized.named_parameters(
-        *rows(keep=lambda name, op: op.differentiable and name not in SOLVERS)
-    )
+    @sampled(ops(lambda name, op: op.differentiable and name not in SOLVERS), quick=8)
     def test_grad_runs_fwd_and_bwd(self, op):
         calls = self.rewire(lambda ct: ct)
         jax.make_jaxpr(jax.grad(loss(op.call)))(*op.arguments())
@@ -56,6 +55,7 @@ class CustomVjpTest(testing.TestCase):
         for derivative, factor in ((first, 3), (jax.jacfwd(first), 9), (jax.hessian(first), 27)):
             self.assert_close(derivative(0.5), factor * np.sin(0.5))
 
+    @slow
     def test_an_overflow_in_an_unused_tail_spoils_no_second_derivative(self):
         def f(a):
             return js.inv(jnp.stack([jnp.ones_like(a), -2 * a]), n=200)[3]

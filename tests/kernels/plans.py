@@ -101,7 +101,7 @@ class Kernels:
         return self._run(solve.divide, a, b, **options)
 
     def inv(self, x):
-        return self.div(np.ones(1, x.dtype), x, n=len(x))
+        return self.div(np.eye(1, len(x), dtype=x.dtype)[0], x)
 
     def exp(self, x):
         return self._run(solve.exponentiate, x, bounded=True)

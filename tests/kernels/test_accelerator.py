@@ -5,7 +5,7 @@ from unittest import mock
 
 import jax
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from jax import lax
 from scipy import signal, stats
 
@@ -13,14 +13,14 @@ import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
 from jaxseries._kernels import blocked, certified, chunks, combs, plan, product
-from tests import EXHAUSTIVE, sample, slow
 from tests import reference as ref
 from tests.kernels.plans import Kernels
-from tests.op_table import OPS, TYPICAL, only, with_gradient
+from tests.op_table import OPS, ops, with_gradient
+from tests.sampling import by_scope, sampled, slow
 from tests.taylor import programs
 
 PLANS = {"cuda": plan.GPU, "tpu": plan.TPU}
-platforms = parameterized.parameters(*PLANS)
+platforms = sampled(list(PLANS), quick=1)
 
 
 def as_on(platform, f, *args):
@@ -35,19 +35,19 @@ def lowered(platform, f, *args):
 
 
 class ProgramsTest(testing.TestCase):
-    @only(*TYPICAL, table={name: op for name, op in OPS.items() if op.solves or name == "pade"})
+    @sampled(ops(lambda name, op: op.solves or name == "pade"), quick=0, ci=5, always=["div"])
     def test_they_give_the_same_numbers(self, op):
         # Shifted, log1p_exp has a singularity at |z| < 1: the terms must not grow for long.
         args = op.arguments(n=12 if op is OPS["log1p_exp/shifted"] else 40, batch=(2,))
-        f = jax.jit(with_gradient(op.call) if EXHAUSTIVE else op.call)
+        f = jax.jit(by_scope(quick=op.call, ci=with_gradient(op.call)))
         # cuSOLVER cannot run here, and most ops differ between the plans only in their kernels.
         tpu = op is OPS["pade"] or op in (OPS["div"], OPS["exp"], OPS["pow"])
         for platform in ["cuda"] * (op is not OPS["pade"]) + ["tpu"] * tpu:
             self.assert_close(as_on(platform, f, *args), f(*args), rtol=1e-8, atol=1e-8)
 
-    @only(*TYPICAL)
+    @sampled(OPS, quick=2)
     def test_exports_without_64_bits_or_callbacks(self, op):
-        n = 5000 if op in (OPS["mul"], OPS["div"], OPS["pow"])[: 3 if EXHAUSTIVE else 2] else 40
+        n = 5000 if op in (OPS["mul"], OPS["div"], OPS["pow"]) else 40
         args = op.arguments(n=n, dtype=np.float32)
         with jax.enable_x64(False):
             exported = jax.export.export(jax.jit(with_gradient(op.call)), platforms=PLANS)(*args)
@@ -57,7 +57,7 @@ class ProgramsTest(testing.TestCase):
         for line in re.findall(r"stablehlo.(?:dot_general|convolution).*", text):
             self.assertIn("HIGHEST", line)
 
-    @only("div", "pade", "rescale", "norm")
+    @sampled(OPS, quick=1, ci=20, always=["pade", "rescale"])
     def test_a_tpu_gets_nothing_that_it_lacks_or_expands_unstably(self, op):
         args = op.arguments(n=5000 if op in (OPS["mul"], OPS["div"]) else 100)
         unwanted = r"\.fft|triangular_solve|custom_call|reduce_precision|bitcast.*64>"
@@ -85,10 +85,10 @@ class AccuracyTest(testing.TestCase):
     def assert_each_right(self, actual, exact, rtol=1e-9, least=1e-280):
         self.assert_close(actual, np.asarray(exact, actual.dtype), rtol=rtol, atol=least)
 
-    @parameterized.parameters(sample(reversed(PLANS), 2))
+    @sampled(list(PLANS), quick=0, ci=1)
     def test_every_family(self, platform):
         n, kernels = 9000, Kernels(PLANS[platform])
-        shapes = np.array(sample(families.shapes(n).values(), 4))
+        shapes = np.array(list(families.shapes(n).values()))
         for x, actual in zip(shapes, kernels.mul(shapes, shapes), strict=True):
             self.assert_each_right(actual, ref.long_mul(x, x, n))
         xs = np.array([families.compound_poisson(sizes, 20) for sizes in shapes])
@@ -107,13 +107,14 @@ class AccuracyTest(testing.TestCase):
         exact = signal.lfilter([1], quartic, impulse.astype(np.longdouble))
         self.assert_each_right(kernels.div(impulse.astype(float), quartic), exact, 1e-6)
 
-    @parameterized.parameters(sample([(p, m) for p in PLANS for m in ("fft", "auto")], 3))
+    @sampled([(p, m) for p in PLANS for m in ("fft", "auto")], quick=0, ci=2)
     def test_an_underflowing_constant_term(self, platform, method):
         means = np.array([3.0, 1000.0, 1e9])
         x = np.stack([-means, means], -1)
         laws = as_on(platform, lambda x: js.exp(x, n=1200, method=method), x)
         self.assert_close(laws, stats.poisson.pmf(np.arange(1200), means[:, None]), atol=1e-13)
 
+    @slow
     def test_whole_powers_in_a_fixed_number_of_steps(self):
         x, k = np.array([0.5, 0.5]), np.arange(40)
         for p in (5, 31):
@@ -125,7 +126,7 @@ class AccuracyTest(testing.TestCase):
 
 
 class WaitsTest(testing.TestCase):
-    @parameterized.parameters(sample([(f, n) for n in (2**14, 2**17) for f in ("inv", "mul")], 4))
+    @sampled([(f, n) for n in (2**14, 2**17) for f in ("inv", "mul")], quick=0, ci=2)
     def test_input_that_certifies_makes_few(self, name, n):
         """Counts, in a run, the tests of the loops that `loops.loop` does not make."""
         tests = []

@@ -10,13 +10,13 @@ from scipy import special, stats
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
-from tests import EXHAUSTIVE
 from tests import reference as ref
+from tests.sampling import by_scope, sampled, slow
 
 # The references are quadratic. Both lengths are past the one where "auto" starts to use FFTs.
-N = 2**16 if EXHAUSTIVE else 10_000
+N = by_scope(quick=10_000, ci=20_000, everything=2**16)
 SHAPES = families.shapes(N)
-every_shape = parameterized.named_parameters(*SHAPES.items())
+every_shape = sampled(SHAPES, quick=6)
 
 
 class Case(testing.TestCase):
@@ -48,16 +48,17 @@ class FamiliesTest(Case):
         self.assert_each_right(js.exp(x), ref.long_exp(x, N))
 
     @every_shape
+    @slow
     def test_renewal(self, sizes):
         x = families.renewal(sizes)
         self.assert_each_right(js.inv(x), ref.long_inv(x, N))
 
-    @parameterized.parameters("light tail", "power law", "geometric decay", "every third")
+    @sampled(["light tail", "power law", "geometric decay", "every third"], quick=0)
     def test_compound_negative_binomial(self, shape):
         x = families.renewal(SHAPES[shape])
         self.assert_each_right(js.pow(x, -3.5), ref.long_pow(x, -3.5, N))
 
-    @parameterized.parameters("lognormal", "power law", "geometric decay", "two bumps")
+    @sampled(["lognormal", "power law", "geometric decay", "two bumps"], quick=0)
     def test_gradient_of_the_log_of_a_tail_coefficient(self, shape):
         x = families.compound_poisson(SHAPES[shape], 20)
         law = ref.long_exp(x, N)
@@ -66,17 +67,20 @@ class FamiliesTest(Case):
         gradient = jax.grad(lambda x: jnp.log(js.exp(x)[k]))(x)
         self.assert_each_right(gradient, exact, least=1e-280 / law[k])
 
+    @slow
     def test_single_precision(self):
         for shape in ("flat", "power law", "lognormal", "bell"):
             x = SHAPES[shape].astype(np.float32)
             exact = np.convolve(x.astype(float), x.astype(float))[:N]
             self.assert_each_right(js.sqr(x), exact, 1e-4, least=1e-30)
 
+    @slow
     def test_the_fft_method_would_fail(self):
         x = SHAPES["geometric decay"]
         with self.assertRaises(AssertionError):
             self.assert_each_right(js.mul(x, x, method="fft"), ref.long_mul(x, x, N))
 
+    @slow
     def test_a_multiple_pole_is_as_good_as_the_recurrence(self):
         k = np.arange(N)
         denominator = np.pad([1.0, -4, 6, -4, 1], (0, N - 5))
@@ -84,6 +88,7 @@ class FamiliesTest(Case):
         self.assert_each_right(js.inv(denominator), exact, 1e-15)
         self.assert_each_right(js.inv(denominator[:5], n=N), exact, 1e-15)
 
+    @slow
     def test_a_bad_row_leaves_the_others_alone(self):
         good = families.compound_poisson(SHAPES["lognormal"], 20)
         bad = np.where(np.arange(N) == 5000, np.nan, good)
@@ -95,7 +100,7 @@ class FamiliesTest(Case):
 
 
 class RangeTest(Case):
-    @parameterized.parameters((1000.0, 2000), (8000.0, N))
+    @sampled([(1000.0, 2000), (8000.0, N)], quick=0, always=[0])
     def test_exp_with_a_constant_term_that_underflows(self, mean, n):
         exact = stats.poisson.pmf(np.arange(n), mean)
         law = js.exp([-mean, mean], n=n)
@@ -104,6 +109,7 @@ class RangeTest(Case):
         slope = jax.grad(lambda m: jnp.log(js.exp(jnp.stack([-m, m]), n=n)[k]))(mean)
         self.assert_close(slope, k / mean - 1, rtol=1e-9)
 
+    @slow
     def test_pow_with_a_constant_term_that_underflows(self):
         k = np.arange(4000)
         exact = stats.nbinom.pmf(k, 2000.5, 0.5)
@@ -112,7 +118,7 @@ class RangeTest(Case):
         slope = jax.grad(lambda r: jnp.log(js.pow([2, -1], -r, n=len(k))[2100]))(2000.5)
         self.assert_close(slope, special.psi(4100.5) - special.psi(2000.5) - np.log(2), rtol=1e-9)
 
-    @parameterized.parameters(2000, N)
+    @sampled([2000, N], quick=0)
     def test_overflow_leaves_earlier_coefficients_intact(self, n):
         y = js.inv(np.pad([1.0, -2], (0, n - 2)))
         self.assert_close(y[:1024], 2.0 ** np.arange(1024), rtol=1e-12)

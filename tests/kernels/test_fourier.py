@@ -2,13 +2,13 @@
 
 import jax
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from jax import lax
 
 from jaxseries import testing
 from jaxseries._kernels import certify, fourier
 from jaxseries._kernels.plan import CPU
-from tests import sample
+from tests.sampling import sampled
 
 
 class Degraded(fourier.Library):
@@ -41,26 +41,24 @@ def blocks(size, dtype):
 
 
 class FourierTest(testing.TestCase):
-    @parameterized.parameters(
-        sample([(s, d) for s in (1, 7, 128, 352, 9 * 2**12) for d in (float, complex)], 3)
-    )
+    @sampled([(s, d) for s in (1, 7, 128, 352, 9 * 2**12) for d in (float, complex)], quick=2)
     def test_matrices_multiply_blocks(self, size, dtype):
         rng = np.random.default_rng(0)
         x, y = (rng.normal(size=(2, size, 2)) @ [1, 1j if dtype is complex else 0] for _ in "xy")
         actual = multiply(fourier.Matrices(size, np.dtype(dtype)), x, y)
         self.assertLess(np.abs(actual - by_numpy(x, y)).max(), 1e-14 * size**0.5)
 
-    @parameterized.parameters(
-        sample(
-            [
-                (kind, size, dtype)
-                for size in (1024, 128, 11 * 512, 2**15)
-                for kind in (fourier.Library, fourier.Matrices, Degraded)
-                for dtype in (np.float32, np.complex64, np.float64)
-                if kind is not Degraded or dtype == np.float32
-            ],
-            3,
-        )
+    @sampled(
+        [
+            (kind, size, dtype)
+            for size in (1024, 128, 11 * 512, 2**15)
+            for kind in (fourier.Library, fourier.Matrices, Degraded)
+            for dtype in (np.float32, np.complex64, np.float64)
+            if kind is not Degraded or dtype == np.float32
+        ],
+        quick=0,
+        ci=10,
+        always=[0, 3],
     )
     def test_the_probe_bounds_the_error_on_other_input(self, kind, size, dtype):
         transform, x = kind(size, np.dtype(dtype)), blocks(size, dtype)

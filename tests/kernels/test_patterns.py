@@ -14,8 +14,8 @@ from benchmarks import families
 from jaxseries import testing
 from jaxseries._kernels import certify, chunks, combs, loops, plan, sparse
 from tests import reference as ref
-from tests import slow
 from tests.kernels.plans import PLANS, Kernels
+from tests.sampling import sampled, slow
 
 N = 2000
 K = np.arange(N)
@@ -40,19 +40,24 @@ PATTERNS = {
 class WorkTest(testing.TestCase):
     """Counts the dense direct sums in a run, against those of the recurrence."""
 
-    def setUp(self):
-        super().setUp()
-        self.terms, chunk = [], chunks.Sums._chunk
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.terms, chunk = [], chunks.Sums._chunk
 
         def counted(sums, taps, *rest):
             size = sums.tile * sums.chunk
             live = 0 if taps.live is None else taps.live
-            jax.debug.callback(lambda live: self.terms.append(0 if live else size), live)
+            jax.debug.callback(lambda live: cls.terms.append(0 if live else size), live)
             return chunk(sums, taps, *rest)
 
-        self.enter_context(mock.patch.object(chunks.Sums, "_chunk", counted))
+        cls.enterClassContext(mock.patch.object(chunks.Sums, "_chunk", counted))
         jax.clear_caches()
-        self.addCleanup(jax.clear_caches)
+        cls.addClassCleanup(jax.clear_caches)
+
+    def setUp(self):
+        super().setUp()
+        self.terms.clear()
 
     def assert_quick_and_right(self, actual, exact, bound, most=0.15):
         jax.effects_barrier()
@@ -69,6 +74,12 @@ class WorkTest(testing.TestCase):
                     actual, bound = Kernels(PLAN).mul(x, y), 1e-10 * ref.long_mul(x, x, N)
                     self.assert_quick_and_right(actual, ref.long_mul(x, y, N), bound)
 
+    @slow
+    def test_a_bell_on_a_plan_with_no_sparse_sums(self):
+        x, kernels = PATTERNS["bell"], Kernels(dataclasses.replace(PLAN, sparse=0))
+        exact = ref.long_mul(x, x, N)
+        self.assert_quick_and_right(kernels.mul(x, x), exact, 1e-10 * exact)
+
     @parameterized.parameters(4, 5)
     def test_a_steep_power_law_and_its_mirror_image(self, power):
         """Such products are the pullbacks of ordinary ones."""
@@ -76,7 +87,7 @@ class WorkTest(testing.TestCase):
         exact = ref.long_mul(x, x[::-1], N)
         self.assert_quick_and_right(Kernels(PLAN).mul(x, x[::-1]), exact, 1e-10 * exact, 0.012)
 
-    @parameterized.parameters(np.float32, np.float64)
+    @sampled([np.float32, np.float64], quick=0)
     def test_a_sparse_product_needs_no_direct_sum(self, dtype):
         rng = np.random.default_rng(0)
         x, y = (rng.normal(size=(2, N)) ** 9 * (rng.random((2, N)) < 0.03)).astype(dtype)
@@ -87,6 +98,7 @@ class WorkTest(testing.TestCase):
             self.assertLessEqual((abs(actual - ref.long_mul(x, y, N)) - bound).max(), 0)
             self.assertEqual(bool(self.terms), not pairs)
 
+    @slow
     def test_quotients(self):
         for name, x in PATTERNS.items():
             b = families.renewal(x / x.sum())

@@ -1,46 +1,38 @@
 """Properties of the kernels on random coefficient envelopes, with tiny blocks forced."""
 
 import functools
+import itertools
 
-import hypothesis
 import numpy as np
-from absl.testing import absltest, parameterized
-from hypothesis import strategies as st
+from absl.testing import absltest
 from scipy import signal
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, sample
 from tests import reference as ref
 from tests.kernels.plans import PLANS, Kernels, random_plan
+from tests.sampling import sampled, slow, trials
 
 N = 203
-each_plan = parameterized.parameters(*PLANS)
-seeded = hypothesis.settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=250 if EXHAUSTIVE else 60,
-    suppress_health_check=list(hypothesis.HealthCheck),
-)
+each_plan = sampled(list(PLANS), quick=0, always=["cpu"])
+many_inputs = trials(quick=60, ci=150, everything=2000)
 
 
-@st.composite
-def envelopes(draw, n=N, span=60):
+def envelope(rng, span=60):
     """Draws positive coefficients whose log is piecewise linear, with runs and combs of zeros."""
-    knots = draw(st.lists(st.floats(-span, 0), min_size=2, max_size=6))
-    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
-    k = np.arange(n)
-    x = np.exp(np.interp(k, np.linspace(0, n - 1, len(knots)), knots))
-    x *= rng.uniform(draw(st.sampled_from([0.0, 0.5, 1.0])), 1, n)
-    x *= k % draw(st.sampled_from([1, 1, 1, 2, 3, 7])) == 0
-    start = draw(st.integers(0, n))
-    x[start : start + draw(st.sampled_from([0, 0, 5, 50, n]))] = 0
+    knots = rng.uniform(-span, 0, rng.integers(2, 7)) * rng.choice([0, 0.1, 1, 1])
+    knots = np.where(rng.random(len(knots)) < 0.3, rng.choice([0, -span], len(knots)), knots)
+    k = np.arange(N)
+    x = np.exp(np.interp(k, np.linspace(0, N - 1, len(knots)), knots))
+    x *= rng.uniform(rng.choice([0, 0.5, 1]), 1, N)
+    x *= k % rng.choice([1, 1, 1, 2, 3, 7]) == 0
+    start = rng.choice([0, 1, *rng.integers(N, size=6)])
+    x[start : start + rng.choice([0, 0, 5, 50, N])] = 0
     return x
 
 
-def with_signs(x, seed, dtype=float):
-    turns = np.random.default_rng(seed).random(len(x))
+def with_signs(x, rng, dtype=float):
+    turns = rng.random(len(x))
     return x * (np.exp(2j * np.pi * turns) if dtype is complex else np.sign(turns - 0.5))
 
 
@@ -49,12 +41,16 @@ class PromiseTest(testing.TestCase):
         excess = np.abs(np.asarray(actual) - exact) - tolerance * magnitudes
         self.assertLessEqual(excess.max(), 1e-290, f"at coefficient {excess.argmax()}")
 
-    @parameterized.product(name=list(PLANS), dtype=sample([float, complex], 2))
-    @seeded
-    @hypothesis.given(x=envelopes(), y=envelopes(), signed=st.booleans())
-    def test_product_and_its_late_part(self, name, dtype, x, y, signed):
-        if signed or dtype is complex:
-            x, y = with_signs(x, 1, dtype), with_signs(y, 2, dtype)
+    @sampled(
+        {f"{name} {t.__name__}": (name, t) for name in PLANS for t in (float, complex)},
+        quick=0,
+        always=["cpu float", "gpu float"],
+    )
+    @many_inputs
+    def test_product_and_its_late_part(self, name, dtype, rng):
+        x, y = envelope(rng), envelope(rng)
+        if rng.random() < 0.5 or dtype is complex:
+            x, y = with_signs(x, rng, dtype), with_signs(y, rng, dtype)
         kernels = Kernels(PLANS[name])
         exact, magnitudes = ref.long_mul(x, y, N), ref.long_mul(abs(x), abs(y), N)
         self.assert_promise(kernels.mul(x, y), exact, magnitudes)
@@ -62,29 +58,28 @@ class PromiseTest(testing.TestCase):
         self.assert_promise(late, exact[77:], magnitudes[77:])
 
     @each_plan
-    @seeded
-    @hypothesis.given(x=envelopes(span=20), y=envelopes(span=20))
-    def test_product_in_single_precision(self, name, x, y):
-        x, y = x.astype(np.float32), y.astype(np.float32)
+    @many_inputs
+    def test_product_in_single_precision(self, name, rng):
+        x, y = (envelope(rng, span=20).astype(np.float32) for _ in range(2))
         exact = ref.long_mul(x, y, N)
         self.assert_promise(Kernels(PLANS[name]).mul(x, y), exact, exact + 1e-33, 1e-4)
 
-    @parameterized.parameters(
-        *sample(
-            [
-                ("cpu", np.float64, 0),
-                ("tpu", np.float32, 77),
-                ("gpu", np.complex128, 0),
-                ("cpu", np.float32, 77),
-            ],
-            3,
-        )
+    @sampled(
+        [
+            ("cpu", np.float64, 0),
+            ("tpu", np.float32, 77),
+            ("gpu", np.complex128, 0),
+            ("cpu", np.float32, 77),
+        ],
+        quick=0,
+        ci=2,
+        always=[0],
     )
-    @seeded
-    @hypothesis.given(entries=st.lists(envelopes(span=20), min_size=4, max_size=4))
-    def test_matrices(self, name, dtype, start, entries):
+    @many_inputs
+    def test_matrices(self, name, dtype, start, rng):
+        entries = [envelope(rng, span=20) for _ in range(4)]
         kind = complex if dtype is np.complex128 else float
-        x = np.array([with_signs(entries[i % 4], i, kind) for i in range(6)], dtype).reshape(
+        x = np.array([with_signs(entries[i % 4], rng, kind) for i in range(6)], dtype).reshape(
             2, 3, N
         )
         y = np.array([entries[i // 2 % 4] for i in range(9)], dtype).reshape(3, 3, N)
@@ -95,15 +90,14 @@ class PromiseTest(testing.TestCase):
         self.assert_promise(actual, exact, magnitudes, 1e-4 if dtype is np.float32 else 1e-10)
 
     @each_plan
-    @seeded
-    @hypothesis.given(x=envelopes())
-    def test_positive_solves(self, name, x):
-        self.check_solves(Kernels(PLANS[name]), x)
+    @many_inputs
+    def test_positive_solves(self, name, rng):
+        self.check_solves(Kernels(PLANS[name]), envelope(rng))
 
-    @parameterized.parameters(range(6 if EXHAUSTIVE else 1))
-    @seeded
-    @hypothesis.given(x=envelopes(), y=envelopes())
-    def test_random_cutoffs(self, seed, x, y):
+    @sampled(range(9), quick=0, ci=2)
+    @many_inputs
+    def test_random_cutoffs(self, seed, rng):
+        x, y = envelope(rng), envelope(rng)
         kernels, exact = Kernels(random_plan(seed)), ref.long_mul(x, y[: 60 + 5 * seed], N)
         self.assert_promise(
             kernels.mul(x, y[: 60 + 5 * seed], n=N - seed, start=seed), *[exact[seed:]] * 2
@@ -120,17 +114,16 @@ class PromiseTest(testing.TestCase):
             self.assert_promise(actual, exact, exact, 1e-9)
 
     @each_plan
-    @seeded
-    @hypothesis.given(a=envelopes(), b=envelopes())
-    def test_every_sum_in_a_signed_division(self, name, a, b):
-        a, b = with_signs(a, 1), with_signs(np.concatenate([[1], b[1:]]), 2)
+    @many_inputs
+    def test_every_sum_in_a_signed_division(self, name, rng):
+        a, b = (with_signs(x, rng) for x in (envelope(rng), np.append(1, envelope(rng)[1:])))
         y = np.asarray(Kernels(PLANS[name]).div(a, b))
         self.assert_promise(ref.long_mul(y, b, N), a, ref.long_mul(abs(y), abs(b), N))
 
     @each_plan
-    @seeded
-    @hypothesis.given(x=envelopes(), k=st.integers(1, N - 1), bad=st.sampled_from([np.nan, np.inf]))
-    def test_a_nan_leaves_earlier_coefficients_alone(self, name, x, k, bad):
+    @many_inputs
+    def test_a_nan_leaves_earlier_coefficients_alone(self, name, rng):
+        x, k, bad = envelope(rng), rng.integers(1, N), rng.choice([np.nan, np.inf])
         kernels, spoiled = Kernels(PLANS[name]), np.where(np.arange(N) == k, bad, x)
         for f in (kernels.exp, functools.partial(kernels.mul, x + 1)):
             actual = f(spoiled)
@@ -139,10 +132,15 @@ class PromiseTest(testing.TestCase):
 
 
 class ShapesTest(testing.TestCase):
-    @parameterized.product(
-        name=sample(PLANS, 2),
-        method=("auto", "fft", "direct"),
-        lengths=sample([(150, 23, 190), (97, 97, 97), (11, 140, 61), (40, 50, 120)], 4),
+    @sampled(
+        itertools.product(
+            PLANS,
+            ("auto", "fft", "direct"),
+            [(150, 23, 190), (97, 97, 97), (11, 140, 61), (40, 50, 120)],
+        ),
+        quick=0,
+        ci=6,
+        always=[4],
     )
     def test_uneven_lengths(self, name, method, lengths):
         *stored, n = lengths
@@ -151,7 +149,7 @@ class ShapesTest(testing.TestCase):
         self.assert_close(kernels.mul(a, b, n=n), np.array(ref.mul(a, b, n), float), atol=1e-13)
         self.assert_close(kernels.div(a, b, n=n), np.array(ref.div(a, b, n)), atol=1e-12)
 
-    @parameterized.parameters((2500, 2500, 2500), (9000, 8300, 11000))
+    @sampled([(2500, 2500, 2500), (9000, 8300, 11000)], quick=1)
     def test_chunks_that_do_not_align_with_tiles(self, *lengths):
         a, b = (np.asarray(self.random_series(m, constant=300)) for m in lengths[:2])
         n = lengths[2]
@@ -160,7 +158,7 @@ class ShapesTest(testing.TestCase):
         quotient = js.div(product, b, n=n, method="direct")
         self.assert_close(quotient, np.pad(a, (0, n - len(a))), atol=1e-9)
 
-    @parameterized.parameters(sample([(11, float), (4, complex), (37, float), (20, float)], 2))
+    @sampled([(11, float), (4, complex), (37, float), (20, float)], quick=0)
     def test_many_rows_are_like_few(self, n, dtype):
         """Over a thousand rows take paths of their own. The last group of them is ragged."""
         x = np.array(self.random_series(n, batch=(3, 343), constant=2, decay=0.7), dtype)
@@ -173,6 +171,7 @@ class ShapesTest(testing.TestCase):
             np.testing.assert_array_equal(np.isfinite(many), finite)
             self.assert_close(many[finite], few[finite], rtol=1e-9, atol=1e-290)
 
+    @slow
     def test_a_large_batch_of_filters(self):
         """Their rows run in groups, and the last group is ragged."""
         a = np.array(self.random_series(600, batch=(3, 7), constant=1000))
@@ -184,7 +183,7 @@ class ShapesTest(testing.TestCase):
         self.assertTrue(np.isfinite(actual[9, :300]).all())
         self.assert_close(np.delete(actual, 9, 0), np.delete(exact, 9, 0), atol=1e-15)
 
-    @parameterized.parameters((5, 7), (20, 300), (100, 20), (300, 3))
+    @sampled([(5, 7), (20, 300), (100, 20), (300, 3)], quick=0, always=[1])
     def test_batches_on_the_real_plan(self, n, rows):
         x = self.random_series(n, batch=(rows,), constant=2, decay=0.7)
         columns = list(np.asarray(x).T)

@@ -15,19 +15,14 @@ from jax.sharding import PartitionSpec as P
 from benchmarks import hlo
 from jaxseries import testing
 from jaxseries._kernels import plan, solve
-from tests import EXHAUSTIVE, sample
-from tests.op_table import SERIES_OPS, SOLVERS, rows, swept, with_pullback
+from tests.op_table import SERIES_OPS, SOLVERS, ops, with_pullback
+from tests.sampling import sampled, slow
 
-# One op for each kernel and each other kind of loop.
-KERNELS = ("mul", "div", "exp", "pow")
-OTHERS = ("compose", "evaluate")
-CASES = [
-    (f"{name}_{n}", op, n)
-    for name, op in rows(SERIES_OPS, lambda name, _: name not in SOLVERS)
-    for n in (12, 9000)
-    if (n == 12 and (swept(name) or name in KERNELS[1:3] + OTHERS))
-    or name in KERNELS[: 4 if EXHAUSTIVE else 1]
-]
+BATCHED = ops(lambda name, _: name not in SOLVERS, SERIES_OPS)
+# Every op short, and one long op for each kernel.
+CASES = {f"{name} 12": (op, 12) for name, op in BATCHED.items()}
+CASES |= {f"{name} 9000": (BATCHED[name], 9000) for name in ("mul", "div", "exp", "pow")}
+some_cases = sampled(CASES, quick=0, ci=5, always=["exp 12"])
 WAYS = ("shard_map", "automatic", "explicit")
 NEWEST = jax.__version_info__ >= (0, 12)
 
@@ -52,19 +47,27 @@ class HostDevicesTest(testing.TestCase):
             self.assertTrue(y.sharding.is_equivalent_to(sharding, y.ndim))
         self.assert_close(actual, expected, rtol=1e-7, atol=1e-10)
 
-    @parameterized.named_parameters(*CASES)
+    @some_cases
     def test_shard_map(self, op, n):
         self.check(op, n, AxisType.Auto, jax.shard_map(in_specs=P("batch"), out_specs=P("batch")))
 
-    @parameterized.named_parameters(*CASES)
+    @some_cases
     @absltest.skipUnless(NEWEST, "Older JAX gathers the batch around an FFT.")
     def test_automatic_axes(self, op, n):
         self.check(op, n, AxisType.Auto, lambda f: f)
 
-    @parameterized.named_parameters(*CASES)
+    @some_cases
     @absltest.skipUnless(NEWEST, "Older JAX gathers the batch around an FFT.")
     def test_explicit_axes(self, op, n):
         self.check(op, n, AxisType.Explicit, lambda f: f)
+
+    @sampled(BATCHED, quick=1)
+    def test_every_op_keeps_an_explicit_axis_in_its_type(self, op):
+        mesh = jax.make_mesh((4,), ("batch",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+        with jax.set_mesh(mesh):
+            args = jax.device_put(op.arguments(n=12, batch=(8,)), P("batch"))
+            types = jax.eval_shape(with_pullback(op.call), *args)
+        self.assertEqual({y.sharding.spec[0] for y in jax.tree.leaves(types)}, {"batch"})
 
     @parameterized.parameters((plan.SHARDED_CPU, 72), (plan.CPU, 128))
     def test_rows_side_by_side_call_no_lapack(self, device, count):
@@ -73,7 +76,7 @@ class HostDevicesTest(testing.TestCase):
         x = np.ones((count, 700))
         self.assertNotIn("lapack", jax.jit(divide).lower(x, x).as_text())
 
-    @parameterized.parameters(sample([(name, way) for way in WAYS for name in SOLVERS], 7))
+    @sampled([(name, way) for way in WAYS for name in SOLVERS], quick=0, ci=2)
     def test_a_solver(self, name, way):
         op = SERIES_OPS[name]
         kind = AxisType.Explicit if way == "explicit" else AxisType.Auto
@@ -83,7 +86,7 @@ class HostDevicesTest(testing.TestCase):
         batched = op._replace(call=jax.vmap(op.call))
         self.check(batched, 0, kind, wrap if way == "shard_map" else lambda f: f, talks)
 
-    @parameterized.parameters((None,), ("a",), (None, "b"), (("a", "b"),))
+    @sampled([(None,), ("a",), (None, "b"), (("a", "b"),)], quick=1)
     def test_any_other_sharding_gives_the_same_numbers(self, *spec):
         mesh = jax.make_mesh((2, 2), ("a", "b"), (AxisType.Auto,) * 2, devices=jax.devices("cpu"))
         op = SERIES_OPS["exp"]
@@ -91,6 +94,7 @@ class HostDevicesTest(testing.TestCase):
         y = jax.jit(op.call)(jax.device_put(x, NamedSharding(mesh, P(*spec))))
         self.assert_close(y, op.call(x))
 
+    @slow
     def test_a_replicated_operand_gets_the_summed_gradient(self):
         op, mesh = (
             SERIES_OPS["div"],
@@ -125,6 +129,7 @@ print(float(y.addressable_data(0)[0, 1]))
 
 
 class ProcessesTest(testing.TestCase):
+    @slow
     def test_two_processes_on_loopback(self):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -10,8 +10,8 @@ from scipy import special
 
 from jaxseries._kernels.wide import product, solve
 from jaxseries._numbers import wide
-from tests import DEEP, EXHAUSTIVE
 from tests.kernels.plans import PLANS
+from tests.sampling import by_scope, generator, sampled
 
 N = 300
 K = np.arange(N)
@@ -67,24 +67,35 @@ def kernel(f, platform, **options):
 CASES = [("cpu", np.float64), ("cpu", np.float32), ("tpu", np.complex64), ("gpu", np.complex128)]
 
 
-@parameterized.parameters(CASES[: 4 if DEEP else 1 + EXHAUSTIVE])
 class PromiseTest(parameterized.TestCase):
     def each_draw(self, dtype, errors):
-        promise = 1e-10 if np.finfo(dtype).bits == 64 else 1e-4
+        promise, rng = (
+            1e-10 if np.finfo(dtype).bits == 64 else 1e-4,
+            generator(self._testMethodName),
+        )
         with jax.enable_x64(promise < 1e-9):
-            for seed in range(200 if EXHAUSTIVE else 40):
-                rng = np.random.default_rng(seed)
-                found = errors(*(draw(rng, dtype, seed % 2) for _ in range(2)))
-                self.assertLess(found.max(), promise, f"seed {seed}, term {found.argmax()}")
+            for trial in range(by_scope(quick=20, ci=100, everything=1000)):
+                found = errors(*(draw(rng, dtype, trial % 2) for _ in range(2)))
+                self.assertLess(found.max(), promise, f"trial {trial}, term {found.argmax()}")
 
+    @sampled(CASES, quick=0, ci=1, always=[0])
     def test_product(self, platform, dtype):
         self.each_draw(
             dtype, lambda x, y: residuals(x, y, kernel(product.convolve, platform)(x, y))
         )
 
+    @sampled(CASES, quick=0, ci=1, always=[0])
     def test_quotient(self, platform, dtype):
         self.each_draw(dtype, lambda a, b: residuals(b, kernel(solve.divide, platform)(a, b), a))
 
+    @parameterized.parameters(np.nan, np.inf)
+    def test_a_bad_term_spoils_a_quotient_from_there_on(self, bad):
+        ones, divide = wide.of(np.ones(N)), kernel(solve.divide, "cpu")
+        spoilt = wide.of(np.where(K == 150, bad, 1))
+        for y in (divide(spoilt, ones), divide(ones, spoilt)):
+            np.testing.assert_array_equal(np.isfinite(y.mantissa), K < 150)
+
+    @sampled(CASES, quick=0, ci=2)
     def test_power(self, platform, dtype):
         def errors(x, _):
             x = wide.where(K == 0, wide.each(abs, x), x)

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxseries._core.widely import widely
 from jaxseries._numbers import wide
-from tests import sample
+from tests.sampling import sampled
 
 ANY, SMALL, MODERATE = (-(10**6), 10**6), (-(10**6), -1), (-200, 20)
 # Each with its reference, the range of its operands' exponents, and whether they may be negative.
@@ -67,8 +67,10 @@ class FunctionsTest(parameterized.TestCase):
             for y, *args in zip(found, *map(exactly, xs), strict=True):
                 self.assertLess(abs(y / reference(*args) - 1), tolerance, args)
 
-    @parameterized.parameters(
-        sample([(name, t) for t in (np.float32, np.float64) for name in FUNCTIONS], 3)
+    @sampled(
+        {f"{name} {t.__name__}": (name, t) for t in (np.float32, np.float64) for name in FUNCTIONS},
+        quick=5,
+        always=["arithmetic float64"],
     )
     def test_right_to_a_few_roundings(self, name, dtype):
         f, reference, *form = FUNCTIONS[name]

@@ -1,5 +1,7 @@
 """The core functions against exact arithmetic."""
 
+import itertools
+
 import mpmath
 import numpy as np
 from absl.testing import absltest, parameterized
@@ -8,14 +10,16 @@ from scipy import signal
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
-from tests import EXHAUSTIVE
 from tests import reference as ref
+from tests.sampling import draw, sampled
 
 
-def lengths(longest):
-    """The lengths around the changes of algorithm, and in an exhaustive run many between."""
-    between = (*range(18), 32, 64, 65, *range(21, longest, 7)) if EXHAUSTIVE else ()
-    return [n for n in range(longest + 1) if n in (0, 1, 8, 9, 33, longest, *between)]
+def lengths(longest, label):
+    """Returns the longest, and a draw of the lengths at and between the changes of algorithm."""
+    changes = [n for n in (0, 1, 8, 9, 33) if n < longest]
+    between = [n for n in range(2, longest) if n not in changes]
+    drawn = draw(changes, label, quick=1) + draw(between, label, quick=0, ci=2)
+    return [*drawn, longest]
 
 
 def log1p(x, shift):
@@ -26,9 +30,9 @@ def log1p(x, shift):
 class ExactTest(testing.TestCase):
     def check(self, f, exact, count, longest, tolerance, constant=None):
         """Compares on uniform coefficients: the error is over max(1, |exact|)."""
-        rng = np.random.default_rng(0)
 
         def at_length(n):
+            rng = np.random.default_rng(n)
             xs = rng.uniform(-1, 1, (count, n))
             if constant is not None:
                 xs[:, :1] = constant
@@ -39,7 +43,7 @@ class ExactTest(testing.TestCase):
                 errors = [abs(a - e) / max(1, abs(e)) for a, e in zip(actual, wanted, strict=True)]
             self.assertLessEqual(max(errors, default=0), tolerance)
 
-        self.sweep_lengths(at_length, lengths(longest))
+        self.sweep_lengths(at_length, lengths(longest, self._testMethodName))
 
     def test_mul(self):
         self.check(js.mul, ref.mul, 2, 128, 1e-14)
@@ -53,7 +57,7 @@ class ExactTest(testing.TestCase):
 
         self.check(lambda x, y: js.mul1p(x, y, 2), exact, 2, 128, 1e-14)
 
-    @parameterized.product(sign=(1, -1), shift=(0, 2))
+    @sampled(itertools.product((1, -1), (0, 2)), quick=2)
     def test_add_shifted(self, sign, shift):
         for e in (-1, 0, 1):
             self.check(
@@ -80,7 +84,7 @@ class ExactTest(testing.TestCase):
                 lambda x, e=e: js.ldexp(x, e), lambda x, n, e=e: [c * 2.0**e for c in x], 1, 32, 0
             )
 
-    @parameterized.parameters(0, 1, 2, 3)
+    @sampled(range(4), quick=1, always=[0])
     def test_shifted_calculus(self, s):
         def times(x, n):
             return [c * (s + k) for k, c in enumerate(x)]
@@ -103,7 +107,7 @@ class ExactTest(testing.TestCase):
     def test_exp(self):
         self.check(js.exp, lambda x, n: ref.exp(x, n, mpmath.exp(x[0])), 1, 32, 1e-10)
 
-    @parameterized.product(s=(1, 2, 3) if EXHAUSTIVE else (2,))
+    @sampled((1, 2, 3), quick=1, ci=2)
     def test_shifted_solves(self, s):
         def inverse(x, n):
             return ref.div([1], ref.one_plus(x, s, n + s), n + s)[s:]
@@ -119,7 +123,7 @@ class ExactTest(testing.TestCase):
         self.check(lambda x: js.log1p(x, s), lambda x, n: log1p(x, s), 1, 32, 1e-10)
         self.check(lambda x: js.log1p_exp(x, s), softplus, 1, 16, 1e-7)
 
-    @parameterized.product(s=(1, 2, 3) if EXHAUSTIVE else (3,), sign=(1, -1))
+    @sampled(itertools.product((1, 2, 3), (1, -1)), quick=1, ci=3)
     def test_expm1(self, s, sign):
         def exact(x, n):
             return ref.exp(ref.shifted([sign * c for c in x], s), n + s, mpmath.mpf(1))[s:]

@@ -9,8 +9,8 @@ from jax.sharding import PartitionSpec as P
 
 import jaxseries as js
 from jaxseries import Series, testing
-from tests import EXHAUSTIVE, needs_scan, sample
 from tests import reference as ref
+from tests.sampling import sampled, slow
 
 Z = Series.variable(6)
 
@@ -74,25 +74,30 @@ class StackTest(testing.TestCase):
 
 class MatmulTest(testing.TestCase):
     # Each algorithm, and each way that NumPy reads the shapes.
-    @parameterized.parameters(
-        ((3, 2), (3, 3), 4),
-        ((2, 3, 4), (3, 2), 10**9),
-        ((3, 1), (2, 3, 4, 5), 5),
-        ((2, 1, 8, 9, 3), (3, 9, 8, 40), 41),
-        ((9, 8, 5), (8, 9, 5), 6),
-        ((2, 0, 3), (0, 2, 3), 3),
-        *[((2, 4, 4, 300), (2, 4, 5, 280), 400)] * EXHAUSTIVE,
+    @sampled(
+        [
+            ((3, 2), (3, 3), 4),
+            ((2, 3, 4), (3, 2), 10**9),
+            ((3, 1), (2, 3, 4, 5), 5),
+            ((2, 1, 8, 9, 3), (3, 9, 8, 40), 41),
+            ((9, 8, 5), (8, 9, 5), 6),
+            ((2, 0, 3), (0, 2, 3), 3),
+            ((2, 4, 4, 300), (2, 4, 5, 280), 400),
+        ],
+        quick=0,
+        always=[1, 4],
     )
     def test_against_numpy(self, first, second, known):
         x, y = normal(0, *first), normal(1, *second) * (1 + 1j)
         n = min(known, first[-1] + second[-1] - 1)
 
-        def modes(f):
+        def modes(f, x, y):
             out, pull = jax.vjp(f, x, y)
             return out, pull(out), jax.jvp(f, (x, y), (x * x, y * y))[1]
 
-        actual = jax.jit(lambda: modes(lambda x, y: (Series(x, known) @ Series(y, known)).coeffs))()
-        expected = jax.jit(lambda: modes(lambda x, y: naive_matmul(x, y, n)))()
+        run = jax.jit(modes, static_argnums=0)
+        actual = run(lambda x, y: (Series(x, known) @ Series(y, known)).coeffs, x, y)
+        expected = run(lambda x, y: naive_matmul(x, y, n), x, y)
         self.assert_close(actual, expected, rtol=1e-9, atol=1e-9)
 
     def test_constants_on_either_side(self):
@@ -108,7 +113,7 @@ class MatmulTest(testing.TestCase):
         self.assert_close(compiled(a, x).coeffs, a @ x, atol=1e-12)
         self.assertLess(compiled.memory_analysis().temp_size_in_bytes, 10 * a.nbytes)
 
-    @parameterized.parameters((2, 5), (9, 5), (4, 300))
+    @sampled([(2, 5), (9, 5), (4, 300)], quick=0, always=[0])
     def test_an_undetermined_tail_spoils_nothing(self, size, n):
         x = normal(0, size, size, n)
         spoilt = x.copy()
@@ -128,7 +133,7 @@ class MatmulTest(testing.TestCase):
         )
         self.assertTrue(np.isnan(y[..., -1]).all())
 
-    @absltest.skipUnless(EXHAUSTIVE, "The quick tests force tiny blocks instead.")
+    @slow
     def test_each_coefficient_of_long_series_is_right(self):
         k, rng = np.arange(3000), np.random.default_rng(0)
         shapes = (
@@ -143,7 +148,7 @@ class MatmulTest(testing.TestCase):
         exact = ref.long_matmul(x, y, len(k)).astype(float)
         np.testing.assert_allclose((Series(x) @ Series(y)).coeffs, exact, 1e-10, 1e-280)
 
-    @needs_scan
+    @slow
     def test_a_transfer_matrix_in_a_scan(self):
         def paths(weight):
             step = js.stack([js.stack([1, weight * Z]), js.stack([1, 0])])
@@ -154,11 +159,9 @@ class MatmulTest(testing.TestCase):
         self.assert_close(paths(1.0), Series([1, 7, 15, 10, 1, 0]))
         self.assert_close(jax.hessian(lambda w: paths(w).coefficient(3))(1.0), 60)
 
-    @parameterized.parameters(
-        sample(
-            [(P("a"), P(None, "b")), (P(None, "a"), P("a")), (P("a"), P(None, "a")), (P(), P("b"))],
-            2,
-        )
+    @sampled(
+        [(P("a"), P(None, "b")), (P(None, "a"), P("a")), (P("a"), P(None, "a")), (P(), P("b"))],
+        quick=1,
     )
     def test_sharded_rows_columns_and_sums(self, *specs):
         def f(x, y):

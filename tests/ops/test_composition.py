@@ -5,13 +5,13 @@ from fractions import Fraction
 
 import mpmath
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from scipy import stats
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE
 from tests import reference as ref
+from tests.sampling import by_scope, sampled, slow
 
 N = 64
 
@@ -21,7 +21,7 @@ def fractions(x):
 
 
 class CompositionTest(testing.TestCase):
-    @parameterized.parameters(float, complex)
+    @sampled({"real": float, "complex": complex}, quick=0, always=["real"])
     def test_against_exact_arithmetic(self, dtype):
         f, g = (np.array(self.random_series(N, dtype=dtype, decay=0.5)) for _ in range(2))
         g[:2] = 0, 1
@@ -39,13 +39,14 @@ class CompositionTest(testing.TestCase):
         self.assert_close(thinned, stats.poisson.pmf(k[:400], 50), rtol=1e-10)
 
     def test_reversion_gives_the_catalan_numbers(self):
-        n = 1024 if EXHAUSTIVE else 200
+        n = by_scope(quick=N, ci=1024)
         catalan = [float(Fraction(math.comb(2 * k, k), (k + 1) * 4**k)) for k in range(n - 1)]
         self.assert_close(js.revert([0, 1, -0.25], n=n)[1:], catalan, rtol=1e-11)
 
     def test_reversion_of_large_terms(self):
         self.assert_close(js.revert([0, 1e100, 1e290], n=5), [0, 1e-100, -1e-10, 2e80, -5e170])
 
+    @slow
     def test_recenter(self):
         x = self.random_series(N, decay=0.5)
         exact = ref.compose(fractions(x), [Fraction(1, 4), 1], N)

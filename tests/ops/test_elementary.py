@@ -8,7 +8,7 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import testing
-from tests import sample
+from tests.sampling import sampled, slow
 
 N = 64
 
@@ -47,13 +47,17 @@ class ElementaryTest(testing.TestCase):
         scale = np.maximum.reduce([size[:-2], size[1:-1], size[2:]])
         self.assertLess((np.abs(np.asarray(actual) - exact) / scale).max(), 1e-11)
 
-    @parameterized.product(name=sample(FUNCTIONS, 3), imaginary=(0, 0.3j))
+    @sampled(
+        {f"{name} {shift}": (name, shift) for name in FUNCTIONS for shift in (0, 0.3j)},
+        quick=3,
+        ci=14,
+    )
     def test_against_mpmath(self, name, imaginary):
         x = np.array([1.8 if name == "arccosh" else 0.4, 0.5, 0.25]) + imaginary
         exact = cauchy(getattr(mpmath, name.replace("arc", "a")), x)
         self.assert_accurate(getattr(js, name)(x, n=N), exact)
 
-    @parameterized.parameters(-0.5, 2.5, -7, 0.3 + 1j)
+    @sampled([-0.5, 2.5, -7, 0.3 + 1j], quick=1)
     def test_powers_against_mpmath(self, p):
         x = np.array([0.8, 0.5, 0.25], type(p + 0.0))
         self.assert_accurate(js.pow(x, p, n=N), cauchy(lambda v: v**p, x))
@@ -62,6 +66,7 @@ class ElementaryTest(testing.TestCase):
     def test_tanh_keeps_its_tiny_coefficients(self, at):
         self.assert_close(js.tanh([at, 1], n=8), cauchy(mpmath.tanh, [at, 1], 8), rtol=1e-12)
 
+    @slow
     def test_large_constant_terms(self):
         self.assert_close(js.tanh([1000, 1], n=8), [1] + [0] * 7)
         self.assert_close(jax.grad(lambda x: js.tanh(x, n=8).sum())(jnp.array([1000.0, 1])), [0, 0])
@@ -69,7 +74,7 @@ class ElementaryTest(testing.TestCase):
         self.assert_close(js.arcsinh([1e200, 1e200, 0])[1:], [1, -0.5])
         self.assert_close(js.erf([10, 1], n=8), cauchy(mpmath.erf, [10, 1], 8), rtol=1e-12)
 
-    @parameterized.parameters(sample(CUTS, 2))
+    @sampled(list(CUTS), quick=0)
     def test_on_a_cut_the_series_follows_the_value(self, name):
         f, plain = CUTS[name]
         points = np.array(
@@ -92,11 +97,12 @@ class ElementaryTest(testing.TestCase):
         self.assert_close(actual[0][:, 0], plain(points))
         self.assert_close(actual, expected, rtol=1e-9, atol=1e-9)
 
+    @slow
     def test_parity_gives_exact_zeros(self):
         for f in (js.sin, js.tan, js.tanh, js.arctan, js.erf):
             self.assertFalse(f([0, 1], n=8)[::2].any(), f.__name__)
 
-    @parameterized.parameters(sample(["fft", "auto"], 2))
+    @sampled(["fft", "auto"], quick=0)
     def test_identities_at_length(self, method):
         x = self.random_series(9000, constant=0.3) * 0.3 / (1 + np.arange(9000)) ** 2
         self.assert_close(js.arctan(js.tan(x, method=method), method=method), x, atol=1e-14)

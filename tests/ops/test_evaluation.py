@@ -5,11 +5,11 @@ from fractions import Fraction
 
 import jax
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 
 import jaxseries as js
 from jaxseries import testing
-from tests import needs_scan, sample
+from tests.sampling import sampled, slow
 
 FORMS = {
     "gradient": jax.grad(lambda x, z: (js.evaluate(x, z) ** 2).sum(), (0, 1)),
@@ -20,6 +20,7 @@ FORMS = {
 
 
 class EvaluationTest(testing.TestCase):
+    @slow
     def test_evaluate(self):
         x = self.random_series(200)
         z = np.array([0, 0.9, -1.1, 0.5j])
@@ -27,8 +28,7 @@ class EvaluationTest(testing.TestCase):
         self.assert_close(jax.grad(js.evaluate, (0, 1))(x, 0.0), (np.eye(200)[0], x[1]))
         self.assert_close(jax.hessian(js.evaluate, 1)(x, 0.0), 2 * x[2])
 
-    @parameterized.parameters(sample(FORMS, 2))
-    @needs_scan
+    @sampled(list(FORMS), quick=0)
     def test_memory_is_points_plus_terms(self, form):
         x, z = (jax.ShapeDtypeStruct((m,), float) for m in (10**5, 1000))
         compiled = jax.jit(FORMS[form]).lower(x, z).compile()

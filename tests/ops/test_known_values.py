@@ -9,6 +9,7 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import testing
+from tests.sampling import sampled, slow
 
 
 def square_with_a_rule():
@@ -51,7 +52,7 @@ CASES = {
 
 
 class KnownValuesTest(testing.TestCase):
-    @parameterized.named_parameters((name, *case) for name, case in CASES.items())
+    @sampled(CASES, quick=3, always=["NaN", "underflow in a power"])
     def test_value(self, compute, expected):
         self.assert_close(compute(), expected, rtol=1e-12)
 
@@ -65,6 +66,7 @@ class KnownValuesTest(testing.TestCase):
     def test_traced_powers(self, x, p, expected):
         self.assert_close(js.pow(x, jnp.asarray(p), n=4), expected, rtol=1e-13)
 
+    @slow
     def test_single_precision(self):
         law = js.exp(np.float32([-120, 120]), n=200)
         self.assert_close(law[120], 0.036393, rtol=1e-4)

@@ -9,6 +9,7 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import testing
+from tests.sampling import slow
 
 
 class DerivativeTest(testing.TestCase):
@@ -31,6 +32,7 @@ class DerivativeTest(testing.TestCase):
         actual = js.derivative(np.ones(40), 7, normalized=True)
         self.assertEqual(actual.tolist(), [math.comb(k, 7) for k in range(7, 40)])
 
+    @slow
     def test_zeros_stay_zeros_and_get_a_gradient(self):
         x = np.eye(3000)[400]
         self.assert_close(js.derivative(x, 400, normalized=True), np.eye(2600)[0], atol=0)

@@ -8,6 +8,7 @@ from scipy import special
 
 import jaxseries as js
 from jaxseries import testing
+from tests.sampling import sampled, slow
 
 
 class PadeTest(testing.TestCase):
@@ -32,6 +33,11 @@ class PadeTest(testing.TestCase):
         x, *expected = (np.array(column, dtype) for column in zip(*rows, strict=True))
         self.assert_close(js.pade(x, 2, 2), tuple(expected), atol=1e-7)
 
+        # In geometric series, rounding leaves noise in the dropped degrees unless they are cleared.
+        ratios = np.linspace(0.1, 0.9, len(rows))[:, None]
+        for part in js.pade((ratios ** np.arange(5)).astype(dtype), 2, 2):
+            self.assertFalse(np.asarray(part)[:, 2].any())
+
     def test_a_rounded_zero_counts_as_one(self):
         self.assert_close(js.pade([1, 1e-17, -0.5], 1, 1), (np.eye(2)[0],) * 2)
 
@@ -42,7 +48,7 @@ class PadeTest(testing.TestCase):
         b[:, 0] = 1
         self.assert_close(js.pade(js.div(a, b, n=17), 8, 8), (a, b), rtol=1e-7, atol=1e-7)
 
-    @parameterized.parameters((np.float64, 10, 1e-14), (np.float32, 10, 1e-6), (float, 30, 1e-14))
+    @sampled([(np.float64, 10, 1e-14), (np.float32, 10, 1e-6), (float, 30, 1e-14)], quick=0)
     def test_an_ill_conditioned_table_is_usable(self, dtype, degree, tolerance):
         k = np.arange(2 * degree + 1)
         a, b = js.pade(((-1.0) ** k / (k + 1)).astype(dtype), degree, degree)
@@ -50,6 +56,7 @@ class PadeTest(testing.TestCase):
         poles = np.roots(b[::-1])  # All on the cut: none is spurious.
         self.assertTrue(np.isreal(poles).all() and (poles.real < -1).all())
 
+    @slow
     def test_a_reduced_row_has_the_gradient_of_the_lower_degrees(self):
         def value(x, degree):
             a, b = js.pade(x, degree, degree)
@@ -61,6 +68,7 @@ class PadeTest(testing.TestCase):
     def test_a_nan_is_not_dropped(self):
         self.assertTrue(np.isnan(js.pade([1, 1, 1, 1, np.nan], 2, 2)[1][1:]).all())
 
+    @slow
     def test_high_degrees_match_the_series(self):
         x = np.asarray(self.random_series(241))
         numerator, denominator = map(np.asarray, js.pade(x, 100, 140))

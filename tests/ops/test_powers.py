@@ -6,16 +6,17 @@ from fractions import Fraction
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from scipy import special, stats
 
 import jaxseries as js
 from jaxseries import testing
 from tests import reference as ref
+from tests.sampling import sampled, slow
 
 
 class PowerTest(testing.TestCase):
-    @parameterized.parameters((20,), (20.0,), (np.array(20.0),))
+    @sampled([(20,), (20.0,), (np.array(20.0),)], quick=1)
     def test_a_whole_power_of_a_polynomial_ends_in_zeros(self, p):
         exact = [1]
         for _ in range(20):
@@ -26,19 +27,22 @@ class PowerTest(testing.TestCase):
         expected = special.binom([[2], [0.5], [-1.5]], np.arange(5))
         self.assert_close(js.pow([1, 1], [2, 0.5, -1.5], n=5), expected)
 
-    @parameterized.parameters(js.pow, lambda x, p: js.taylor(lambda v: v**p, x))
+    @sampled([js.pow, lambda x, p: js.taylor(lambda v: v**p, x)], quick=1)
     def test_squaring_does_not_amplify_rounding(self, power):
         law = jax.jit(power, static_argnums=1)(np.float32([1 - 2**-14, 2**-14, *[0] * 148]), 10**6)
         exact = stats.binom.pmf(np.arange(150), 10**6, 2**-14)
         self.assert_close(law, np.float32(exact), rtol=3e-5)
 
-    @parameterized.parameters(
-        (np.float32, 2**31 + 1),
-        (np.float32, np.int32(2**24 + 1)),
-        (np.float32, -(2**24) - 1),
-        (np.float64, 10**30 + 1),
-        (np.float64, Fraction(2**60 + 1)),
-        (np.float64, np.array([2**60 + 1])),
+    @sampled(
+        [
+            (np.float32, 2**31 + 1),
+            (np.float32, np.int32(2**24 + 1)),
+            (np.float32, -(2**24) - 1),
+            (np.float64, 10**30 + 1),
+            (np.float64, Fraction(2**60 + 1)),
+            (np.float64, np.array([2**60 + 1])),
+        ],
+        quick=1,
     )
     def test_an_odd_exponent_stays_odd(self, dtype, p):
         self.assert_close(js.pow(np.array([-1, 0], dtype), p).ravel(), [-1, 0], rtol=0)
@@ -48,6 +52,7 @@ class PowerTest(testing.TestCase):
         y = jax.jit(js.pow)(np.float32([[-1, 0, 0], [0, 1, 0]]), np.int32(2**24 + 1))
         self.assert_close(y, [[-1, 0, 0], [0, 0, 0]], rtol=0)
 
+    @slow
     def test_a_short_base_at_a_million_terms(self):
         # The root of (1 - z)(1.5 - 0.5 z) falls like -k^-1.5 / (2 sqrt(pi)).
         y = js.pow([1.5, -2, 0.5], 0.5, n=10**6 + 1)

@@ -5,12 +5,12 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from scipy import stats
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, sample
+from tests.sampling import by_scope, sampled, slow
 
 
 def poisson_binomial(p):
@@ -19,7 +19,7 @@ def poisson_binomial(p):
 
 class ProductTest(testing.TestCase):
     def test_tails_of_a_long_product(self):
-        count = 10**5 if EXHAUSTIVE else 1500
+        count = by_scope(quick=300, ci=1500, everything=10**5)
         exact = stats.binom.pmf(np.arange(count + 1), count, 0.25)
         law = np.asarray(poisson_binomial(jnp.full(count, 0.25)))
         self.assert_close(law[exact > 1e-280], exact[exact > 1e-280], rtol=1e-9)
@@ -29,7 +29,7 @@ class ProductTest(testing.TestCase):
         gradient = jax.grad(lambda p: poisson_binomial(p)[2])(jnp.array([0.0, 1.0, 0.25]))
         self.assert_close(gradient, [0.5, 0.25, 1])
 
-    @parameterized.parameters(sample([64, 1000, 243], 3))
+    @sampled([64, 1000, 243], quick=0, ci=1, always=[0])
     def test_sorted_roots_on_a_circle(self, m):
         roots = np.exp(2j * np.pi * np.arange(m) / m)
         orders = np.stack(
@@ -38,6 +38,7 @@ class ProductTest(testing.TestCase):
         y = js.prod(np.stack([-orders, np.ones((m, 3))], -1), n=m + 1)
         self.assert_close(y, np.tile([-1 + 0j, *[0] * (m - 1), 1], (3, 1)), atol=1e-11)
 
+    @slow
     def test_sorted_real_factors(self):
         cosines = np.cos(np.pi * (np.arange(64) + 0.5) / 64)
         pairs = js.prod(np.stack([np.ones(64), -2 * cosines, np.ones(64)], -1), n=129)

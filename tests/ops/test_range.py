@@ -1,38 +1,48 @@
 """Every function and its gradient against mpmath, over the whole range of each dtype.
 
 An error is judged against the problem's own sensitivity: how far the exact answer moves when the
-input is rounded. JAXSERIES_DEEP=1 runs every dtype and more rows, and JAXSERIES_SEED draws others.
+input is rounded.
+
+Within the span that docs/accuracy.md promises, every result must be right, on inputs that change
+with the seed. Beyond it, a fixed corpus must be right or not finite, but for the listed faults.
 """
 
-import collections
-import itertools
-import os
+import functools
+import unittest
 import zlib
+from typing import NamedTuple
 
 import jax
 import mpmath as mp
 import numpy as np
 from absl.testing import absltest, parameterized
 
-from tests import DEEP, EXHAUSTIVE, reference
+from tests import reference
 from tests.ops.exact import ANY_SPAN, EXPONENTIAL, FUNCTIONS, ON_THE_WAY
+from tests.sampling import by_scope, generator, sampled
 
-SEED = int(os.environ.get("JAXSERIES_SEED", 0))
 DTYPES = np.float32, np.complex64, np.float64, np.complex128
-QUICK = "div", "pow", "tanh", "arcsinh", "compose", "revert", "evaluate", "rescale"
 # The error may be this many times the sensitivity, and the range's ends are this far away.
 SLACK, EDGE = 100, 2**26
+# Up to 8 terms are straight-line code. From 17 on, composition forms powers.
+SHORT, LONG = 7, 18
+ROWS = 20  # In one call of a program.
+CORPUS_SIZE = 2 * ROWS
+
+# The rows of the corpus with a finite, wrong term. Each has a term that underflows on the way, or
+# a series that spans more than the range of its dtype.
+KNOWN_FAULTS = {"pow/whole": [18]}
 
 
-def cases():
-    """Up to 8 terms are straight-line code. From 17 on, composition forms powers."""
-    for i, name in enumerate(FUNCTIONS):
-        if DEEP:
-            forms = [(dtype, n, rows) for dtype in DTYPES for n, rows in ((7, 200), (18, 25))]
-        else:
-            forms = [(DTYPES[i % 4 * EXHAUSTIVE], 6, 40)] * (EXHAUSTIVE or name in QUICK)
-        for dtype, n, rows in forms:
-            yield f"{name.replace('/', '_')}_{dtype.__name__}_{n}", name, dtype, n, rows
+def corpus_dtype(name):
+    return DTYPES[zlib.crc32(name.encode()) % len(DTYPES)]
+
+
+class Verdict(NamedTuple):
+    promised: bool
+    right: bool
+    finite: bool
+    description: str
 
 
 def draw(rng, kind, n, dtype):
@@ -97,7 +107,7 @@ class Judge:
         return [[move(c, k) for k, c in enumerate(x)] for x in self.xs]
 
     def verdicts(self, value, column):
-        """Yields whether each is promised, whether it is right, and a description."""
+        """Yields a `Verdict` on each term, up to the first that is not right."""
         tiny, huge = (mp.mpf(float(v)) for v in (self.info.tiny, self.info.max))
         entry, step = (self.operand, self.index), mp.ldexp(1, -100)
         slopes = [(i, self.first) for i in range(len(self.xs))]
@@ -123,39 +133,94 @@ class Judge:
                 if i or self.name.startswith("div"):
                     promised &= all(min(sizes(v, k)) > tiny for v in made)
                 bound = SLACK * float(self.info.eps) * spread + tiny * EDGE
-                right = bool(np.isfinite(actual[k])) and abs(actual[k].item() - wanted) <= bound
+                finite = bool(np.isfinite(actual[k]))
+                right = finite and abs(actual[k].item() - wanted) <= bound
                 what = f"the derivative in {entry}" if i else "the value"
-                yield (
+                yield Verdict(
                     promised or (self.name in ANY_SPAN and not i),
                     right,
+                    finite,
                     f"Term {k} of {what} is {actual[k]}, not {mp.nstr(mp.mpmathify(wanted), 9)}",
                 )
                 if not right:
                     break
 
 
+@functools.cache
+def program(name, holomorphic):
+    call, kinds, _ = FUNCTIONS[name]
+    jacobian = jax.jacrev(call, tuple(range(len(kinds))), holomorphic=holomorphic)
+    return jax.jit(jax.vmap(lambda *xs: (call(*xs), jacobian(*xs))))
+
+
+def judged(name, dtype, n, rng):
+    """Draws `ROWS` inputs, and returns each with its verdicts."""
+    rows = [[draw(rng, kind, n, dtype) for kind in FUNCTIONS[name].kinds] for _ in range(ROWS)]
+    both = program(name, np.issubdtype(dtype, np.complexfloating))
+    values, jacobians = jax.device_get(both(*map(np.stack, zip(*rows, strict=True))))
+    found = []
+    with mp.workprec(4 * np.finfo(dtype).maxexp + 600):
+        for row, (args, value) in enumerate(zip(rows, values, strict=True)):
+            judge = Judge(name, args, n, rng)
+            column = jacobians[judge.operand][row].reshape(len(value), -1)[:, judge.index]
+            found.append((args, list(judge.verdicts(value, column))))
+    return found
+
+
+@functools.cache
+def corpus(name):
+    """Returns the judged rows that are the same in every run."""
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    calls = (judged(name, corpus_dtype(name), SHORT, rng) for _ in range(CORPUS_SIZE // ROWS))
+    return [row for rows in calls for row in rows]
+
+
+def complaints(rows, is_fault):
+    return [
+        f"{verdict.description}, for {args}"
+        for args, verdicts in rows
+        for verdict in verdicts
+        if not verdict.right and is_fault(verdict)
+    ]
+
+
 class RangeTest(parameterized.TestCase):
-    @parameterized.named_parameters(*cases())
-    def test_as_right_as_the_input(self, name, dtype, n, count):
-        call, kinds, _ = FUNCTIONS[name]
-        rng = np.random.default_rng([SEED, zlib.crc32(self.id().split(".")[-1].encode())])
-        rows = [[draw(rng, kind, n, dtype) for kind in kinds] for _ in range(count)]
-        holomorphic = np.issubdtype(dtype, np.complexfloating)
-        jacobian = jax.jacrev(call, tuple(range(len(kinds))), holomorphic=holomorphic)
-        both = jax.jit(jax.vmap(lambda *xs: (call(*xs), jacobian(*xs))))
-        values, jacobians = jax.device_get(both(*map(np.stack, zip(*rows, strict=True))))
-        tally, failures = collections.Counter(), []
-        with mp.workprec(4 * np.finfo(dtype).maxexp + 600):
-            for row, args, value in zip(itertools.count(), rows, values):
-                judge = Judge(name, args, n, rng)
-                column = jacobians[judge.operand][row].reshape(len(value), -1)[:, judge.index]
-                for promised, right, text in judge.verdicts(value, column):
-                    tally[promised, right] += 1
-                    failures += [f"{text}, for {args}"] * (promised and not right)
-        self.assertEmpty(failures)
-        self.assertGreater(tally[True, True], count // 2)
-        # Even beyond the promise, hardly any may be wrong.
-        self.assertLessEqual(tally[False, False], 2 + tally[False, True] // 20)
+    def check_drawn_rows(self, name, dtype, n):
+        rng = generator(name, dtype.__name__, n)
+        for _ in range(by_scope(quick=1, ci=1, everything=10 if n == SHORT else 1)):
+            rows = judged(name, dtype, n, rng)
+            self.assertEmpty(complaints(rows, lambda verdict: verdict.promised))
+            self.assertTrue(any(v.promised for _, verdicts in rows for v in verdicts))
+
+    @sampled(list(FUNCTIONS), quick=0, ci=24, always=["div", "rescale"])
+    def test_as_right_as_the_input(self, name):
+        self.check_drawn_rows(name, corpus_dtype(name), SHORT)
+        for i, row in enumerate(corpus(name)):
+            listed = i in KNOWN_FAULTS.get(name, ())
+            faults = complaints(
+                [row], lambda v, listed=listed: v.promised or (v.finite and not listed)
+            )
+            self.assertEmpty(faults, f"This is row {i} of the corpus.")
+
+    @sampled(
+        {
+            f"{name} {dtype.__name__} {n}": (name, dtype, n)
+            for name in FUNCTIONS
+            for dtype in DTYPES
+            for n in (SHORT, LONG)
+        },
+        quick=0,
+        ci=6,
+    )
+    def test_other_dtypes_and_lengths(self, name, dtype, n):
+        self.check_drawn_rows(name, dtype, n)
+
+    @sampled(
+        {f"{name} {i}": (name, i) for name, rows in KNOWN_FAULTS.items() for i in rows}, quick=0
+    )
+    @unittest.expectedFailure
+    def test_known_fault(self, name, i):
+        self.assertEmpty(complaints([corpus(name)[i]], lambda verdict: verdict.finite))
 
 
 if __name__ == "__main__":

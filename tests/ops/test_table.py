@@ -8,20 +8,15 @@ from jax import lax
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, needs_scan
-from tests.op_table import (
-    OPS,
-    SERIES_OPS,
-    SOLVERS,
-    TENSOR_OPS,
-    TYPICAL,
-    loss,
-    only,
-    some,
-    with_gradient,
-)
+from tests.op_table import OPS, SERIES_OPS, SOLVERS, TENSOR_OPS, every, loss, ops, with_gradient
+from tests.sampling import by_scope, generator, sampled
 
-every_op, typical_ops = only(*OPS), only(*TYPICAL)
+COMPLEX = ops(lambda _, op: op.complex_ok)
+# Between them, their second derivatives use every pullback of a pullback.
+OWN_RULES = "div", "div/zeros", "exp", "pow", "compose", "revert", "evaluate", "pade", "norm"
+# The costliest checks draw from one op for each kernel and each kind of rule.
+_TYPICAL = "mul div log exp pow sin tanh compose rescale norm softmax_as"
+TYPICAL = {name: OPS[name] for name in _TYPICAL.split()}
 
 
 class TableTest(absltest.TestCase):
@@ -39,24 +34,47 @@ class OpsTest(testing.TestCase):
         self.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
 
     def compare_with_the_naive_form(self, op, dtype):
-        args = op.arguments(dtype=dtype)
-        with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
-            actual = jax.jit(with_gradient(op.call))(*args)
-        self.near(actual, jax.jit(with_gradient(op.naive))(*args))
+        ours, naive = jax.jit(with_gradient(op.call)), jax.jit(with_gradient(op.naive))
+        rng = generator(self._testMethodName)
+        for _ in range(by_scope(quick=5, ci=10, everything=500)):
+            args = op.arguments(dtype=dtype, seed=rng)
+            with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+                actual = ours(*args)
+            self.near(actual, naive(*args))
 
-    @every_op
+    @every(OPS)
     def test_real_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.float64)
 
-    @only("div", "pow", "norm", table={name: op for name, op in OPS.items() if op.complex_ok})
+    @sampled(COMPLEX, quick=0, always=["div", "norm", "norm2", "dot", "softmax_as"])
     def test_complex_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.complex128)
 
-    @every_op
+    @sampled(OPS, quick=10)
     def test_small_residuals(self, op):
         self.assertLessEqual(self.residual_bytes(op.call, *op.arguments(n=1000)), 10 * 8000)
 
-    @only("mul", "exp", "compose", "softmax_as")
+    @sampled(OPS, quick=3)
+    def test_traces_under_every_transformation(self, op):
+        """Most faults of a transformation show here, with nothing to compile."""
+        x, *rest = op.arguments()
+        f = loss(lambda x: op.call(x, *rest))
+
+        def looped(x):
+            return lax.scan(lambda c, _: (c + f(c), f(c)), x, length=2)[1].sum()
+
+        def modes(x):
+            return {
+                "vmap": jax.vmap(jax.grad(f), -1, -1)(jnp.stack([x, x], -1))[..., 0],
+                "checkpoint": jax.grad(jax.checkpoint(f))(x),
+                "scan": jax.grad(looped)(x),
+                "forward over reverse": jax.jvp(jax.grad(f), (x,), (x,))[1],
+            }
+
+        for name, y in jax.eval_shape(modes, x).items():
+            self.assertEqual((y.shape, y.dtype), (x.shape, x.dtype), name)
+
+    @sampled(OPS, quick=1, ci=12, always=["mul"])
     def test_eager_vmap_leaks_and_recompiles(self, op):
         batch = op.arguments(batch=(2,))
         rows_ = [[a[i] for a in batch] for i in range(2)]
@@ -70,7 +88,7 @@ class OpsTest(testing.TestCase):
             warm(*rows_[1])
         self.near(jax.vmap(op.call, in_axes=-1)(*(jnp.moveaxis(a, 0, -1) for a in batch)), expected)
 
-    @only("div")
+    @sampled(OPS, quick=0, ci=8, always=by_scope(quick=["div", "compose"], ci=OWN_RULES))
     def test_second_order_matches_the_naive_form(self, op):
         args = op.arguments()
 
@@ -80,14 +98,14 @@ class OpsTest(testing.TestCase):
 
         self.near(second(op.call), second(op.naive), 1e-9)
 
-    @some("exp", "norm")
+    @sampled(TYPICAL, quick=0, ci=4)
     def test_gradients_to_second_order(self, op):
         self.assert_gradients(op.call, *op.arguments(), order=2)
 
-    @typical_ops
+    @sampled(OPS, quick=1, ci=8)
     def test_devices_agree_in_single_precision(self, op):
         accelerators = [d for d in jax.devices() if d.platform != "cpu"]
-        thorough = bool(accelerators) or (EXHAUSTIVE and op in map(OPS.get, TYPICAL))
+        thorough = bool(accelerators) or by_scope(quick=False, ci=True)
         dtypes = (np.float32, np.complex64) if op.complex_ok and thorough else (np.float32,)
         for dtype in dtypes:
             args = op.arguments(dtype=dtype)
@@ -100,9 +118,7 @@ class OpsTest(testing.TestCase):
             )
             self.near(op.call(*args), narrow, 2e-4)
 
-    # The values of sin and norm call other ops, whose rules a scan strips on JAX 0.10.
-    @some("mul", "sin", "norm")
-    @needs_scan
+    @sampled(TYPICAL, quick=0, ci=3)
     def test_higher_modes_match_the_naive_form(self, op):
         x, *rest = op.arguments()
 
@@ -126,8 +142,8 @@ class OpsTest(testing.TestCase):
 
         self.near(jax.jit(lambda: modes(op.call))(), jax.jit(lambda: modes(op.naive))(), 1e-7)
 
-    @only("sin", "tanh", "div")
-    @needs_scan
+    # The value of sin calls other ops, whose rules a scan strips on JAX 0.10.
+    @sampled(OPS, quick=0, ci=6, always=["sin"])
     def test_a_scan_differentiated_in_another_argument_first(self, op):
         x, *rest = op.arguments()
         f = loss(lambda x: op.call(x, *rest))
@@ -137,7 +153,7 @@ class OpsTest(testing.TestCase):
 
         self.near(jax.jit(jax.grad(jax.grad(looped), 1))(1.0, x), 2 * jax.jit(jax.grad(f))(x))
 
-    @some("mul", "log", "pow", "revert", "softmax_as")
+    @sampled(TYPICAL, quick=0, ci=6, always=["mul"])
     def test_without_jit_and_with_unmapped_operands(self, op):
         first, *rest = op.arguments()
         with jax.disable_jit(), jax.debug_nans():

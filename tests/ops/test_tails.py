@@ -5,12 +5,12 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 
 import jaxseries as js
 from jaxseries import testing
-from tests import DEEP, EXHAUSTIVE, sample
-from tests.op_table import SERIES_OPS, pinned, rows
+from tests.op_table import SERIES_OPS, pinned
+from tests.sampling import by_scope, sampled, slow
 
 # The others take all of an operand, or none.
 CAUSAL = {
@@ -20,7 +20,6 @@ CAUSAL = {
         kinds="sz", call=lambda f, g: js.compose(f, pinned(g))
     )
 }
-TYPICAL = sample(["div", "pow", "tanh", "compose", "revert", "log"], 3)
 
 
 def derivatives(f, *modes):
@@ -36,7 +35,7 @@ def derivatives(f, *modes):
 
 
 class TailTest(testing.TestCase):
-    @parameterized.named_parameters(*rows(CAUSAL, lambda name, _: DEEP or name in TYPICAL))
+    @sampled(CAUSAL, quick=0, ci=3, always=["mul"])
     def test_an_overflow_in_later_terms(self, op):
         def slopes(*args):
             def term(t):
@@ -52,16 +51,17 @@ class TailTest(testing.TestCase):
         tame, *others = jax.jit(jax.vmap(slopes))(*cases)
         self.assert_close(others, [tame, tame], rtol=1e-9, atol=1e-13)
 
-    @parameterized.parameters(sample(["auto", "direct"], 2))
+    @sampled(["auto", "direct"], quick=0, ci=1)
     def test_every_mix_of_modes(self, method):
-        words = ["".join(w) for w in itertools.product("rf", repeat=3 if EXHAUSTIVE else 2)]
+        words = ["".join(w) for w in itertools.product("rf", repeat=3)]
 
         def term(a):  # It is 16 a^4, and the terms overflow from about 1,024 on.
             return js.inv(jnp.stack([1, -2 * a]), n=1500, method=method)[4]
 
         actual = jax.jit(lambda: derivatives(term, *words))()
-        self.assert_close(np.array(actual), [384 if EXHAUSTIVE else 192] * len(words))
+        self.assert_close(np.array(actual), [384] * len(words))
 
+    @slow
     def test_the_gradient_of_a_reversion(self):
         gradient = jax.grad(lambda v: js.revert(jnp.pad(v, (1, 0)), n=100)[2])(np.float32([1, -2]))
         self.assert_close(gradient, [-6, -1])
@@ -69,10 +69,11 @@ class TailTest(testing.TestCase):
 
 class PaddingTest(testing.TestCase):
     def test_recenter(self):
-        n = 30_000 if EXHAUSTIVE else 400
+        n = by_scope(quick=400, ci=30_000)
         y = js.recenter(np.pad(np.ones(3), (0, n - 3)), 100)
         self.assert_close(y, np.pad([10101.0, 201, 1], (0, n - 3)), rtol=0)
 
+    @slow
     def test_polynomials_in_a_huge_number(self):
         def results(x):
             return (

@@ -1,4 +1,4 @@
-"""What `test_ops` does not cover of the tensor ops."""
+"""What `test_table.py` does not cover of the tensor ops."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,8 @@ import numpy as np
 from absl.testing import absltest, parameterized
 
 from jaxseries import tensor, testing
-from tests.op_table import TENSOR_OPS, rows
+from tests.op_table import TENSOR_OPS
+from tests.sampling import sampled, slow
 
 WITH_SHAPE = (
     tensor.moddims,
@@ -19,7 +20,7 @@ WITH_SHAPE = (
 
 
 class TensorTest(testing.TestCase):
-    @parameterized.named_parameters(*rows(TENSOR_OPS))
+    @sampled(TENSOR_OPS, quick=1)
     def test_gradient_along_a_direction_in_single_precision(self, op):
         args = op.arguments(dtype=np.float32)
         value, pull = jax.vjp(op.call, *args)
@@ -60,6 +61,7 @@ class TensorTest(testing.TestCase):
             gradient, (np.array([0.6, 0.8]) * np.conj(unit) / abs(unit)).astype(dtype)
         )
 
+    @slow
     def test_norm_at_zero(self):
         self.assert_close(jax.value_and_grad(tensor.norm)(np.zeros(2)), (0, [0, 0]))
         self.assertTrue(np.isfinite(jax.hessian(tensor.norm)(np.zeros(2))).all())

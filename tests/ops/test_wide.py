@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 
 import jaxseries as js
 from jaxseries import Series, testing
-from tests import DEEP, EXHAUSTIVE, slow
-from tests.op_table import SERIES_OPS, loss
+from tests.op_table import SERIES_OPS, loss, with_gradient
+from tests.sampling import sampled
 
 
 def _up(x):
@@ -35,10 +35,7 @@ sin cos tan sinh cosh tanh tanh/far arcsin arccos arctan arcsinh arctanh arccosh
 taylor stack/matmul add_scalar"""
 LINEAR = """add sub neg ldexp add_shifted low high derivative derivative/high stack where rescale
 derivative_shift integral_shift to_derivatives from_derivatives recenter"""
-TABLE = {name: op for name, op in SERIES_OPS.items() if set(op.kinds) & set("sSz")}
-
-# An exhaustive run adds these, and a deep run takes them all.
-TYPICAL = "compose", "derivative/high", "div/zeros", "evaluate", "log", "pade", "pow/zeros", "sin"
+TABLE = {name: op for name, op in SERIES_OPS.items() if set(op.kinds) & set("sSze")}
 
 
 def scalings(name, dtype):
@@ -65,10 +62,6 @@ def widely(name, dtype):
     return f
 
 
-def names(*quick):
-    return parameterized.parameters(sorted({*quick, *(TABLE if DEEP else TYPICAL * EXHAUSTIVE)}))
-
-
 class WideTest(testing.TestCase):
     def check(self, name, dtype, transform, rtol, **options):
         args = TABLE[name].arguments(dtype=dtype, **options)
@@ -77,19 +70,21 @@ class WideTest(testing.TestCase):
         )
         self.assert_close(actual, expected, rtol=rtol, atol=rtol)
 
-    @names("inv", "stack/matmul")
+    @sampled(list(TABLE), quick=0, ci=7, always=["inv"])
     def test_value_and_gradient(self, name):
-        def both(f):
-            return lambda *xs: (f(*xs), jax.grad(loss(f), range(len(xs)))(*xs))
+        self.check(name, np.float64, with_gradient, 1e-10)
 
-        self.check(name, np.float64, both, 1e-10)
+    @sampled(list(TABLE), quick=1)
+    def test_lowers_with_the_plain_types(self, name):
+        args, forms = TABLE[name].arguments(), (widely(name, np.float64), TABLE[name].call)
+        wide, plain = (jax.jit(f).trace(*args) for f in forms)
+        self.assertEqual(wide.lower().out_info, plain.out_info)
 
-    @parameterized.parameters(sorted(TABLE) if DEEP else ["exp", "pow"][: 1 + EXHAUSTIVE])
+    @sampled(list(TABLE), quick=0, ci=4)
     def test_complex_float32_under_vmap(self, name):
         self.check(name, np.complex64, jax.vmap, 2e-4, batch=(2,))
 
-    @parameterized.parameters(sorted(TABLE) if DEEP else ["sqr", "inv"][: 1 + EXHAUSTIVE])
-    @slow
+    @sampled(list(TABLE), quick=0, ci=1)
     def test_hessian(self, name):
         self.check(name, np.float64, lambda f: jax.hessian(loss(f)), 1e-9)
 

@@ -11,8 +11,8 @@ from jax.experimental import checkify
 
 import jaxseries as js
 from jaxseries import Series, testing
-from tests import EXHAUSTIVE, sample
 from tests import reference as ref
+from tests.sampling import sampled, slow
 
 
 def draw(rng, zeros, stored, dtype=float):
@@ -53,11 +53,16 @@ class ValueTest(testing.TestCase):
         )
 
     # 300 rows take the branch for large batches, and 67 terms are padded outside jit.
-    @parameterized.parameters(
-        ((7, 7), (7, 7), 25, float),
-        ((67, 67), (5, 67), 25, float),
-        ((12, 14), (9, 9), 300, complex),
-        *sample([((4, 10), (12, 12), 25, float), ((9, 9), (6, 6), 300, float)], 2),
+    @sampled(
+        [
+            ((7, 7), (7, 7), 25, float),
+            ((67, 67), (5, 67), 25, float),
+            ((12, 14), (9, 9), 300, complex),
+            ((4, 10), (12, 12), 25, float),
+            ((9, 9), (6, 6), 300, float),
+        ],
+        quick=0,
+        always=[0, 2],
     )
     def test_quotients(self, first, second, rows, dtype):
         rng, n = np.random.default_rng(0), min(first[1], second[1])
@@ -78,7 +83,7 @@ class ValueTest(testing.TestCase):
         self.same(js.sqrt([0, 0], n=4), np.zeros(4))
         self.same(js.div(Series([0, 1], 9), Series([0, 1, -1], 9), n=8).to_array(), np.ones(8))
 
-    @parameterized.parameters((9, 9, 12, float), (7, 67, 12, complex), (10, 10, 300, float))
+    @sampled([(9, 9, 12, float), (7, 67, 12, complex), (10, 10, 300, float)], quick=0, always=[0])
     def test_powers(self, stored, n, rows, dtype):
         rng = np.random.default_rng(1)
         cases = [
@@ -123,6 +128,7 @@ class ValueTest(testing.TestCase):
             ((catalan(1.0, 6) - 1) / Series.variable(6)).coeffs, [1, 2, 5, 14, np.nan, np.nan]
         )
 
+    @slow
     def test_an_undetermined_tail_stays_put_in_a_reversion_by_fft(self):
         y = js.revert([0, 1, -0.25, *[0] * 695, np.nan, np.nan], method="fft")
         self.same(y[:4], [0, 1, 1 / 4, 1 / 8])
@@ -151,12 +157,14 @@ class ValueTest(testing.TestCase):
         self.assertIn(cause, error.get())
         self.assertEqual(np.isfinite(y).all(-1).tolist(), [False, True])
 
+    @slow
     def test_an_undetermined_tail_is_no_error(self):
         error, _ = checkify.checkify(lambda: js.sqrt(catalan(1.0) * Series([0, 0, 1], 8)))()
         self.assertIsNone(error.get())
 
 
 class GradientTest(testing.TestCase):
+    @slow
     def test_every_determined_coefficient_has_its_derivatives(self):
         k = np.arange(7)
         numbers = np.array([math.comb(2 * j, j) / (j + 1) for j in k])
@@ -168,6 +176,7 @@ class GradientTest(testing.TestCase):
         expected = [k * numbers] * 2 + [k * (k - 1) * numbers] * 2
         self.assert_close(jax.jit(lambda: [mode(1.0) for mode in modes])(), expected, atol=1e-10)
 
+    @slow
     def test_a_common_zero_may_move(self):
         def sinc(at):
             x = Series.variable(8, at)
@@ -182,6 +191,7 @@ class GradientTest(testing.TestCase):
         expected = slope, curvature, curvature, slope, curvature
         self.assert_close(jax.jit(modes)(), expected, atol=1e-14)
 
+    @slow
     def test_a_root_in_every_mode(self):
         def f(a):  # It is sqrt(a) z + z^2 / (2 sqrt(a)) + O(z^3).
             return js.sqrt(jnp.stack([0, 0, a, 1]))[:3]
@@ -193,6 +203,7 @@ class GradientTest(testing.TestCase):
         expected = np.array([0, 1 / 2, -1 / 4]), np.array([0, -1 / 4, 3 / 8])
         self.assert_close(jax.jit(modes)(), expected * 2)
 
+    @slow
     def test_the_last_coefficients_of_polynomials(self):
         def f(a, b, pad):
             return js.div(jnp.pad(a, (pad, 0)), jnp.pad(b, (pad, 0)), n=4)
@@ -206,7 +217,7 @@ class GradientTest(testing.TestCase):
         x_ct, p_ct = jax.grad(lambda x, p: js.pow(x, p)[1], (0, 1))(jnp.array([0.0, 0, 4]), 0.5)
         np.testing.assert_array_equal([*x_ct, p_ct], [0, 0, 0.25, np.nan])
 
-    @parameterized.parameters(("fft", 600), *[("auto", 5000)] * EXHAUSTIVE)
+    @sampled([("fft", 600), ("auto", 5000)], quick=0, ci=1)
     def test_the_next_ops_are_not_spoilt(self, method, n):
         def f(rate, y):
             y = js.exp(y * rate, method=method)

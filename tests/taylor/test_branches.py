@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from jax import lax
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, sample
+from tests.sampling import by_scope, draw, sampled, slow
 
 
 def dip(t):
@@ -66,9 +66,11 @@ CASES = {
 
 
 class BranchTest(testing.TestCase):
-    @parameterized.named_parameters((name, *case) for name, case in sample(CASES.items(), 2))
+    @sampled(CASES, quick=4, always=["sin t / t", "abs"])
     def test_at_zero(self, f, expected):
-        for n in (5, 30) if EXHAUSTIVE else (5,):
+        for n in by_scope(
+            quick=[5], ci=[5, *draw([6, 12, 30], self._testMethodName, quick=0, ci=1)]
+        ):
             actual = jax.jit(lambda x, n=n: js.taylor_coefficients(f, x, n))(0.0)
             self.assert_close(actual[..., :5], np.array(expected, float), atol=1e-15)
 
@@ -76,6 +78,7 @@ class BranchTest(testing.TestCase):
         y = js.taylor(lambda t: jnp.sin(t) / t, [0, 1, 0, 0])
         np.testing.assert_allclose(y, [1, 0, -1 / 6, np.nan])
 
+    @slow
     def test_gradients_follow_a_zero_that_moves(self):
         def terms(x):
             return js.taylor_coefficients(

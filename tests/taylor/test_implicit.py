@@ -5,14 +5,14 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from jax import lax
 from jax.experimental import checkify
 from jax.experimental.ode import odeint
 
 import jaxseries as js
 from jaxseries import testing
-from tests import needs_scan, sample, slow
+from tests.sampling import sampled, slow
 
 KEPLER = [1, 0.841471, 0.454649, -0.052264, -0.403817]
 EXP = np.array([1 / math.factorial(k) for k in range(30)])
@@ -64,23 +64,32 @@ def by_custom_root(e):
 
 
 class LoopTest(testing.TestCase):
-    @parameterized.parameters(
-        *sample([by_residual, by_flag, until_equal, by_newton, by_custom_root], 2),
-        lambda e: jax.vmap(by_residual)(e + jnp.array([0, 0.5]))[0],
+    @sampled(
+        [
+            by_residual,
+            by_flag,
+            until_equal,
+            by_newton,
+            by_custom_root,
+            lambda e: jax.vmap(by_residual)(e + jnp.array([0, 0.5]))[0],
+        ],
+        quick=0,
+        always=[0, 4],
     )
     def test_keplers_equation(self, f):
         self.assert_close(coefficients(f, 0.0, 5), KEPLER, atol=1e-6)
 
-    @needs_scan
+    @slow
     def test_a_loop_and_custom_root_agree_at_order_60(self):
         loop, root = coefficients(lambda e: (by_residual(e), by_custom_root(e)), 0.1, 60)
         np.testing.assert_allclose(loop, root, 1e-8)
 
-    @needs_scan
+    @slow
     def test_custom_root_under_vmap(self):
         y = coefficients(jax.vmap(by_custom_root), np.array([0.0, 0.1]), 40)
         self.assert_close(y[0, :5], KEPLER, atol=1e-6)
 
+    @slow
     def test_gradient_of_custom_root(self):
         slope = jax.jit(jax.jacrev(lambda e: js.taylor_coefficients(by_custom_root, e, 4)))(0.0)
         self.assert_close(slope, np.arange(1, 5) * KEPLER[1:], atol=1e-5)
@@ -104,7 +113,6 @@ class LoopTest(testing.TestCase):
 
         self.assert_close(coefficients(f, 0.0, 3), ([0, 1 / 8, 0], [3 / 8, 1 / 8, 0]))
 
-    @needs_scan
     @slow
     def test_an_adaptive_integrator_is_left_as_it_is(self):
         def f(rate):
@@ -127,19 +135,21 @@ class LoopTest(testing.TestCase):
 
 
 class RuleTest(testing.TestCase):
+    @slow
     def test_the_rule_is_the_meaning(self):
         exp = jax.custom_jvp(lambda x: 1 + x + x * x / 2)
         exp.defjvps(lambda t, y, x: t * y)
         with jax.checking_leaks():
             self.assert_close(coefficients(jax.vmap(exp), np.zeros(1), 30)[0], EXP)
 
+    @slow
     def test_rules_that_call_each_other(self):
         sin, cos = jax.custom_jvp(lambda x: x), jax.custom_jvp(lambda x: 1 + 0 * x)
         sin.defjvps(lambda t, y, x: t * cos(x))
         cos.defjvps(lambda t, y, x: -t * sin(x))
         self.assert_close(coefficients(sin, 0.0, 30), EXP * np.resize([0, 1, 0, -1], 30))
 
-    @needs_scan
+    @slow
     def test_a_matvec_that_is_not_linear_in_its_parameter(self):
         def f(t):
             return jax.scipy.sparse.linalg.cg(lambda v: jnp.exp(-t) * v, jnp.ones(2), tol=1e-14)[0]

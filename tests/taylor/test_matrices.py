@@ -5,15 +5,14 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from jax import lax
 from jax.scipy import linalg
 
 import jaxseries as js
 from jaxseries import testing
-from tests import DEEP, EXHAUSTIVE, needs_scan
+from tests.sampling import sampled
 
-RNG = np.random.default_rng(0)
 LAPLACIAN = np.diag([1.0, 2, 2, 1]) - np.eye(4, k=1) - np.eye(4, k=-1)
 
 
@@ -59,7 +58,6 @@ IDENTITIES = [
 ]
 
 
-@needs_scan
 class MatrixTest(testing.TestCase):
     def test_known_values(self):
         def f(t):
@@ -75,7 +73,7 @@ class MatrixTest(testing.TestCase):
         self.assert_close(det, [0, 4, 10, 6, 1, 0, 0, 0, 0, 0])
         self.assert_close(least[:7], [0, 0, -1, 0, 1, 0, -2])
 
-    @parameterized.parameters(*[(5, 2), (3, 0), (12, 9)][: 3 if EXHAUSTIVE else 1])
+    @sampled([(5, 2), (3, 0), (12, 9)], quick=0)
     def test_determinant_of_low_rank(self, size, rank):
         factor = np.random.default_rng(size).normal(size=(size, rank))
         values = np.append(np.linalg.eigvalsh(factor.T @ factor), np.zeros(size - rank))
@@ -86,12 +84,12 @@ class MatrixTest(testing.TestCase):
             actual, np.poly(-values)[::-1], rtol=1e-9, atol=1e-13 * np.poly(-values).max()
         )
 
-    @parameterized.parameters(*IDENTITIES[: None if DEEP else 5 if EXHAUSTIVE else 1])
+    @sampled(IDENTITIES, quick=1)
     def test_complex_factors_multiply_back(self, f, shape):
         a = np.random.default_rng(1).normal(size=(*shape, 5, 2)) @ [1, 1j] / 4 ** np.arange(5)
         self.assert_close(jax.jit(lambda a: js.taylor(f, a))(a), a, rtol=0, atol=1e-11)
 
-    @parameterized.parameters(
+    @sampled(
         [
             lambda a: jnp.linalg.eigh(a)[1] ** 2,
             lambda a: jnp.linalg.det(a - a[0]),
@@ -99,7 +97,9 @@ class MatrixTest(testing.TestCase):
             jnp.linalg.svdvals,
             lambda a: jnp.linalg.qr(a)[0] + linalg.lu_factor(a)[0] + jnp.linalg.cholesky(a @ a.T),
             lambda a: jnp.linalg.eigvals(a).real ** 2,
-        ][: None if DEEP else 3 if EXHAUSTIVE else 1]
+        ],
+        quick=0,
+        ci=2,
     )
     def test_gradient_shifts_the_coefficients(self, f):
         a, b = np.random.default_rng(2).normal(size=(2, 3, 3))
@@ -110,17 +110,18 @@ class MatrixTest(testing.TestCase):
         value, slope = jax.jit(lambda t: (terms(t), jax.jacrev(terms)(t)))(0.0)
         self.assert_close(slope[..., :3], value[..., 1:] * np.arange(1, 4), rtol=1e-8, atol=1e-12)
 
-    @parameterized.parameters(
-        *[
+    @sampled(
+        [
             (jnp.linalg.det, 4),
             (linalg.expm, 2),
             (lambda a: linalg.expm_frechet(a, a * a)[1], 2),
             (jnp.linalg.det, 2),
             (jnp.linalg.det, 3),
-        ][: None if EXHAUSTIVE else 1]
+        ],
+        quick=0,
     )
     def test_vmap_may_put_the_batch_anywhere(self, f, size):
-        a = RNG.normal(size=(size,) * 3)
+        a = np.random.default_rng(0).normal(size=(size,) * 3)
         a[0] = 0
         mapped, plain = coefficients(lambda a: (jax.vmap(f, 1)(a), f(a.swapaxes(0, 1))), a, 9)
         self.assert_close(mapped, plain, atol=1e-14)

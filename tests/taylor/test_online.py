@@ -8,7 +8,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from jax import lax
 from jax.scipy import linalg, special
 
@@ -16,7 +16,7 @@ import jaxseries as js
 from jaxseries import testing
 from jaxseries._kernels import plan
 from jaxseries._taylor import equation, interpreter
-from tests import needs_scan, sample, slow
+from tests.sampling import by_scope, sampled, slow
 
 N = 7
 START = np.array([0.3, 0.7])
@@ -92,34 +92,28 @@ REPEATED = {
 }
 
 
-def cases(table, every):
-    return parameterized.named_parameters(sample(table.items(), every))
-
-
 class RulesTest(testing.TestCase):
     def compare(self, f):
         x0 = START.astype(jax.eval_shape(f, START, 0.0).dtype)
         self.assert_close(js.ode(f, x0, N), picard(f, x0), rtol=1e-11, atol=1e-14)
 
-    @cases(ONLINE, 3)
-    @needs_scan
+    @sampled(ONLINE, quick=0, always=["elementary"])
     def test_online(self, f):
         with mock.patch.object(interpreter, "_again", side_effect=AssertionError):
             self.compare(f)
 
-    @cases(REPEATED, 3)
-    @needs_scan
+    @sampled(REPEATED, quick=0)
     def test_repeated(self, f):
         self.compare(f)
 
-    @parameterized.parameters(sample(["a solve", "a scan", "a table", "a while_loop"], 4))
-    @needs_scan
+    @sampled(["a solve", "a scan", "a table", "a while_loop"], quick=0, ci=2)
     def test_roots(self, name):
         f = (ONLINE | REPEATED)[name]
         y = js.root(lambda y, z: y - START - z * f(y, z), START + 0.1, N)
         moved = js.taylor(f, y, js.Series.variable(N).to_array())
         self.assert_close(y[:, 1:], moved[:, :-1], rtol=1e-11)
 
+    @slow
     def test_sides_that_touch(self):
         """A body at rest on a one-sided spring falls into it: x = cos z - 1."""
 
@@ -139,6 +133,7 @@ class RulesTest(testing.TestCase):
         found = js.root(lambda y, z: y + z * z - abs(y) / 2, 0.0, 4)
         self.assert_close(found, [0, 0, -2 / 3, 0])
 
+    @slow
     def test_a_primitive_with_a_rule_alone(self):
         square_p = jax.extend.core.Primitive("square_for_solvers")
         square_p.def_abstract_eval(lambda x: x)
@@ -146,7 +141,7 @@ class RulesTest(testing.TestCase):
         found = js.root(lambda y, z: y - 1 - z * square_p.bind(y), 2.0, 5)
         self.assert_close(found, [1, 1, 2, 5, 14.0])
 
-    @parameterized.parameters(sample([plan.CPU, plan.GPU, plan.TPU], 3))
+    @sampled({"cpu": plan.CPU, "gpu": plan.GPU, "tpu": plan.TPU}, quick=0, ci=1, always=["cpu"])
     def test_several_levels_on_each_plan(self, own):
         """1 / (1 - 2 c z + z^2) oscillates, and 1 / (1 - z / 2) is too steep to certify."""
 
@@ -194,17 +189,21 @@ MODES = {
 
 
 class DerivativesTest(testing.TestCase):
-    @parameterized.named_parameters(
-        sample([(f"{m} {f.__name__}", MODES[m], f) for m in MODES for f in (riccati, catalan)], 19)
+    @sampled(
+        {f"{m} {f.__name__}": (MODES[m], f) for m in MODES for f in (riccati, catalan)},
+        quick=0,
+        ci=5,
+        always=["reverse riccati", "reverse catalan"],
     )
-    @needs_scan
     def test_modes(self, mode, f):
         self.assert_close(jax.jit(mode(f))(START), mode(closed_form)(START), rtol=1e-10, atol=1e-13)
 
-    @parameterized.parameters(
-        sample(["large matrices", "a cond", "a scan", "a solve", "powers", "a factorization"], 6)
+    @sampled(
+        ["large matrices", "a cond", "a scan", "a solve", "powers", "a factorization"],
+        quick=0,
+        ci=1,
+        always=by_scope(quick=[], ci=["large matrices"]),
     )
-    @needs_scan
     def test_through_rules(self, name):
         f = (ONLINE | REPEATED)[name]
         solve = jax.jit(lambda x: js.ode(f, x, 5))
@@ -212,7 +211,7 @@ class DerivativesTest(testing.TestCase):
         slopes = np.stack([solve(START + h) - solve(START - h) for h in steps], -1) / 2e-5
         self.assert_close(jax.jit(jax.jacrev(solve))(START), slopes, rtol=1e-6, atol=1e-8)
 
-    @parameterized.parameters(sample([jax.grad, jax.jacfwd, lambda f: jax.grad(jax.grad(f))], 3))
+    @sampled([jax.grad, jax.jacfwd, lambda f: jax.grad(jax.grad(f))], quick=0)
     def test_a_parameter_that_one_unknown_lacks(self, mode):
         def second(t0):
             return js.ode(lambda x, t: (x[0] * jnp.sin(t), x[1] ** 2), (1.0, 1.0), 4, t0=t0)[0][2]
@@ -238,6 +237,7 @@ class DerivativesTest(testing.TestCase):
         ]
         self.assert_close(*slopes)
 
+    @slow
     def test_f_is_not_kept(self):
         def f(x, t):
             return abs(x) * t

@@ -4,19 +4,17 @@ import functools
 import math
 from fractions import Fraction
 
-import hypothesis
 import jax
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
 from absl.testing import absltest, parameterized
-from hypothesis import strategies as st
 from jax.experimental import checkify
 
 import jaxseries as js
 from jaxseries import testing
 from tests import reference as ref
-from tests import sample, slow
+from tests.sampling import sampled, slow, trials
 
 
 def trees(y, z):
@@ -36,6 +34,14 @@ def exact_lorenz(start, n):
     return np.array([x, y, z], float)
 
 
+@jax.jit
+def solve_both(p):
+    def value(y):
+        return functools.reduce(lambda total, c: total * y + c, p[::-1])
+
+    return js.root(lambda y, z: y - z * value(y), 0, 9), js.ode(lambda x, t: value(x) + t, 0, 9)
+
+
 def message(f, *args):
     return str(jax.jit(checkify.checkify(f))(*args)[0].get())
 
@@ -45,6 +51,7 @@ class ValuesTest(testing.TestCase):
         exact = [0, *(k ** (k - 1) / math.factorial(k) for k in range(1, 30))]
         self.assert_close(js.root(trees, 0.3, 30), exact, rtol=1e-14)
 
+    @slow
     def test_keplers_equation(self):
         """By Lagrange's inversion, for a batch that f takes entry by entry."""
         anomalies = np.array([1.0, 2.0, 1000.0])
@@ -55,7 +62,7 @@ class ValuesTest(testing.TestCase):
             ]
             self.assert_close(row, np.array([m, *exact], float), rtol=1e-12)
 
-    @parameterized.parameters(1, 5, 300)
+    @sampled([1, 5, 300], quick=0, always=[2])
     def test_lorenz(self, rows):
         """300 rows go through in groups, and a NaN must not stay behind for the next."""
         starts = np.random.default_rng(0).uniform(1, 2, (rows + 1, 3))
@@ -64,27 +71,15 @@ class ValuesTest(testing.TestCase):
         self.assertTrue(np.isnan(found[0]).all() and np.isfinite(found[1:]).all())
         self.assert_close(found[-1], exact_lorenz(starts[-1], 40), rtol=1e-10)
 
-    def test_polynomial_equations(self):
-        """The residual of y = z p(y), and of x' = p(x) + t, in exact arithmetic."""
-
-        @jax.jit
-        def solve(p):
-            def value(y):
-                return functools.reduce(lambda total, c: total * y + c, p[::-1])
-
-            x = js.ode(lambda x, t: value(x) + t, 0, 9)
-            return js.root(lambda y, z: y - z * value(y), 0, 9), x
-
-        @hypothesis.settings(max_examples=25, deadline=None, derandomize=True, database=None)
-        @hypothesis.given(st.lists(st.integers(0, 9), min_size=4, max_size=4))
-        def check(p):
-            y = x = [Fraction(0)] * 9
-            for _ in range(9):
-                y = [0, *ref.compose(p, y, 8)]
-                x = [0, *(Fraction(c + (k == 2), k) for k, c in enumerate(ref.compose(p, x, 8), 1))]
-            self.assert_close(np.array(solve(np.array(p, float))), np.array([y, x], float))
-
-        check()
+    @trials(quick=10, ci=25, everything=500)
+    def test_polynomial_equations(self, rng):
+        """The solutions of y = z p(y), and of x' = p(x) + t, in exact arithmetic."""
+        p = rng.integers(0, 10, 4).tolist()
+        y = x = [Fraction(0)] * 9
+        for _ in range(9):
+            y = [0, *ref.compose(p, y, 8)]
+            x = [0, *(Fraction(c + (k == 2), k) for k, c in enumerate(ref.compose(p, x, 8), 1))]
+        self.assert_close(np.array(solve_both(np.array(p, float))), np.array([y, x], float))
 
     def test_the_time_of_the_start(self):
         found = js.ode(lambda x, t: x / t, 6.0, 4, t0=np.array(2.0))
@@ -96,6 +91,7 @@ class ValuesTest(testing.TestCase):
         exact = [round(mp.fibonacci(k)) for k in range(1, 71)]
         self.assert_close(found, np.array([exact] * 2, float), rtol=1e-13)
 
+    @slow
     def test_zeros_cancel_in_the_variable(self):
         sine_integral = [0, 1, 0, -1 / 18, 0, 1 / 600]
         self.assert_close(js.ode(lambda x, t: jnp.sin(t) / t, 0, 6), sine_integral)
@@ -111,6 +107,7 @@ class ValuesTest(testing.TestCase):
         found = js.root(f, {"a": 3, "b": np.zeros(1)}, 6)
         self.assert_close(found, {"a": [1, 1, 2, 5, 14, 42.0], "b": [[1, 1, 2, 5, 14, 42.0]]})
 
+    @slow
     def test_complex_unknowns(self):
         turn = [1j**k / math.factorial(k) for k in range(6)]
         self.assert_close(js.ode(lambda x, t: 1j * x * abs(x), 1.0, 6), turn, atol=1e-15)
@@ -131,7 +128,7 @@ class ValuesTest(testing.TestCase):
         found = js.ode(lambda x, t: [x[1], -x[0]], [0, 1], 3)
         self.assert_close(found, np.array([[0, 1, 0], [1, 0, -0.5]]))
 
-    @parameterized.parameters(sample([np.float32, jnp.bfloat16, np.complex64], 3))
+    @sampled([np.float32, jnp.bfloat16, np.complex64], quick=0)
     def test_keeps_the_dtype(self, dtype):
         x = js.ode(lambda x, t: x + t, np.ones((), dtype), 3)
         y = js.root(trees, np.zeros((), dtype), 3)
@@ -144,6 +141,7 @@ class ValuesTest(testing.TestCase):
             jax.jit(lambda: 1)()  # To show that compilations are logged.
         self.assertLen([line for line in logs.output if "Compiling" in line], 1)
 
+    @slow
     def test_the_program_does_not_grow(self):
         def size(n):
             return len(jax.jit(lambda y: js.root(trees, y, n)).lower(0.0).as_text().splitlines())
@@ -158,7 +156,7 @@ class LongTest(testing.TestCase):
         ks = np.linspace(1, found.shape[-1] - 1, 200).astype(int)
         self.assert_close(found[ks], np.array([exact(int(k)) for k in ks], found.dtype), rtol=rtol)
 
-    @parameterized.parameters(sample([2**14, 40_000], 2))
+    @sampled([2**14, 40_000], quick=0, ci=1)
     def test_trees(self, n):
         found = js.root(lambda y, z: y - z * jnp.exp(y - 1), 0.0, n)
         self.assert_terms(found, lambda k: mp.mpf(k) ** (k - 1) / mp.fac(k) / mp.e**k)
@@ -179,6 +177,7 @@ class LongTest(testing.TestCase):
                 ),
             )
 
+    @slow
     def test_a_comb_keeps_its_zeros(self):
         found = js.ode(lambda x, t: t * x * x, 1.0, 2200)  # 1 / (1 - z^2 / 2)
         self.assert_terms(found[:2000], lambda k: (1 - k % 2) * 2 ** (-k / 2))
@@ -203,6 +202,7 @@ class LongTest(testing.TestCase):
         exact = (n - 1) * math.log(n) - math.lgamma(n + 1) + n * math.log(50)
         self.assert_close(jax.jit(jax.value_and_grad(last))(50.0), (exact, n / 50), rtol=1e-12)
 
+    @slow
     def test_a_wide_variable(self):
         found = js.ode(lambda x, t: jnp.exp(t), js.wide([0.0]), 301).log_coefficient(300)
         self.assert_close(found, -math.lgamma(301))
@@ -221,43 +221,39 @@ class FailuresTest(testing.TestCase):
         with self.assertRaisesRegex(TypeError, "n is traced"):
             jax.jit(lambda n: solve(lambda x, t: x, 1.0, n))(3)
 
-    @parameterized.named_parameters(
-        sample(
-            [
-                ("a double root", lambda y: y * y - 2 * y + 1, 1.2, "is singular at"),
-                ("a flat guess", lambda y: y * y - 1, 0.0, "is singular at"),
-                ("no root", lambda y: y * y + 1, 0.5, "did not converge"),
-                ("a double root at 0", lambda y: y * y, 0.1, "is singular at"),
-                ("a double root to rounding", lambda y: jnp.cos(y) + 1, np.pi, "is singular at"),
-                ("a triple root", lambda y: y**3 - 3 * y**2 + 3 * y - 1, 2.0, "singular"),
-                ("a cycle", lambda y: y**3 - 2 * y + 2, 0.0, "did not converge"),
-                ("outside the domain", jnp.log, -1.0, "did not converge"),
-                (
-                    "a matrix of rank 1 to rounding",
-                    lambda y: np.outer([0.1, 0.3], [0.7, 1.1]) @ y,
-                    np.zeros(2),
-                    "is singular at",
-                ),
-            ],
-            2,
-        )
+    @sampled(
+        {
+            "a double root": (lambda y: y * y - 2 * y + 1, 1.2, "is singular at"),
+            "a flat guess": (lambda y: y * y - 1, 0.0, "is singular at"),
+            "no root": (lambda y: y * y + 1, 0.5, "did not converge"),
+            "a double root at 0": (lambda y: y * y, 0.1, "is singular at"),
+            "a double root to rounding": (lambda y: jnp.cos(y) + 1, np.pi, "is singular at"),
+            "a triple root": (lambda y: y**3 - 3 * y**2 + 3 * y - 1, 2.0, "singular"),
+            "a cycle": (lambda y: y**3 - 2 * y + 2, 0.0, "did not converge"),
+            "outside the domain": (jnp.log, -1.0, "did not converge"),
+            "a matrix of rank 1 to rounding": (
+                lambda y: np.outer([0.1, 0.3], [0.7, 1.1]) @ y,
+                np.zeros(2),
+                "is singular at",
+            ),
+        },
+        quick=0,
+        always=["a double root", "no root"],
     )
     def test_no_simple_root(self, f, guess, cause):
         error, y = jax.jit(checkify.checkify(lambda y: js.root(lambda y, z: f(y) - z, y, 4)))(guess)
         self.assertTrue(np.isnan(y).all())
         self.assertIn(cause, str(error.get()))
 
-    @parameterized.parameters(
-        sample(
-            [
-                (lambda y: y * y - 1e-40, 1e-19, 1e-20),
-                (lambda y: jnp.cos(y + np.pi / 2), 0.0, 0.0),
-                (lambda y: 1e30 * jnp.log(y) - 1e30, 1.0, np.e),
-                (lambda y: (y + 1e6) - 1e6 - 0.1, 0.0, 0.1),
-                (lambda y: jnp.stack([y[0] - 2, y[0] * y[1] - 2e-30]), np.ones(2), [2, 1e-30]),
-            ],
-            2,
-        )
+    @sampled(
+        [
+            (lambda y: y * y - 1e-40, 1e-19, 1e-20),
+            (lambda y: jnp.cos(y + np.pi / 2), 0.0, 0.0),
+            (lambda y: 1e30 * jnp.log(y) - 1e30, 1.0, np.e),
+            (lambda y: (y + 1e6) - 1e6 - 0.1, 0.0, 0.1),
+            (lambda y: jnp.stack([y[0] - 2, y[0] * y[1] - 2e-30]), np.ones(2), [2, 1e-30]),
+        ],
+        quick=1,
     )
     def test_simple_roots_at_any_scale(self, f, guess, exact):
         found = js.root(lambda y, z: f(y) - z, guess, 2)[..., 0]

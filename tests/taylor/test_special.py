@@ -4,19 +4,14 @@ import jax
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from jax.scipy import special, stats
 
 import jaxseries as js
 from jaxseries import testing
-from tests import DEEP, EXHAUSTIVE, needs_scan, slow
+from tests.sampling import sampled, slow
 from tests.taylor.sweep.check import sides
 from tests.taylor.sweep.scalars import lower, ndtri
-
-
-def some(cases, every):
-    """Returns all the cases in a deep run, and otherwise a few."""
-    return list(cases)[:: 1 if DEEP else every if EXHAUSTIVE else 5 * every]
 
 
 def coefficients(f, x, n):
@@ -68,7 +63,6 @@ if hasattr(special, "jn"):
     FUNCTIONS["yn"] = lambda x: special.yn(2, x), lambda x: mp.bessely(2, x), [0.7, 14.0]
 
 
-@needs_scan
 class SpecialTest(testing.TestCase):
     def assert_terms(self, actual, expected, rtol):
         """Compares each coefficient against its own size, or its neighbours'."""
@@ -77,12 +71,12 @@ class SpecialTest(testing.TestCase):
         error = np.abs(actual - expected) / (size + 1e-200)
         self.assertLess(error[..., 1:-1].max(), rtol)
 
-    @parameterized.named_parameters((name, *case) for name, case in some(FUNCTIONS.items(), 2))
+    @sampled(FUNCTIONS, quick=0, ci=5)
     def test_at_order_50(self, f, reference, points):
         expected = np.array([exact(reference, x, 51) for x in points])
         self.assert_terms(coefficients(f, np.array(points), 51), expected, 1e-9)
 
-    @parameterized.named_parameters((name, *case) for name, case in some(FUNCTIONS.items(), 3))
+    @sampled(FUNCTIONS, quick=0, ci=5, always=["gammaln"])
     def test_of_a_series_in_float32(self, f, reference, points):
         def inner(z):
             return np.float32(points[0]) + z * (0.5 + z / 4)
@@ -93,8 +87,7 @@ class SpecialTest(testing.TestCase):
             actual, exact(lambda z: reference(points[0] + z * (0.5 + z / 4)), 0, 7), 2e-4
         )
 
-    @parameterized.named_parameters((name, *case) for name, case in some(FUNCTIONS.items(), 7))
-    @slow
+    @sampled(FUNCTIONS, quick=0, ci=2)
     def test_derivatives_shift_the_coefficients(self, f, reference, points):
         def terms(x):
             return js.taylor_coefficients(f, x, 5)
@@ -107,25 +100,23 @@ class SpecialTest(testing.TestCase):
         for slope in slopes:
             self.assert_close(slope[:, :4], value[:, 1:] * np.arange(1, 5), rtol=1e-8, atol=1e-13)
 
-    @parameterized.parameters(
-        *some(
-            [
-                (lambda a, x: special.hyp1f1(a, 2.7, x), lambda a, x: mp.hyp1f1(a, 2.7, x), -2.0),
-                (
-                    lambda a, x: stats.gamma.logpdf(x, a),
-                    lambda a, x: (a - 1) * mp.log(x) - x - mp.loggamma(a),
-                    1.0,
-                ),
-                (special.gammainc, lower, 3.0),
-                (special.zeta, mp.zeta, 2.5),
-                (
-                    lambda a, x: special.hyp2f1(0.5, a, 2.3, -x),
-                    lambda a, x: mp.hyp2f1(0.5, a, 2.3, -x),
-                    1.2,
-                ),
-            ],
-            1,
-        )
+    @sampled(
+        [
+            (lambda a, x: special.hyp1f1(a, 2.7, x), lambda a, x: mp.hyp1f1(a, 2.7, x), -2.0),
+            (
+                lambda a, x: stats.gamma.logpdf(x, a),
+                lambda a, x: (a - 1) * mp.log(x) - x - mp.loggamma(a),
+                1.0,
+            ),
+            (special.gammainc, lower, 3.0),
+            (special.zeta, mp.zeta, 2.5),
+            (
+                lambda a, x: special.hyp2f1(0.5, a, 2.3, -x),
+                lambda a, x: mp.hyp2f1(0.5, a, 2.3, -x),
+                1.2,
+            ),
+        ],
+        quick=0,
     )
     def test_gradient_in_a_parameter(self, f, reference, a):
         def slope(x):
@@ -134,6 +125,7 @@ class SpecialTest(testing.TestCase):
         actual = jax.jit(jax.jacrev(lambda a: js.taylor_coefficients(lambda x: f(a, x), 0.4, 6)))(a)
         self.assert_close(actual, exact(slope, 0.4, 6), rtol=1e-7)
 
+    @slow
     def test_known_values(self):
         y = coefficients(special.gammaln, 1.0, 301)
         self.assert_close(y[np.array([1, 2, 300])], [-np.euler_gamma, np.pi**2 / 12, 1 / 300])
@@ -159,31 +151,28 @@ class SpecialTest(testing.TestCase):
         for actual, values in zip(jax.jit(others)(), expected, strict=True):
             np.testing.assert_allclose(actual, values, 3e-6)
 
+    @slow
     def test_a_large_point_and_slope_in_float32(self):
         actual = coefficients(lambda t: special.gammaln(1e6 * (1 + t)), np.float32(0), 12)
         self.assert_terms(actual, exact(lambda t: mp.loggamma(1e6 * (1 + t)), 0, 12), 1e-5)
 
-    @parameterized.named_parameters(
-        *some(
-            [
-                ("boxcox", special.boxcox),
-                ("hyp1f1", lambda a, x: special.hyp1f1(a, 2.7, x)),
-                ("betaln", special.betaln),
-                ("hypot", jnp.hypot),
-                ("truncnorm", lambda a, x: stats.truncnorm.cdf(x, scale=a + 1, b=2, a=-1)),
-                (
-                    "unary",
-                    lambda a, x: (
-                        a * special.dawsn(x)
-                        + special.spence(x) * special.i0(x)
-                        + jnp.sinc(x)
-                        + special.ndtri(x)
-                    ),
-                ),
-                ("expn", lambda a, x: special.expn(jnp.round(5 * a), x)),
-            ],
-            2,
-        )
+    @sampled(
+        {
+            "boxcox": special.boxcox,
+            "hyp1f1": lambda a, x: special.hyp1f1(a, 2.7, x),
+            "betaln": special.betaln,
+            "hypot": jnp.hypot,
+            "truncnorm": lambda a, x: stats.truncnorm.cdf(x, scale=a + 1, b=2, a=-1),
+            "unary": lambda a, x: (
+                a * special.dawsn(x)
+                + special.spence(x) * special.i0(x)
+                + jnp.sinc(x)
+                + special.ndtri(x)
+            ),
+            "expn": lambda a, x: special.expn(jnp.round(5 * a), x),
+        },
+        quick=0,
+        ci=2,
     )
     def test_vmap_may_put_the_batch_anywhere(self, f):
         a, x = jnp.asarray(np.random.default_rng(0).uniform(0.2, 0.8, (2, 3, 3)))
@@ -199,7 +188,7 @@ class SpecialTest(testing.TestCase):
         )
         self.assert_close(mapped, plain)
 
-    @parameterized.parameters(some([jnp.hypot, special.boxcox, special.betaln, special.zeta], 2))
+    @sampled([jnp.hypot, special.boxcox, special.betaln, special.zeta], quick=0, ci=1)
     def test_one_array_as_both_operands(self, f):
         def forms(x):
             one_by_one = jnp.array([[f(x[i, j], x[j, i]) for j in range(2)] for i in range(2)])
@@ -220,6 +209,7 @@ class SpecialTest(testing.TestCase):
         with self.assertRaisesRegex(NotImplementedError, "derivative of JAX's sinc"):
             js.taylor_coefficients(jax.grad(jnp.sinc), 0.3, 12)
 
+    @slow
     def test_the_program_does_not_grow_with_the_order(self):
         def size(n):
             def f(x):

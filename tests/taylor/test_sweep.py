@@ -1,31 +1,48 @@
-"""Each public function of JAX has its true series, a non-finite one, or a refusal."""
+"""Each public function of JAX has its true series, NaN at a listed point, or a refusal."""
 
 import pathlib
 
-from absl.testing import absltest, parameterized
+import jax
+from absl.testing import absltest
 
 import jaxseries as js
 from jaxseries import testing
-from tests import DEEP, EXHAUSTIVE, needs_scan
+from tests.sampling import sampled
 from tests.taylor import sweep
+from tests.taylor.sweep import gaps
+from tests.taylor.sweep.check import TERMS, Gap, Wrong
 
-CASES = [case for case in sweep.CASES if case.name in sweep.PUBLIC]
-SAMPLE = CASES[:: 1 if DEEP else 11 if EXHAUSTIVE else 97]
+CASES = {key: case for key, case in sweep.CASES.items() if case.name in sweep.PUBLIC}
 
 
 class SweepTest(testing.TestCase):
     def test_every_function_is_classified_once(self):
-        expanded = {case.name for case in sweep.CASES}
+        expanded = {case.name for case in sweep.CASES.values()}
         self.assertEmpty(sweep.PUBLIC - expanded - sweep.NO_SERIES - set(sweep.REFUSED))
         self.assertNoCommonElements(expanded, sweep.NO_SERIES | set(sweep.REFUSED))
 
-    @parameterized.named_parameters((f"{case.name} {i}", case) for i, case in enumerate(SAMPLE))
-    @needs_scan
-    def test_series(self, case):
-        self.assertEmpty(list(case.faults()))
+    @sampled(list(CASES), quick=4, ci=45)
+    def test_series(self, key):
+        findings = list(CASES[key].findings())
+        self.assertEmpty([found for found in findings if isinstance(found, Wrong)])
+        self.assertSameElements(
+            gaps.listed(key),
+            [found.point for found in findings if isinstance(found, Gap)],
+            "The first are the points listed in gaps.py, and the second those that gave NaN.",
+        )
 
-    @parameterized.parameters(*sweep.REFUSED)
-    @needs_scan
+    @sampled(list(CASES), quick=0)
+    def test_traces_to_a_series_of_the_right_type(self, key):
+        f, x = CASES[key].function_and_point()
+        value, series = jax.eval_shape(lambda x: (f(x), js.taylor_coefficients(f, x, TERMS)), x)
+        self.assertEqual((series.shape, series.dtype), ((*value.shape, TERMS), value.dtype))
+
+    def test_every_listed_gap_has_a_case(self):
+        self.assertContainsSubset(
+            {key for cases in gaps.GAPS.values() for key in cases}, sweep.CASES
+        )
+
+    @sampled(list(sweep.REFUSED), quick=2)
     def test_refusals(self, name):
         f, message = sweep.unexpanded.refusal(name)
         with self.assertRaisesRegex(NotImplementedError, message):

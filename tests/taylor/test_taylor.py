@@ -13,7 +13,7 @@ from jax.scipy import special
 
 import jaxseries as js
 from jaxseries import testing
-from tests import EXHAUSTIVE, SCAN3, needs_scan, sample
+from tests.sampling import by_scope, sampled, slow
 
 
 def derivative(f):
@@ -89,6 +89,7 @@ FUNCTIONS = {
         jnp.polyval(vector(x), x) * jnp.polyval(V, x) + special.ndtr(x) * jnp.sinc(x)
     ),
     "series ops": lambda x: js.log(js.sqrt(js.div(js.exp(vector(x)), vector(x)))),
+    "composition": lambda x: js.compose(vector(x), vector(2 * x)),
     "tensor ops": lambda x: js.tensor.norm(js.tensor.softmax_as(vector(x), (1,))),
 }
 
@@ -120,11 +121,9 @@ class ValueTest(testing.TestCase):
         actual = jax.jit(lambda x: js.taylor_coefficients(f, x, n))(x0)
         self.assert_close(actual, jax.jit(lambda x: nested(f, x, n))(x0), rtol=1e-9, atol=1e-12)
 
-    @parameterized.named_parameters(*sample(FUNCTIONS.items(), 2))
+    @sampled(FUNCTIONS, quick=4, always=["powers", "exponentials", "inverses", "products", "scan"])
     def test_against_nested_jvp(self, f):
-        if SCAN3 and f is FUNCTIONS["scan"]:
-            self.skipTest("The reference needs a lax.scan that works.")
-        self.check(f, 4 if EXHAUSTIVE else 3)
+        self.check(f, by_scope(quick=3, ci=4))
 
     @parameterized.parameters(
         "sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi", "exp2m1", "log2p1"
@@ -133,34 +132,43 @@ class ValueTest(testing.TestCase):
     def test_newer_primitives(self, name):
         self.check(getattr(lax, name))
 
-    @parameterized.parameters(*range(20 if EXHAUSTIVE else 2))
+    @sampled(range(40), quick=1, ci=5)
     def test_random_expressions(self, seed):
         self.check(random_expression(np.random.default_rng(seed), 3))
 
-    @parameterized.parameters(
-        (lambda x, m: m.exp(m.sin(x)) / (1 + x * x), 0.3),
-        (lambda x, m: m.tan(x) * m.log1p(x) + m.sqrt(2 + m.cosh(x)), 0.3),
-        (lambda x, m: x**x * m.tanh(x), 1.5 + 0.5j),
+    @sampled(
+        [
+            (lambda x, m: m.exp(m.sin(x)) / (1 + x * x), 0.3),
+            (lambda x, m: m.tan(x) * m.log1p(x) + m.sqrt(2 + m.cosh(x)), 0.3),
+            (lambda x, m: x**x * m.tanh(x), 1.5 + 0.5j),
+        ],
+        quick=0,
+        always=[0],
     )
     def test_against_mpmath_at_order_30(self, f, x0):
         with mpmath.workdps(30):
             exact = np.array(mpmath.taylor(lambda x: f(x, mpmath), x0, 30), type(x0))
         self.assert_close(js.taylor_coefficients(lambda x: f(x, jnp), x0, 31), exact, rtol=1e-10)
 
-    @parameterized.parameters(
-        (special.ndtr, mpmath.ncdf, -3.0),
-        (special.log_ndtr, lambda x: mpmath.log(mpmath.ncdf(x)), 0.0),
-        (jnp.sinc, mpmath.sincpi, 0.01),
-        (jnp.sinc, mpmath.sincpi, 2.5),
-        (jnp.sinc, mpmath.sincpi, 0.0),
-        (lambda x: jnp.hypot(x, 1.0), lambda x: mpmath.hypot(x, 1), 1.0),
-        (lambda x: jnp.ldexp(x * x, 3), lambda x: 8 * x * x, 0.4),
+    @sampled(
+        [
+            (special.ndtr, mpmath.ncdf, -3.0),
+            (special.log_ndtr, lambda x: mpmath.log(mpmath.ncdf(x)), 0.0),
+            (jnp.sinc, mpmath.sincpi, 0.01),
+            (jnp.sinc, mpmath.sincpi, 2.5),
+            (jnp.sinc, mpmath.sincpi, 0.0),
+            (lambda x: jnp.hypot(x, 1.0), lambda x: mpmath.hypot(x, 1), 1.0),
+            (lambda x: jnp.ldexp(x * x, 3), lambda x: 8 * x * x, 0.4),
+        ],
+        quick=0,
+        always=[5],
     )
     def test_functions_whose_body_would_mislead(self, f, exact, x0):
         with mpmath.workdps(30):
             exact = np.array(mpmath.taylor(exact, x0, 11), float)
         self.assert_close(js.taylor_coefficients(f, x0, 12), exact, rtol=1e-9, atol=1e-15)
 
+    @slow
     def test_sinc_is_known_by_what_it_computes(self):
         batched = js.taylor_coefficients(jax.vmap(jnp.sinc), np.zeros(2), 12)
         self.assert_close(batched[1], js.taylor_coefficients(jnp.sinc, 0.0, 12), atol=1e-15)
@@ -179,12 +187,15 @@ class ValueTest(testing.TestCase):
         terms, slopes = jax.jvp(lambda x: js.taylor_coefficients(exp, x, 4), (0.0,), (1.0,))
         self.assert_close((terms, slopes), ([1, 1, 1 / 2, 1 / 6],) * 2)
 
-    @parameterized.parameters(
-        (lambda x: x**2.0, [0, 0, 1, 0, 0]),
-        (jax.nn.softplus, [math.log(2), 1 / 2, 1 / 8, 0, -1 / 192]),
-        (lambda x: special.logsumexp(jnp.stack([x, -x])), [math.log(2), 0, 1 / 2, 0, -1 / 12]),
-        (lambda x: jnp.prod(x + jnp.arange(3.0)), [0, 2, 3, 1, 0]),
-        (lambda x: 7.0, [7, 0, 0, 0, 0]),
+    @sampled(
+        [
+            (lambda x: x**2.0, [0, 0, 1, 0, 0]),
+            (jax.nn.softplus, [math.log(2), 1 / 2, 1 / 8, 0, -1 / 192]),
+            (lambda x: special.logsumexp(jnp.stack([x, -x])), [math.log(2), 0, 1 / 2, 0, -1 / 12]),
+            (lambda x: jnp.prod(x + jnp.arange(3.0)), [0, 2, 3, 1, 0]),
+            (lambda x: 7.0, [7, 0, 0, 0, 0]),
+        ],
+        quick=2,
     )
     def test_at_zero(self, f, expected):
         self.assert_close(js.taylor_coefficients(f, 0.0, 5), expected, atol=1e-15)
@@ -198,21 +209,16 @@ ELEMENTARY = """
 class ShortSeriesTest(testing.TestCase):
     """Short series have code of their own, which must give what the ops do."""
 
-    @parameterized.named_parameters(
-        *sample(
-            [
-                ("quotient", lambda x: jnp.sin(x) / x, lambda x: js.sin(x) / x),
-                *(
-                    (f"power {p}", lambda x, p=p: x**p, lambda x, p=p: x**p)
-                    for p in (2.5, -3, 0.25)
-                ),
-                *(
-                    (f, getattr(lax, f), getattr(js, f"arc{f[1:]}" if f[0] == "a" else f))
-                    for f in ELEMENTARY
-                ),
-            ],
-            6,
-        )
+    @sampled(
+        {
+            "quotient": (lambda x: jnp.sin(x) / x, lambda x: js.sin(x) / x),
+            **{f"power {p}": (lambda x, p=p: x**p,) * 2 for p in (2.5, -3, 0.25)},
+            **{
+                f: (getattr(lax, f), getattr(js, f"arc{f[1:]}" if f[0] == "a" else f))
+                for f in ELEMENTARY
+            },
+        },
+        quick=1,
     )
     def test_against_the_ops(self, f, op):
         x = np.random.default_rng(0).normal(size=(12, 6))
@@ -247,6 +253,7 @@ class InterfaceTest(testing.TestCase):
         y = js.taylor(lambda x: (jnp.exp(V) * x) @ (x * V) + x**3, js.Series.variable(10**6))
         self.assertEqual((y.known, y.nonzero), (10**6, 4))
 
+    @slow
     def test_the_program_does_not_grow_with_the_order(self):
         def size(n):
             f = jax.jit(lambda x: js.taylor_coefficients(lambda v: jnp.exp(jnp.sin(v)), x, n))
@@ -262,7 +269,7 @@ class InterfaceTest(testing.TestCase):
         self.assert_close(jax.vmap(jax.grad(third))(a), a**2 / 2)
         self.assert_close(jax.jit(jax.vmap(jax.hessian(third)))(a), a)
 
-    @parameterized.parameters("scan", "products", "solve", "branches", "reductions", "cond")
+    @sampled(["scan", "products", "solve", "branches", "reductions", "cond"], quick=1)
     def test_gradient_shifts_the_coefficients(self, name):
         def total(x, n):
             return sum(
@@ -273,17 +280,17 @@ class InterfaceTest(testing.TestCase):
         value, slope = jax.jit(lambda x: (total(x, 3), jax.jacrev(total)(x, 3)))(0.4)
         self.assert_close(slope[:2], value[1:] * np.array([1, 2]), atol=1e-12)
 
+    @slow
     def test_composes_with_itself(self):
         def f(x):
             y = jnp.exp(x) / jnp.sqrt(1 + x * x)
-            return jnp.sin(x) * y + jnp.arctan(x) * jnp.tanh(x) if EXHAUSTIVE else y
+            return jnp.sin(x) * y + jnp.arctan(x) * jnp.tanh(x)
 
         inner = js.taylor_coefficients(lambda x: js.taylor_coefficients(f, x, 3)[2], 0.4, 3)
         self.assert_close(inner, js.taylor_coefficients(f, 0.4, 5)[2:] * np.array([1, 3, 6]))
 
-    @needs_scan
     def test_two_variables(self):
-        n = 256 if EXHAUSTIVE else 30
+        n = by_scope(quick=12, ci=256)
 
         def in_y(x):
             return js.taylor_coefficients(lambda y: 1 / (1 - x / 2 - y / 2), 0.0, n)
@@ -293,7 +300,7 @@ class InterfaceTest(testing.TestCase):
             jax.jit(lambda: js.taylor_coefficients(in_y, 0.0, n))(), exact, 1e-13
         )
 
-    @needs_scan
+    @slow
     def test_sharded_points(self):
         def f(x):
             return jnp.hypot(x, 1.0) * special.gammainc(2.0, x) / jnp.sin(x)
@@ -307,7 +314,7 @@ class InterfaceTest(testing.TestCase):
         self.assertEqual(y.sharding.spec[0], "i")
         np.testing.assert_allclose(y, expected, 1e-12)
 
-    @needs_scan
+    @slow
     def test_method(self):
         def program(method):
             def f(x):
@@ -332,6 +339,7 @@ class InterfaceTest(testing.TestCase):
         js.register_taylor_rule(cube, lambda x: x**3)
         self.assert_close(js.taylor_coefficients(cube.bind, 1.0, 3), [1, 3, 3])
 
+    @slow
     def test_endless_custom_rules_are_refused(self):
         def chain(k):
             f = jax.custom_jvp(lambda x: jnp.polyval(jnp.ones(2), x) + k)

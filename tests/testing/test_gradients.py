@@ -8,74 +8,76 @@ from absl.testing import absltest, parameterized
 
 from benchmarks import rule_catalog as catalog
 from jaxseries import testing
-from tests import EXHAUSTIVE, SCAN3, sample
+from tests.sampling import by_scope, sampled, slow
 
-SEEDS = range(2 if EXHAUSTIVE else 1)
+SEEDS = range(by_scope(quick=1, ci=1, everything=3))
 X = catalog.X
 
 
 def narrow(cases):
     """Returns the named cases that have no 64-bit argument."""
-    return [
-        (name, case)
+    return {
+        name: case
         for name, case in cases.items()
         if all(np.asarray(x).dtype.itemsize <= 4 for x in jax.tree.leaves(case.args))
-    ]
+    }
 
 
 class CatalogTest(testing.TestCase):
     def check(self, case, **options):
         self.assert_gradients(case.f, *case.args, order=case.order, **options)
 
-    @parameterized.named_parameters(*sample(catalog.WRONG.items(), 2))
+    @sampled(catalog.WRONG, quick=3)
     def test_catches(self, case):
         for seed in SEEDS:
             with self.assertRaises(AssertionError):
                 self.check(case, seed=seed)
 
-    @parameterized.named_parameters(*sample(catalog.RIGHT.items(), 4))
+    @sampled(catalog.RIGHT, quick=2)
     def test_accepts(self, case):
-        if SCAN3 and case.f in (catalog.RIGHT["fast-growing series"].f, catalog.recurrent):
-            self.skipTest("It needs the gradient of a lax.scan.")
         for seed in SEEDS:
             self.check(case, seed=seed)
 
-    @parameterized.named_parameters(*sample(narrow(catalog.WRONG), 4))
+    @sampled(narrow(catalog.WRONG), quick=1, ci=6)
     def test_catches_without_x64(self, case):
         with jax.enable_x64(False), self.assertRaises(AssertionError):
             self.check(case)
 
-    @parameterized.named_parameters(*sample(narrow(catalog.RIGHT), 4))
+    @sampled(narrow(catalog.RIGHT), quick=1, ci=6)
     def test_accepts_without_x64(self, case):
         with jax.enable_x64(False):
             self.check(case)
 
 
 class ReportTest(testing.TestCase):
-    @parameterized.parameters(
-        (
-            "one entry in 10,000",
-            r"args\[0\] at index \(7777,\).*gives \S+, but .* ± .*1.5. 1 of 10000",
-        ),
-        ("one entry in 10,000, summed, float32", r"args\[0\] at index \(7777,\).* 1 of 10000"),
-        ("one entry in 10,000, callback", r"args\[0\] at index \(7777,\).* 1 of 10000"),
-        ("beside a much larger argument", r"wrong for args\[1\]"),
-        ("NaN value", "value is not finite"),
-        ("NaN gradient", "gradient is not finite"),
-        ("not linear", "not linear"),
-        ("wrong dtype", "dtype|float32"),
-        ("cancels in float32", "loses precision"),
-        ("forward rule's value", "forward rule's value"),
-        ("only under jit", "Under jit"),
-        ("only under vmap", "Under vmap"),
-        ("only in forward mode", "Forward mode"),
-        ("only at second order", "At order 2"),
-        (
-            "0.1% off",
-            r"a ratio of 1\.001\. 6 of 6 entries.*rtol= above this relative error of 1.0e-03",
-        ),
-        ("sign", "a ratio of -1.*reference="),
-        ("10% off only in bfloat16", r"In bfloat16, but not in float64.*ratio of 1\.1"),
+    @sampled(
+        [
+            (
+                "one entry in 10,000",
+                r"args\[0\] at index \(7777,\).*gives \S+, but .* ± .*1.5. 1 of 10000",
+            ),
+            ("one entry in 10,000, summed, float32", r"args\[0\] at index \(7777,\).* 1 of 10000"),
+            ("one entry in 10,000, callback", r"args\[0\] at index \(7777,\).* 1 of 10000"),
+            ("beside a much larger argument", r"wrong for args\[1\]"),
+            ("NaN value", "value is not finite"),
+            ("NaN gradient", "gradient is not finite"),
+            ("not linear", "not linear"),
+            ("wrong dtype", "dtype|float32"),
+            ("cancels in float32", "loses precision"),
+            ("forward rule's value", "forward rule's value"),
+            ("only under jit", "Under jit"),
+            ("only under vmap", "Under vmap"),
+            ("only in forward mode", "Forward mode"),
+            ("only at second order", "At order 2"),
+            (
+                "0.1% off",
+                r"a ratio of 1\.001\. 6 of 6 entries.*rtol= above this relative error of 1.0e-03",
+            ),
+            ("sign", "a ratio of -1.*reference="),
+            ("10% off only in bfloat16", r"In bfloat16, but not in float64.*ratio of 1\.1"),
+        ],
+        quick=4,
+        always=[14],
     )
     def test_names_the_cause(self, name, pattern):
         case = catalog.WRONG[name]
@@ -83,6 +85,7 @@ class ReportTest(testing.TestCase):
             self.assert_gradients(case.f, *case.args, order=case.order)
 
     @parameterized.parameters((6, "3 of 6"), (200, r"About (\d\d|1[0-4]\d) of 200"))
+    @slow
     def test_counts_the_wrong_entries_of_a_sum(self, n, pattern):
         f = catalog.with_vjp(lambda x: x.sum(), lambda g, x: g * (1.0 + np.arange(n) % 2))
         with self.assertRaisesRegex(AssertionError, f"ratio of 2. {pattern}"):
@@ -145,6 +148,7 @@ def fixed_point(tolerance, factor=1):
 
 class SignatureTest(testing.TestCase):
     @parameterized.parameters(np.float64, jnp.bfloat16)
+    @slow
     def test_keys(self, dtype):
         def dropout(key, x, rule=jnp.sin):
             return rule(x) * jax.random.uniform(key, x.shape, x.dtype)
@@ -154,6 +158,19 @@ class SignatureTest(testing.TestCase):
         self.assert_gradients(dropout, jax.eval_shape(lambda: key), x, reference=dropout)
         with self.assertRaisesRegex(AssertionError, r"wrong for args\[1\]"):
             self.assert_gradients(dropout, key, x, kwargs={"rule": catalog.sine_off_in(dtype, 1.1)})
+
+    @slow
+    def test_a_scan_that_is_pinned_to_float32(self):
+        def total(x):
+            return jax.lax.scan(lambda c, v: (jnp.sin(c + v), None), np.float32(0), x)[0]
+
+        def rule(factor):
+            return catalog.with_vjp(total, lambda g, x: factor * g * jax.grad(total)(x))
+
+        x = X.astype(np.float32)
+        self.assert_gradients(rule(1), x)
+        with self.assertRaisesRegex(AssertionError, "ratio of 1.01"):
+            self.assert_gradients(rule(1.01), x)
 
     def test_static_arguments(self):
         @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 2))
@@ -170,6 +187,7 @@ class SignatureTest(testing.TestCase):
         with self.assertRaisesRegex(AssertionError, "argnums="):
             self.assert_gradients(power, 2.5, X, (1.0,))
 
+    @slow
     def test_a_mask_with_no_gradient(self):
         f = catalog.with_vjp(jnp.multiply, lambda g, x, mask: (g * mask, None))
         mask = (X > 0.5).astype(float)
@@ -183,6 +201,7 @@ class SignatureTest(testing.TestCase):
                 lambda x: jnp.where(X > 0.5, catalog.WRONG["0.1% off"].f(x), -np.inf), X
             )
 
+    @slow
     def test_conjugate_gradients(self):
         a = np.diag(np.linspace(1, 4, 40)) + 0.01
         self.assert_gradients(
@@ -191,6 +210,7 @@ class SignatureTest(testing.TestCase):
             rtol=1e-3,
         )
 
+    @slow
     def test_a_fixed_point(self):
         self.assert_gradients(fixed_point(1e-6), X, rtol=1e-3)
         with self.assertRaisesRegex(AssertionError, "rtol="):
@@ -198,6 +218,7 @@ class SignatureTest(testing.TestCase):
         with self.assertRaisesRegex(AssertionError, "ratio of 1.0[12]"):
             self.assert_gradients(fixed_point(1e-6, 1.02), X, rtol=1e-3)
 
+    @slow
     def test_a_straight_through_estimator(self):
         f = catalog.with_vjp(jnp.sign, lambda g, x: g * (jnp.abs(x) < 1))
         self.assert_gradients(f, X, reference=jax.nn.hard_tanh)
@@ -206,6 +227,7 @@ class SignatureTest(testing.TestCase):
         with self.assertRaisesRegex(AssertionError, "straight-through.*reference="):
             self.assert_gradients(f, X)
 
+    @slow
     def test_a_reference_for_a_narrow_kernel(self):
         self.assert_gradients(catalog.rms_kernel(1), catalog.ROWS16, reference=catalog.rms_norm)
         with self.assertRaisesRegex(AssertionError, "the reference gives"):
@@ -213,7 +235,7 @@ class SignatureTest(testing.TestCase):
 
 
 class OptionsTest(testing.TestCase):
-    @parameterized.parameters(("forward", 1), ("backward", -1))
+    @sampled([("forward", 1), ("backward", -1)], quick=0)
     def test_one_sided_stays_on_its_side(self, scheme, side):
         seen = []
 
@@ -232,6 +254,7 @@ class OptionsTest(testing.TestCase):
         with self.assertRaises(AssertionError):
             self.assert_gradients(ramp, np.zeros(3), scheme="backward")
 
+    @slow
     def test_elementwise(self):
         def f(x, y):
             return jax.lax.cond(x > 0.8, jnp.sin, jnp.exp, x * y)
@@ -256,16 +279,19 @@ class OptionsTest(testing.TestCase):
         self.assert_gradients(f, X, rtol=2e-3)
         self.assert_gradients(f, X, atol=2e-3)
 
+    @slow
     def test_under_disable_jit(self):
         with jax.disable_jit(), self.assertWarns(testing.UndecidedWarning):
             self.assert_gradients(jnp.abs, np.array([0.0, 1.0]))
 
+    @slow
     def test_fills_shapes_at_random(self):
         spec = jax.ShapeDtypeStruct((3, 2), np.float32)
         self.assert_gradients(jnp.tanh, spec)
         with self.assertRaises(AssertionError):
             self.assert_gradients(catalog.WRONG["sign"].f, spec)
 
+    @slow
     def test_evaluations_do_not_grow_with_the_input(self):
         def count(size):
             calls = []
@@ -278,7 +304,7 @@ class OptionsTest(testing.TestCase):
             jax.effects_barrier()
             return len(calls)
 
-        self.assertEqual(count(10), count(10**6 if EXHAUSTIVE else 10**4))
+        self.assertEqual(count(10), count(by_scope(quick=10**4, ci=10**6)))
 
     @parameterized.parameters({"scheme": "sideways"}, {"order": 0}, {"argnums": 1})
     def test_bad_options(self, **options):

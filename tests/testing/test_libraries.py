@@ -1,12 +1,12 @@
 """`assert_gradients` on code that is not ours. The `sweep` benchmark has all of it."""
 
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 
 from benchmarks import library_catalog as catalog
 from benchmarks.library_faults import FAULTS
 from jaxseries import testing
-from tests import EXHAUSTIVE, needs_scan
+from tests.sampling import sampled
 
 # Each of these needs one of the checker's allowances.
 DELICATE = [
@@ -18,8 +18,8 @@ DELICATE = [
 ]
 
 
-def drawn(count):
-    """Returns checks at random, but for special functions, which compile for many seconds."""
+def catalog_sample(count=40):
+    """Returns checks from all over the catalog, but for special functions, which compile long."""
     rng = np.random.default_rng(0)
     names = [n for n in catalog.FUNCTIONS if n not in FAULTS and "scipy.s" not in n]
     return [
@@ -29,8 +29,7 @@ def drawn(count):
 
 
 class LibraryTest(testing.TestCase):
-    @parameterized.parameters(*DELICATE, *drawn(16 if EXHAUSTIVE else 4))
-    @needs_scan
+    @sampled([*DELICATE, *catalog_sample()], quick=0, ci=10, always=[0])
     def test_no_false_alarm(self, name, dtype, span):
         kind, message = catalog.outcome(name, dtype, span)
         if kind == "no value":

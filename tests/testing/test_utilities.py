@@ -1,4 +1,5 @@
 import functools
+import itertools
 import subprocess
 import sys
 import unittest
@@ -13,6 +14,7 @@ from absl.testing import absltest, parameterized
 import jaxseries as js
 from benchmarks.rule_catalog import with_vjp
 from jaxseries import autograd, testing
+from tests.sampling import sampled, slow
 
 NAN, INF = np.nan, np.inf
 
@@ -83,7 +85,7 @@ class AssertCloseTest(testing.TestCase):
 
 
 class EstimateGradientTest(testing.TestCase):
-    @parameterized.product(scheme=["central", "forward", "backward"], step=[None, 1e-3])
+    @sampled(itertools.product(["central", "forward", "backward"], [None, 1e-3]), quick=2)
     def test_matches_the_vjp(self, scheme, step):
         def f(p):
             return {"y": jnp.abs(p["z"]) * jnp.exp(p["z"] * p["x"][p["i"]]), "k": p["i"] + 1}
@@ -120,6 +122,7 @@ class EstimateGradientTest(testing.TestCase):
             with self.assertRaises(AssertionError):
                 self.assert_close(jax.grad(lambda x: wrong(x).sum())(x), estimate)
 
+    @slow
     def test_more_entries_than_one_batch(self):
         x = self.random_series(3000)
         self.assert_close(self.estimate_gradient(jnp.sin, x, step=1e-3), jnp.cos(x), rtol=1e-9)
@@ -230,7 +233,7 @@ class LeaksTest(testing.TestCase):
             kept.clear()
             kept.append(jnp.zeros(4))
 
-    @parameterized.parameters(jax.jit, jax.grad, jax.checkpoint)
+    @sampled([jax.jit, jax.grad, jax.checkpoint], quick=1)
     def test_catches_escaped_tracers(self, transform):
         kept = []
         with self.assertRaisesRegex(AssertionError, "escaped tracer"), self.assert_no_leaks():
@@ -261,11 +264,14 @@ class LeaksTest(testing.TestCase):
         with self.assert_no_recompiles():
             warm(x), cold(x)
 
-    @parameterized.parameters(
-        lambda: jax.random.key(0),
-        lambda: jax.vjp(jnp.sin, np.ones(2))[1],
-        lambda: jax.jit(functools.partial(jnp.add, jnp.ones(2))),
-        lambda: jax.device_put(np.ones(2), jax.devices("cpu")[-1]),
+    @sampled(
+        [
+            lambda: jax.random.key(0),
+            lambda: jax.vjp(jnp.sin, np.ones(2))[1],
+            lambda: jax.jit(functools.partial(jnp.add, jnp.ones(2))),
+            lambda: jax.device_put(np.ones(2), jax.devices("cpu")[-1]),
+        ],
+        quick=1,
     )
     def test_sees_what_a_local_variable_holds(self, make):
         with self.assertRaisesRegex(AssertionError, "an array"), self.assert_no_leaks():
@@ -372,6 +378,7 @@ class TestCaseTest(testing.TestCase):
 
 
 class ImportTest(absltest.TestCase):
+    @slow
     def test_import_is_light(self):
         # An unknown platform makes any start of a backend raise.
         code = (

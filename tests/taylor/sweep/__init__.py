@@ -3,6 +3,7 @@
 `python -m tests.taylor.sweep` prints the manual's table of support.
 """
 
+import collections
 import types
 
 import jax
@@ -10,7 +11,17 @@ import jax.scipy.stats
 
 from tests.taylor.sweep import arrays, matrices, scalars, statistics, unexpanded
 
-CASES = [*scalars.CASES, *statistics.CASES, *arrays.CASES, *matrices.CASES]
+
+def _named(cases):
+    """Gives each case its function's name, and a number if it is not that function's first."""
+    counts, named = collections.Counter(), {}
+    for case in cases:
+        counts[case.name] += 1
+        named[case.name if counts[case.name] == 1 else f"{case.name}#{counts[case.name]}"] = case
+    return named
+
+
+CASES = _named([*scalars.CASES, *statistics.CASES, *arrays.CASES, *matrices.CASES])
 NO_SERIES, REFUSED = unexpanded.NO_SERIES, unexpanded.REFUSED
 GROUPS = "numpy.linalg scipy.linalg scipy.special scipy.stats numpy nn scipy".split()  # noqa: SIM905
 
@@ -32,7 +43,7 @@ PUBLIC = {name for module in (jax.numpy, jax.nn, jax.scipy) for name in public(m
 def table():
     """Returns the table of support, in Markdown."""
     lines = ["| in `jax.` | expanded | no series | refused |", "|---|---|---|---|"]
-    kinds = {case.name for case in CASES}, NO_SERIES, REFUSED
+    kinds = {case.name for case in CASES.values()}, NO_SERIES, REFUSED
     for group in sorted(GROUPS):
 
         def own(names, group=group):

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,20 @@ import jaxseries as js
 TERMS = 12
 X = object()  # The argument that varies.
 EXTREMES = [sign * size for size in (1e-20, 1e-6, 30.0, 1e6, 1e20) for sign in (1, -1)]
+
+
+class Wrong(NamedTuple):
+    """A point where a finite coefficient differs from the reference."""
+
+    point: object
+    actual: np.ndarray
+    exact: np.ndarray
+
+
+class Gap(NamedTuple):
+    """A point where the function has a finite value, but a coefficient is inf or NaN."""
+
+    point: object
 
 
 def resolve(name):
@@ -59,7 +74,7 @@ def agree(actual, exact, rtol=1e-8, floor=0):
 
 @dataclasses.dataclass
 class Scalar:
-    """An elementwise function. The first of its points is ordinary, and must give numbers."""
+    """An elementwise function, at an ordinary point, at 0, at points of its own and at extremes."""
 
     name: str
     exact: Callable
@@ -83,33 +98,35 @@ class Scalar:
             c for c in both if isinstance(x, complex) or (abs(c.imag) <= 1e-30 * abs(c.real)).all()
         )
 
-    def faults(self):
-        """Yields each point where a number is wrong, or the ordinary one if any is missing."""
+    def _call(self, x):
+        return self.part(self._at(functools.partial(resolve(self.name), **self.keywords), x))
+
+    def function_and_point(self):
+        return self._call, np.array([self.ordinary])
+
+    def findings(self):
+        """Yields each `Wrong` and each `Gap`."""
         points = np.array([self.ordinary, 0, *self.points, *self.extremes])
-
-        def f(x):
-            return self.part(self._at(functools.partial(resolve(self.name), **self.keywords), x))
-
-        both = jax.jit(lambda x: (f(x), js.taylor_coefficients(f, x, TERMS)))
+        both = jax.jit(lambda x: (self._call(x), js.taylor_coefficients(self._call, x, TERMS)))
         for i, (x, value, actual) in enumerate(
             zip(points.tolist(), *map(np.asarray, both(points)), strict=True)
         ):
-            finite = np.isfinite(actual)
-            if not finite[1:].any() and i:
+            finite, ordinary = np.isfinite(actual), i == 0
+            if not finite.all() and (ordinary or np.isfinite(value)):
+                yield Gap(x)
+            if not finite[1:].any():
                 continue
-            wrong = [None] if i == 0 else []
+            wrong = [None] if ordinary else []  # The ordinary point must have a reference.
             for c in self._references(x):  # At a kink, either side will do.
                 if i and not abs(value - c[0]) <= 1e-9 * abs(c[0]) + 1e-18 * min(abs(c[1]), 1):
                     continue  # JAX's own value is off, or is a convention.
-                if (
-                    not np.isfinite(c[0])
-                    or (agree(actual, c, floor=self._noise(c, x)) | (~finite & (i > 0))).all()
-                ):
+                right = agree(actual, c, floor=self._noise(c, x))
+                if not np.isfinite(c[0]) or (right | ~finite).all():
                     break
                 wrong.append(c[:TERMS])
             else:
                 if wrong:
-                    yield x, actual, wrong[-1:]
+                    yield Wrong(x, actual, wrong[-1])
 
     def _noise(self, c, x):
         """The reference holds a trace of its step, and the constant term the rounding of x."""
@@ -128,28 +145,39 @@ def flat(y):
 
 
 @dataclasses.dataclass
-class Polynomial:
+class _OfAnArray:
+    name: str
+    call: Callable
+
+    def _call(self, x):
+        return flat(self.call(resolve(self.name), x))
+
+    def function_and_point(self):
+        return self._call, np.ones(self.shape)
+
+
+@dataclasses.dataclass
+class Polynomial(_OfAnArray):
     """A function of an array that is a polynomial, at least while the entries keep their order.
 
     So its plain values, at a few points, determine the whole series.
     """
 
-    name: str
-    call: Callable
     shape: tuple = (3, 3)
     degree: int = 1
     ordered: bool = False
 
-    def faults(self):
+    def findings(self):
+        """Yields each `Wrong` and each `Gap`. A point is the size of the start of a path."""
         rng, size = np.random.default_rng(0), math.prod(self.shape)
         start = (rng.permutation(size) - size // 3 + 0.3).reshape(self.shape)
         drift = rng.uniform(-0.1, 0.1, self.shape)
         # At 0, entries that keep their order must touch.
-        paths = [(start, drift, 0), (0, drift * (not self.ordered), start)]
-        paths += [(scale * start, scale * drift, 0) for scale in (1e-30, 1e30) if self.degree < 5]
+        paths = {1: (start, drift, 0), 0: (0, drift * (not self.ordered), start)}
+        paths |= {s: (s * start, s * drift, 0) for s in (1e-30, 1e30) if self.degree < 5}
 
         def f(t, a, b, c):
-            return flat(self.call(resolve(self.name), a + t * (b + t * c)))
+            return self._call(a + t * (b + t * c))
 
         both = jax.jit(
             lambda ts, *path: (
@@ -158,7 +186,7 @@ class Polynomial:
             )
         )
         nodes = np.cos(np.pi * (np.arange(2 * self.degree + 2) + 0.5) / (2 * self.degree + 2))
-        for i, path in enumerate(paths):
+        for scale, path in paths.items():
             values, actual = map(
                 np.asarray, both(np.append(nodes, 0), *(v + np.zeros(self.shape) for v in path))
             )
@@ -166,39 +194,43 @@ class Polynomial:
             exact, size = np.pad(fit, [(0, 0), (0, TERMS)])[:, :TERMS], np.abs(fit).max()
             exact[:, 0] = values[-1]  # It differs from the limit if the function jumps.
             assert np.abs(fit[:, -1]).max() <= 1e-9 * size, f"{self.name} is of higher degree."
-            if not (agree(actual, exact, 0, 1e-9 * size) | (~np.isfinite(actual) & (i > 0))).all():
-                yield path, actual, exact
+            finite = np.isfinite(actual)
+            if not finite.all():
+                yield Gap(scale)
+            if not (agree(actual, exact, 0, 1e-9 * size) | ~finite).all():
+                yield Wrong(scale, actual, exact)
 
 
 @dataclasses.dataclass
-class Smooth:
+class Smooth(_OfAnArray):
     """A function of an array, along a line, beside the same function of mpmath's numbers."""
 
-    name: str
-    call: Callable
     exact: Callable
     shape: tuple = (3, 3)
     scales: tuple = (1e-30, 1e30)
     rtol: float = 1e-8
     jumps: bool = False  # At 0, where it then has no series.
 
-    def faults(self):
+    def findings(self):
+        """Yields each `Wrong` and each `Gap`. A point is the size of the start of a line."""
         rng = np.random.default_rng(0)
         start, drift = rng.normal(size=(2, *self.shape))
 
         def f(t, a, b):
-            return flat(self.call(resolve(self.name), a + t * b))
+            return self._call(a + t * b)
 
-        expand = jax.jit(lambda a, b: js.taylor_coefficients(lambda t: f(t, a, b), 0.0, TERMS))
-        lines = [
-            (start, drift),
-            *[(0 * start, drift)][self.jumps :],
-            *((s * start, s * drift) for s in self.scales),
-        ]
-        for i, (a, b) in enumerate(lines):
-            actual = np.asarray(expand(a, b))
+        @jax.jit
+        def both(a, b):
+            return f(0.0, a, b), js.taylor_coefficients(lambda t: f(t, a, b), 0.0, TERMS)
+
+        lines = {s: (s * start, s * drift) for s in (1, *self.scales)}
+        lines |= {} if self.jumps else {0: (0 * start, drift)}
+        for scale, (a, b) in lines.items():
+            value, actual = map(np.asarray, both(a, b))
             finite = np.isfinite(actual)
-            if i and not finite[:, 1:].any():
+            if not finite.all() and (scale == 1 or np.isfinite(value).all()):
+                yield Gap(scale)
+            if not finite[:, 1:].any():
                 continue
 
             def exact(t, a=a, b=b):
@@ -210,11 +242,11 @@ class Smooth:
                     ]
                 )
 
-            def right(c, actual=actual, finite=finite, i=i):
+            def right(c, actual=actual, finite=finite):
                 floor = 1e-3 * self.rtol * np.abs(c).max(0) + 1e-14 * np.abs(c[:, :3]).max()
                 lost = ~finite | ~finite[:, 1:2]  # With no series, the value is JAX's convention.
-                return (agree(actual, c, self.rtol, floor) | (lost & (i > 0))).all()
+                return (agree(actual, c, self.rtol, floor) | lost).all()
 
             references = list(sides(exact))
             if not any(map(right, references)):
-                yield (a, b), actual, [references[0][:, :TERMS]]
+                yield Wrong(scale, actual, references[0][:, :TERMS])

@@ -1,0 +1,168 @@
+"""The known faults of series, their functions and their gradients."""
+
+import math
+import unittest
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import mpmath as mp
+import numpy as np
+from absl.testing import absltest, parameterized
+
+import jaxseries as js
+from tests.faults.rows import Right, RightOrLoud, exact_power, under
+from tests.sampling import sampled
+
+Z, f32 = js.Series.variable, jnp.float32
+
+
+def pade_value(a):
+    z = Z(5)
+    top, bottom = js.pade((1 / (1 - z / 2) + a / (1 + 0.6 * z)).to_array(), 2, 2)
+    return js.evaluate(top, 1.0) / js.evaluate(bottom, 1.0)
+
+
+def exported_and_read_back(f, x):
+    return jax.export.deserialize(jax.export.export(jax.jit(f))(x).serialize()).call(x)
+
+
+def x64_inside_jit():
+    @jax.jit
+    def f(x):
+        with jax.enable_x64(True):
+            return js.revert(x.astype("float64")).astype("float32")
+
+    return under(jax.enable_x64(False), lambda: f(jnp.array([0.0, 1, 1, 0])))
+
+
+FAULTS = {
+    "an unknown tail is read as zeros: thinning a law": RightOrLoud(
+        lambda: js.exp(5 * (Z(10) - 1))(0.5 + Z(10) / 2).coefficient(5),
+        math.exp(-2.5) * 2.5**5 / 120,
+    ),
+    "an unknown tail is read as zeros: recenter": RightOrLoud(
+        lambda: js.recenter(1 / (1 - Z(10)), 0.5).coefficient(5), 64
+    ),
+    "coeffs clamps an index": Right(lambda: ((0.7 + 0.3 * Z(8)) ** 3).coeffs[5], 0),
+    "== is identity": Right(lambda: js.stack([1 + Z(3), Z(3)]) == 1 + Z(3), [True, False]),
+    "a traced row that does not exist": Right(
+        lambda: jax.jit(lambda i: js.stack([Z(5), 1 + Z(5)])[i].coefficient(3))(7), np.nan
+    ),
+    "a new last axis is read as coefficients": RightOrLoud(
+        lambda: jax.jacfwd(lambda p: js.exp(p[0] * Z(4) + p[1] * Z(4) ** 2))(
+            jnp.array([1.0, 0.5])
+        ).coefficient(1),
+        [1, 0],
+    ),
+    "a new last axis of a wide series": RightOrLoud(
+        lambda: jax.jacfwd(lambda a: js.exp(a * js.wide(Z(4))))(2.0).coefficient(2), 2
+    ),
+    "slog's results in the wrong order": RightOrLoud(
+        lambda: js.from_log(*js.Series(jnp.array([2.0, -3.0])).slog()).to_array(), [2, -3]
+    ),
+    "a NaN value has a finite gradient": Right(
+        lambda: jax.grad(lambda r: js.exp(r * (Z(9) - 1)).log_coefficient(3))(np.nan), np.nan
+    ),
+    "a finite gradient outside the domain": Right(
+        lambda: jax.grad(lambda a: js.sqrt(a + Z(4)).log_coefficient(1))(-1.0), np.nan
+    ),
+    "a neighbour underflows in a gradient": RightOrLoud(
+        lambda: jax.grad(lambda r: js.exp(r * (js.Series(f32([0, 1]), 41) - 1)).log_coefficient(4))(
+            f32(100)
+        ),
+        -0.96,
+        1e-3,
+    ),
+    "the derivative beside a cancelled zero": RightOrLoud(
+        lambda: jax.grad(lambda a: (js.sin(a + Z(5)) / (a + Z(5))).coefficient(3))(0.0), 1 / 30
+    ),
+    "the derivative of an undetermined coefficient": RightOrLoud(
+        lambda: jax.grad(lambda a: (js.expm1(a * Z(4)) / Z(4)).coefficient(3))(1.0), 1 / 6
+    ),
+    "a gradient across a change of Padé degrees": RightOrLoud(
+        lambda: jax.grad(pade_value)(0.0), 0.625
+    ),
+    "a fractional power past its peak": RightOrLoud(
+        lambda: js.pow(jnp.array([0.2, 0.3, 0.5]), 40.5, n=160)[150],
+        lambda: exact_power([0.2, 0.3, 0.5], 40.5, 150),
+        1e-6,
+        0,
+    ),
+    "the derivative of a whole power past its peak": RightOrLoud(
+        lambda: jax.grad(lambda p: js.pow(jnp.array([0.5, 0.3, 0.2]), p, n=110)[100])(40.0),
+        lambda: exact_power([0.5, 0.3, 0.2], "40.000000000000000000000001", 100) * 1e24,
+        1e-6,
+        0,
+    ),
+    "a Series exponent goes through exp and log": Right(
+        lambda: ((0.01 + Z(13)) ** js.Series(jnp.array([3.0]), 13)).coefficient(12), 0
+    ),
+    "like factors at a fixed stride": RightOrLoud(
+        lambda: js.prod(jnp.array([[1.0, 1, 0], [1, -1, 0], [1, 0, 1]] * 81), n=81)[80],
+        float(math.comb(81, 20)),
+        1e-3,
+    ),
+    "a quotient's term underflows on the way": RightOrLoud(
+        lambda: js.div(f32([1e-30]), f32([1e10, -1e11]), n=21)[20], 1e-20, 1e-3, 0
+    ),
+    "an operand spans the range": RightOrLoud(
+        lambda: js.pow(f32([1e15, 1e-25, 1e-20]), 2.5)[1], 2.5 * 10**-2.5, 1e-3
+    ),
+    "a constant beside a wide series underflows": Right(
+        lambda: (js.wide([10**400, 1]) * Fraction(1, 10**400)).coefficient(0), 1
+    ),
+    "a constant underflows in taylor of a wide series": Right(
+        lambda: js.taylor(
+            lambda x: jnp.exp(-800.0) * jnp.exp(800 * x), js.wide(Z(801))
+        ).coefficient(800),
+        lambda: float(mp.exp(-800) * mp.mpf(800) ** 800 / mp.factorial(800)),
+    ),
+    "an empty inner axis of a wide @": Right(
+        lambda: (js.wide(jnp.ones((2, 0, 3))) @ js.wide(jnp.ones((0, 2, 3)))).to_array(),
+        np.zeros((2, 2, 3)),
+    ),
+    "strict dtype promotion": Right(
+        lambda: under(
+            jax.numpy_dtype_promotion("strict"),
+            lambda: js.where(jnp.array([True, False]), js.Series(f32([1, 2])), 0).to_array(),
+        ),
+        [[1, 2], [0, 0]],
+    ),
+    "x64 switched on inside jit": Right(x64_inside_jit, [0, 1, -1, 2]),
+    "serializing an export": Right(
+        lambda: exported_and_read_back(js.exp, Z(3)).to_array(), [1, 1, 0.5]
+    ),
+}
+
+
+# These resemble the faults, but are right. A fix must not turn them into NaN.
+NEIGHBOURS = {
+    "thinning a law whose tail is negligible": Right(
+        lambda: js.exp(5 * (Z(80) - 1))(0.5 + Z(80) / 2).coefficient(5),
+        math.exp(-2.5) * 2.5**5 / 120,
+    ),
+    "Legendre's oscillating series": Right(
+        lambda: js.pow(jnp.array([1.0, -1, 1]), -0.5, n=200)[199],
+        lambda: exact_power([1, -1, 1], -0.5, 199),
+    ),
+    "Motzkin's root": Right(
+        lambda: js.pow(jnp.array([1.0, -2, -3]), 0.5, n=200)[199],
+        lambda: exact_power([1, -2, -3], 0.5, 199),
+    ),
+}
+
+
+class FaultsTest(parameterized.TestCase):
+    @sampled(FAULTS, quick=0, ci=12)
+    @unittest.expectedFailure
+    def test_known_fault(self, row):
+        row.check()
+
+    @sampled(NEIGHBOURS, quick=0)
+    def test_stays_right(self, row):
+        row.check()
+
+
+if __name__ == "__main__":
+    absltest.main()

@@ -12,7 +12,6 @@ from scipy import special
 import jaxseries as js
 from jaxseries import tensor
 from tests import reference as ref
-from tests.sampling import sampled
 
 
 class Op(NamedTuple):
@@ -288,11 +287,6 @@ OPS = SERIES_OPS | TENSOR_OPS
 def ops(keep=lambda name, op: True, table=OPS):
     """Returns the rows of the table that `keep` accepts."""
     return {name: op for name, op in table.items() if keep(name, op)}
-
-
-def every(table):
-    """Runs a test on all these ops. It suits a test that only traces, or compiles little."""
-    return sampled(table, quick=len(table))
 
 
 def loss(f):

@@ -24,7 +24,7 @@ from tests.sampling import generator, sampled, trials, very_slow
 
 LONGEST = 2**30
 PLATFORMS = "cpu", "cuda", "tpu"
-# The table's calls of these make a longer series on the way. The others have no series to grow.
+# The table's calls of these need more terms than their operands have, so 2^30 is refused.
 TOO_LONG = "div/zeros", "pow/zeros", "expm1/shifted"
 OPS = ops(lambda name, op: set(op.kinds) & set("sSze") and name not in TOO_LONG, SERIES_OPS)
 KERNELS = "mul", "div", "exp", "pow"

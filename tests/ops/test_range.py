@@ -190,7 +190,8 @@ class RangeTest(parameterized.TestCase):
         for _ in range(by_scope(quick=1, ci=1, everything=10 if n == SHORT else 1)):
             rows = judged(name, dtype, n, rng)
             self.assertEmpty(complaints(rows, lambda verdict: verdict.promised))
-            self.assertTrue(any(v.promised for _, verdicts in rows for v in verdicts))
+            promised = sum(v.promised for _, verdicts in rows for v in verdicts)
+            self.assertGreater(promised, ROWS // 2)
 
     @sampled(list(FUNCTIONS), quick=0, ci=24, always=["div", "rescale"])
     def test_as_right_as_the_input(self, name):

@@ -8,11 +8,11 @@ from jax import lax
 
 import jaxseries as js
 from jaxseries import testing
-from tests.op_table import OPS, SERIES_OPS, SOLVERS, TENSOR_OPS, every, loss, ops, with_gradient
+from tests.op_table import OPS, SERIES_OPS, SOLVERS, TENSOR_OPS, loss, ops, with_gradient
 from tests.sampling import by_scope, generator, sampled
 
 COMPLEX = ops(lambda _, op: op.complex_ok)
-# Between them, their second derivatives use every pullback of a pullback.
+# Every CI run checks the second derivatives of these, which each have a rule of their own.
 OWN_RULES = "div", "div/zeros", "exp", "pow", "compose", "revert", "evaluate", "pade", "norm"
 # The costliest checks draw from one op for each kernel and each kind of rule.
 _TYPICAL = "mul div log exp pow sin tanh compose rescale norm softmax_as"
@@ -42,7 +42,7 @@ class OpsTest(testing.TestCase):
                 actual = ours(*args)
             self.near(actual, naive(*args))
 
-    @every(OPS)
+    @sampled(OPS, quick=len(OPS))
     def test_real_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.float64)
 

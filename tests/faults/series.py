@@ -1,18 +1,15 @@
 """The known faults of series, their functions and their gradients."""
 
 import math
-import unittest
 from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
-from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from tests.faults.rows import Right, RightOrLoud, exact_power, under
-from tests.sampling import sampled
 
 Z, f32 = js.Series.variable, jnp.float32
 
@@ -151,18 +148,3 @@ NEIGHBOURS = {
         lambda: exact_power([1, -2, -3], 0.5, 199),
     ),
 }
-
-
-class FaultsTest(parameterized.TestCase):
-    @sampled(FAULTS, quick=0, ci=12)
-    @unittest.expectedFailure
-    def test_known_fault(self, row):
-        row.check()
-
-    @sampled(NEIGHBOURS, quick=0)
-    def test_stays_right(self, row):
-        row.check()
-
-
-if __name__ == "__main__":
-    absltest.main()

@@ -1,18 +1,15 @@
 """The known faults of Taylor mode and the solvers."""
 
 import math
-import unittest
 
 import jax
 import jax.numpy as jnp
 import mpmath as mp
-from absl.testing import absltest, parameterized
 from jax import lax
 from jax.scipy import stats
 
 import jaxseries as js
 from tests.faults.rows import Right, RightOrLoud, exact, under
-from tests.sampling import sampled
 
 expand, f32 = js.taylor_coefficients, jnp.float32
 
@@ -176,18 +173,3 @@ NEIGHBOURS = {
         lambda: expand(lambda t: (1 - t**2) / (1 - t), 0.3, 12), [1.3, 1] + [0] * 10
     ),
 }
-
-
-class FaultsTest(parameterized.TestCase):
-    @sampled(FAULTS, quick=0, ci=12)
-    @unittest.expectedFailure
-    def test_known_fault(self, row):
-        row.check()
-
-    @sampled(NEIGHBOURS, quick=0)
-    def test_stays_right(self, row):
-        row.check()
-
-
-if __name__ == "__main__":
-    absltest.main()

@@ -1,0 +1,23 @@
+"""Each known fault still fails, and the inputs that resemble one are right."""
+
+import unittest
+
+from absl.testing import absltest, parameterized
+
+from tests.faults import series, taylor
+from tests.sampling import sampled
+
+
+class FaultsTest(parameterized.TestCase):
+    @sampled(series.FAULTS | taylor.FAULTS, quick=0, ci=24)
+    @unittest.expectedFailure
+    def test_known_fault(self, row):
+        row.check()
+
+    @sampled(series.NEIGHBOURS | taylor.NEIGHBOURS, quick=0)
+    def test_stays_right(self, row):
+        row.check()
+
+
+if __name__ == "__main__":
+    absltest.main()

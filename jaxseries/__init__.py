@@ -39,7 +39,8 @@ from jaxseries._ops.linear import (
 )
 from jaxseries._ops.pade import pade
 from jaxseries._ops.powers import pow, rsqrt, sqrt
-from jaxseries._ops.products import mul, mul1p, prod, sqr
+from jaxseries._ops.prod import prod
+from jaxseries._ops.products import mul, mul1p, sqr
 from jaxseries._ops.quotients import div, div1p, inv, inv1p
 from jaxseries._series import Series
 from jaxseries._taylor import ode, register_taylor_rule, root, taylor, taylor_coefficients

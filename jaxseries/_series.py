@@ -6,7 +6,7 @@ import cmath
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxseries._core import checks, eager, indexing, read
+from jaxseries._core import checks, eager, indexing, read, reading, serialization
 from jaxseries._core.call import Result
 from jaxseries._core.truncated import Truncated
 from jaxseries._core.widely import widely
-from jaxseries._numbers import logs, wide
+from jaxseries._numbers import wide
+from jaxseries._numbers.casts import with_casts
 from jaxseries._ops import batches, composition, evaluation, linear, powers, products, quotients
 
 _SHOWN_TERMS = 8
@@ -32,13 +33,13 @@ def _operator(f: Callable[..., Series]) -> tuple[_Operator, _Operator]:
 
 @jax.tree_util.register_pytree_with_keys_class
 class Series(Truncated):
-    """A truncated power series: an immutable pytree whose one leaf is `coeffs`, unless it is wide.
+    """A truncated power series: an immutable pytree whose one leaf is `stored`, unless it is wide.
 
     It acts as an array whose entries are series: `shape`, indexing, `sum`, `reshape`, `T` and `@`
-    are over the batch axes. In `+ - * / ** @` a number or an array is a constant.
+    are over the batch axes. In `+ - * / ** @ == !=` a number or an array is a constant.
 
-    A `scan` carry must keep its shape, and products lengthen `coeffs`. So start a carry from
-    `Series(s.to_array())`, which stores every known coefficient.
+    A `scan` carry must keep its shape, and products lengthen `stored`. So start a carry from
+    `Series(s.coeffs)`, which stores every known coefficient.
 
     Args:
       coeffs: the coefficients, in ascending order on the last axis. Leading axes are a batch.
@@ -53,6 +54,7 @@ class Series(Truncated):
 
     __slots__ = ()
     __array_ufunc__ = None  # Makes NumPy hand `array * series` to `__rmul__`.
+    __hash__ = None  # type: ignore[assignment]  # As for an array, since `==` compares values.
 
     def __init__(self, coeffs: checks.Coefficients, known: int | None = None):
         data = read.coefficients("Series", "coeffs", coeffs)
@@ -67,8 +69,8 @@ class Series(Truncated):
         data = data if inexact else data.astype(checks.common_dtype([]))
         # `jnp.asarray` would compile a program for each new shape.
         on_host = isinstance(data, np.ndarray) and eager.is_eager()
-        self._coeffs = jax.device_put(data.copy()) if on_host else jnp.asarray(data)
-        self._known = known
+        self._leaf = jax.device_put(data.copy()) if on_host else jnp.asarray(data)
+        self._length, self._known = stored, known
 
     @classmethod
     def variable(cls, n: int, at: ArrayLike = 0) -> Series:
@@ -79,9 +81,19 @@ class Series(Truncated):
         return cls(jnp.stack([point, jnp.ones_like(point)], -1)[..., :n], n)
 
     @property
+    def coeffs(self) -> Array:
+        """All the known coefficients, on the last axis. Wide ones are rounded to floats."""
+        return reading.floats(self._padded())
+
+    @property
+    def stored(self) -> Array:
+        """The coefficients up to those that are known to be zero, and so are not stored."""
+        return reading.floats(self._coeffs)
+
+    @property
     def nonzero(self) -> int:
         """How many coefficients are stored."""
-        return self._coeffs.shape[-1]
+        return self._length
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,10 +111,19 @@ class Series(Truncated):
         return self._coeffs.dtype
 
     def to_array(self) -> Array:
-        """Returns all the known coefficients."""
-        return wide.plain(self._padded())
+        """Returns all the known coefficients, which is `coeffs`."""
+        return self.coeffs
 
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            "Series: it is no array of numbers. For its coefficients, call s.to_array(). For a "
+            "function of the series, call jaxseries' own, as in js.exp(s), or js.taylor(f, s)."
+        )
+
+    @with_casts
     def _padded(self) -> Any:
+        if self._length == self._known:
+            return self._coeffs
         if not eager.is_eager():
             return wide.fitted(self._coeffs, self._known)
         return wide.each(
@@ -118,7 +139,7 @@ class Series(Truncated):
           >>> print(((1 + js.Series.variable(10)) ** 2).coefficient([1, 5]))
           [2. 0.]
         """
-        return wide.plain(indexing.coefficient(self._coeffs, self._known, k))
+        return reading.coefficient(self._coeffs, self._known, k)
 
     def log_coefficient(self, k: ArrayLike | Sequence[Any]) -> Array:
         """Returns the log of `coefficient(k)`: -inf at 0, and NaN if it is real and negative.
@@ -129,14 +150,14 @@ class Series(Truncated):
           >>> print(f"{js.exp(js.wide(js.Series.variable(1001))).log_coefficient(1000):.2f}")
           -5912.13
         """
-        return logs.log(indexing.coefficient(self._coeffs, self._known, k, "log_coefficient"))
+        return reading.coefficient(self._coeffs, self._known, k, logarithm=True)
 
     def slog(self) -> tuple[Array, Array]:
         """Returns the sign and the log of the magnitude of every known coefficient.
 
         As in `jnp.linalg.slogdet`, a zero gives 0 and -inf, and a complex sign has modulus 1.
         """
-        return logs.slog(self._padded())
+        return reading.slog(self._padded())
 
     def __call__(self, z: Series | ArrayLike) -> Result:
         """Evaluates the known terms at z. A `Series` z gives the composition."""
@@ -145,11 +166,14 @@ class Series(Truncated):
         return evaluation.evaluate(self, z)
 
     def _with(self, coeffs: Any) -> Series:
-        return Series.tree_unflatten(self._known, [coeffs])
+        return Series._of(coeffs, self._known)
 
     def __getitem__(self, index: Any) -> Series:
-        """Indexes the batch. Out of range, it raises IndexError, or gives NaN if traced."""
-        return self._with(indexing.rows(self._coeffs, index))
+        """Indexes the batch. Out of range, it raises IndexError.
+
+        A traced index gives NaN there instead. So its result stores every known coefficient.
+        """
+        return self._with(indexing.rows(self._coeffs, self._known, index))
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -190,8 +214,8 @@ class Series(Truncated):
         if isinstance(other, Series):
             return other
         # Not through __init__, so that weak and integer constants keep promoting as such.
-        coeffs = read.constant("Series", "a constant operand", other)
-        return Series.tree_unflatten(max(self._known, 1), [coeffs])
+        coeffs = read.constant("Series", "a constant operand", other, beside=self._coeffs)
+        return Series._of(coeffs, max(self._known, 1))
 
     __add__, __radd__ = _operator(linear.add)
     __sub__, __rsub__ = _operator(linear.sub)
@@ -203,6 +227,16 @@ class Series(Truncated):
     def __pow__(self, p: Series | ArrayLike) -> Series:
         return powers.pow(self, p)
 
+    def __eq__(self, other: object) -> Array:  # type: ignore[override]
+        """Says, for each batch entry, whether all the coefficients that both know are equal."""
+        if not (isinstance(other, Series) or read.holds_numbers(other)):
+            return NotImplemented
+        return batches.equal(self, self._operand(other))  # type: ignore[arg-type]
+
+    def __ne__(self, other: object) -> Array:  # type: ignore[override]
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
+
     def __neg__(self) -> Series:
         return linear.neg(self)
 
@@ -210,29 +244,44 @@ class Series(Truncated):
         return self
 
     def __repr__(self) -> str:
-        data = wide.mantissa(self._coeffs)
+        data = wide.mantissa(self._leaf)
         concrete = isinstance(data, Array | np.ndarray) and not isinstance(data, jax.core.Tracer)
-        if not concrete or data.ndim != 1:
-            return f"Series({self._coeffs!r}, known={self._known})"
+        if not concrete or data.ndim != 1 or self._fault():
+            return f"Series({self._leaf!r}, known={self._known})"
         values, bits = np.asarray(data), np.zeros(data.shape, int)
         if isinstance(self._coeffs, wide.Wide):
             bits = np.asarray(self._coeffs.exponent) - wide.BIAS
+            values = np.where((values != 0) & (bits == -wide.BIAS), np.nan, values)
         degrees = np.flatnonzero(values != 0)
         terms = [_term(values[k].item(), int(bits[k]), int(k)) for k in degrees[:_SHOWN_TERMS]]
         if len(degrees) > _SHOWN_TERMS:
             terms.append("...")
         return " + ".join([*terms, f"O({_monomial(self._known) or 1})"]).replace("+ -", "- ")
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], int]:
-        """Splits the series into its leaf and its static part."""
-        return [(jax.tree_util.GetAttrKey("coeffs"), self._coeffs)], self._known
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], tuple[int, int]]:
+        """Splits the series into its leaf, and its known and stored lengths."""
+        # Checkpoints of other libraries name the leaf by this key, so it never changes.
+        return [(jax.tree_util.GetAttrKey("coeffs"), self._leaf)], (self._known, self._length)
 
     @staticmethod
-    def tree_unflatten(known: int, leaves: Any) -> Series:
+    def tree_unflatten(lengths: Sequence[int], leaves: Any) -> Series:
         """Rebuilds a series with no checks, since JAX passes placeholders as leaves."""
         series = object.__new__(Series)
-        (series._coeffs,), series._known = leaves, known
+        (series._leaf,), (series._known, series._length) = leaves, lengths
         return series
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {"_coeffs": self._leaf, "_known": self._known, "_length": self._length}
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Opens a pickle. Those of version 0.1 do not have the stored length."""
+        fields = state[1]
+        self._leaf, self._known = fields["_coeffs"], fields["_known"]
+        self._length = fields["_length"] if "_length" in fields else self._leaf.shape[-1]
+
+
+serialization.register(Series, "jaxseries.Series")
+serialization.register(wide.Wide, "jaxseries.Wide")
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -1,8 +1,6 @@
 """The ways into the wide range."""
 
 import functools
-from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 import jax
@@ -13,12 +11,11 @@ from jax.typing import ArrayLike
 
 from jaxseries._core import checks, read
 from jaxseries._core.call import Operand
-from jaxseries._core.truncated import Truncated, is_wide
+from jaxseries._core.truncated import is_wide
 from jaxseries._core.widely import widely
+from jaxseries._numbers.casts import with_casts
 from jaxseries._numbers.scaling import times_power_of_two
 from jaxseries._series import Series
-
-_EXACT = int, Fraction, Decimal
 
 
 def wide(x: Operand) -> Series:
@@ -34,35 +31,10 @@ def wide(x: Operand) -> Series:
       >>> js.exp(js.wide(js.Series.variable(3, at=-1000)))
       5.07596e-435 + 5.07596e-435 z + 2.53798e-435 z^2 + O(z^3)
     """
-    if isinstance(x, Truncated):
-        return x if is_wide(x) else Series.tree_unflatten(x.known, [_widened(x.coeffs, 0)])  # type: ignore[return-value]
-    exponents: Any = 0
-    if isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object):
-        leaves, structure = jax.tree.flatten(x.tolist() if isinstance(x, np.ndarray) else x)
-        if leaves and all(isinstance(v, (*_EXACT, float)) for v in leaves):
-            x, exponents = (
-                jax.tree.unflatten(structure, v) for v in zip(*map(_split, leaves), strict=True)
-            )
-    data = read.coefficients("wide", "x", x)
-    if isinstance(data, np.ndarray) and data.dtype in (np.float64, np.complex128):
-        # Without x64, JAX would round these to float32's range.
-        more = np.frexp(np.maximum(abs(data.real), abs(data.imag)))[1]
-        scaled = np.empty_like(data)
-        scaled.real = np.ldexp(data.real, -more)
-        if np.iscomplexobj(data):
-            scaled.imag = np.ldexp(data.imag, -more)
-        data, exponents = scaled, more + np.asarray(exponents, np.int32)
-    return Series.tree_unflatten(data.shape[-1], [_widened(Series(data).coeffs, exponents)])
-
-
-def _split(value: Any) -> tuple[Any, int]:
-    """Returns a number as a float and an exponent of two."""
-    special = isinstance(value, Decimal) and not value.is_finite()
-    if special or isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**64):
-        return float(value), 0
-    exact = Fraction(value)
-    exponent = exact.numerator.bit_length() - exact.denominator.bit_length()
-    return float(exact / Fraction(2) ** exponent), exponent
+    if isinstance(x, Series):
+        return x if is_wide(x) else Series._of(_widened(x.stored, 0), x.known)
+    data, exponents = read.split("wide", "x", x, read.coefficients)
+    return Series._of(_widened(Series(data).stored, exponents), data.shape[-1])
 
 
 @jax.jit
@@ -71,7 +43,7 @@ def _widened(x: Array, exponents: ArrayLike) -> Any:
     return widely(times_power_of_two, [x], [exponents])
 
 
-def from_log(log_abs: checks.Coefficients, sign: ArrayLike = 1) -> Series:
+def from_log(log_abs: checks.Coefficients, *, sign: ArrayLike = 1) -> Series:
     """Returns the wide series whose coefficients are `sign * exp(log_abs)`.
 
     Args:
@@ -93,10 +65,11 @@ def from_log(log_abs: checks.Coefficients, sign: ArrayLike = 1) -> Series:
         )
     shape = checks.batch_shape("from_log", [logs.shape, np.shape(sign)])
     (logs, sign), dtype = checks.for_jit([logs, sign])
-    return Series.tree_unflatten(shape[-1], [_from_log(logs, sign, dtype)])
+    return Series._of(_from_log(logs, sign, dtype), shape[-1])
 
 
 @functools.partial(jax.jit, static_argnums=2)
+@with_casts
 def _from_log(logs: Array, sign: Array, dtype: np.dtype | None) -> Any:
     dtype = checks.working_dtype(checks.common_dtype([logs, sign]) if dtype is None else dtype)
     logs, sign = jnp.broadcast_arrays(logs.astype(jnp.finfo(dtype).dtype), jnp.asarray(sign, dtype))

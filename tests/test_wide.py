@@ -138,7 +138,7 @@ class ValuesTest(testing.TestCase):
 class InterfaceTest(testing.TestCase):
     def test_reading(self):
         s = js.wide(Series([2.0, 0, -4], 5))
-        for t in (s, Series(s.coeffs, 5)):
+        for t in (s, Series(s.stored, 5)):
             np.testing.assert_array_equal(t.slog()[0], [1, 0, -1, 0, 0])
             self.assert_close(
                 t.slog()[1], np.array([np.log(2), -np.inf, np.log(4), -np.inf, -np.inf])
@@ -166,7 +166,7 @@ class InterfaceTest(testing.TestCase):
         )
 
     def test_complex_signs(self):
-        s = js.from_log([[900.0, -np.inf]], np.array([[1j], [-1]]))
+        s = js.from_log([[900.0, -np.inf]], sign=np.array([[1j], [-1]]))
         self.assert_close(s.slog()[0], np.array([[1j, 0], [-1, 0]]))
         self.assert_close(s.log_coefficient(0), 900 + np.array([0.5j, 1j]) * np.pi)
         with self.assertRaisesRegex(TypeError, "returns the sign first"):

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxseries._core import checks, eager, read
 from jaxseries._core.guard import guard
+from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.op import compiled
 from jaxseries._core.truncated import Truncated, data_of, is_wide
 from jaxseries._core.widely import widely
@@ -45,8 +46,12 @@ def _execute(job: tuple[Any, ...], exponent: Array | None, known: Any, *values: 
     name, op, options, domains, broadcast, dtype, used, stored, length = job
     if any(isinstance(x, Wide) for x in values):
         dtype = checks.common_dtype(values) if dtype is None else dtype
-        series = [x if isinstance(x, Wide) else jnp.asarray(x, dtype) for x in values[: len(used)]]
-        return widely(lambda *xs: _execute(job, exponent, known, *xs, *values[len(xs) :]), series)
+        places = [i for i, x in enumerate(values) if i < len(used) or isinstance(x, Wide)]
+        operands = [values[i] for i in places]
+        return widely(
+            with_operands(functools.partial(_execute, job, exponent, known), values, places),
+            [x if isinstance(x, Wide) else jnp.asarray(x, dtype) for x in operands],
+        )
     dtype = checks.common_dtype(values) if dtype is None else dtype
     floats = [jnp.asarray(x, checks.working_dtype(dtype)) for x in values]
     arrays = [fit(x, max(m, 1)) for x, m in zip(floats, used, strict=False)]
@@ -102,21 +107,26 @@ class Call:
         self._method = () if method is _ABSENT else (("method", checks.method(name, method)),)
         self.arrays, self.stored, self.known, self.series = [], [], [], None
         beside = constants and any(isinstance(x, Truncated) for x in series.values())
+        widest = next((data_of(x) for x in series.values() if is_wide(x)), None)  # type: ignore[arg-type]
         for key, x in series.items():
             known: float = math.inf
             if isinstance(x, Truncated):
                 self.series, known = x, x.known
-                data = data_of(x) if is_wide(x) else read.coefficients(name, key, x.coeffs)
+                data = data_of(x) if is_wide(x) else read.coefficients(name, key, data_of(x))
             elif beside or (constants and read.is_number(x)):
-                data = read.constant(name, key, x)
+                data = read.constant(name, key, x, widest)
             else:
-                data = read.coefficients(name, key, x)
+                far = read.beyond_floats(name, key, x, widest, read.coefficients)
+                data = far or read.coefficients(name, key, x)
                 checks.stored(name, key, data.shape[-1])
                 known = data.shape[-1] if n is None else known
             self.arrays.append(data)
             self.stored.append(data.shape[-1])
             self.known.append(known)
-        self._scalars = [read.numbers(name, *item) for item in scalars.items()] if scalars else []
+        self._scalars = [
+            read.beyond_floats(name, key, a, widest) or read.numbers(name, key, a)
+            for key, a in (scalars or {}).items()
+        ]
         self._exponent, self._broadcast = exponent, broadcast
 
     @property
@@ -132,7 +142,7 @@ class Call:
         if self._n > known:
             raise ValueError(
                 f"{self.name}: got n={self._n}, but the Series operands determine only {known} "
-                "coefficients. Lower n, or pass `.coeffs` to treat one as a polynomial."
+                "coefficients. Lower n, or pass `.stored` to treat one as a polynomial."
             )
         return self._n
 
@@ -162,7 +172,7 @@ class Call:
         if self.series is None:
             return self._apply(op, options, domain, used, stored, known)
         out = self._apply(op, options, domain, used, stored, stored)
-        return self.series.tree_unflatten(known, [out])
+        return self.series._of(out, known)
 
     def solve(self, op: Callable[..., Array], constant: bool = True, **arguments: Any) -> Result:
         """Applies a function of one series that, if `constant`, maps constants to constants."""

@@ -10,24 +10,38 @@ beside it survives both, and binds it again.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import checkify
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-_guard = Primitive("series_guard")
+_guard, _guard_derivative = Primitive("series_guard"), Primitive("series_guard_derivative")
 
 
 def guard(x: Array, outside: Array, message: str) -> Array:
     """Returns x. Under `checkify`, reports the message if any of `outside` is true."""
     failed = outside.any()
-    _check().bind(failed, err_tree=jax.tree.structure(_StandIn(message)), debug=True)
+    _report(failed, message)
     return _guard.bind(x, failed, message=message)
+
+
+def guard_derivative(t: Array, rows: Array, message: str) -> Array:
+    """Returns a tangent or a cotangent. Under `checkify`, reports a NaN in it in these rows.
+
+    A pullback guards both its cotangents, as forward mode runs it from the other end.
+    """
+    _report((jnp.isnan(t) & rows).any(), message)
+    return _guard_derivative.bind(t, jnp.broadcast_to(rows, t.shape), message=message)
+
+
+def _report(failed: Array, message: str) -> None:
+    _check().bind(failed, err_tree=jax.tree.structure(_StandIn(message)), debug=True)
 
 
 @functools.cache
@@ -50,14 +64,27 @@ def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None], message: str
     return guard(xs[0], xs[1], message), axes[0]
 
 
-def _transpose(ct: Any, x: Any, failed: Array, message: str) -> Any:
-    return (ct if isinstance(ct, ad.Zero) else guard(ct, failed, message)), None
+def _batch_derivative(_: Any, xs: Sequence[Array], axes: Sequence[int | None], message: str) -> Any:
+    t, rows = (x if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(xs, axes, strict=True))
+    axis = None if all(a is None for a in axes) else 0
+    return guard_derivative(*jnp.broadcast_arrays(t, rows), message), axis
+
+
+def _define(primitive: Primitive, again: Callable[..., Array], batch: Callable[..., Any]) -> None:
+    """Makes a primitive the identity. Where it is batched or transposed, it checks `again`."""
+    primitive.def_impl(lambda x, marks, message: x)
+    primitive.def_abstract_eval(lambda x, marks, message: x)
+    mlir.register_lowering(primitive, lambda ctx, x, marks, message: [x])
+    batching.fancy_primitive_batchers[primitive] = batch
+    ad.defjvp(
+        primitive, lambda t, x, marks, message: primitive.bind(t, marks, message=message), None
+    )
+    ad.primitive_transposes[primitive] = lambda ct, x, marks, message: (
+        ct if isinstance(ct, ad.Zero) else again(ct, marks, message),
+        None,
+    )
 
 
 jax.tree_util.register_pytree_node(_StandIn, lambda message: ([0], str(message)), _error)
-_guard.def_impl(lambda x, failed, message: x)
-_guard.def_abstract_eval(lambda x, failed, message: x)
-mlir.register_lowering(_guard, lambda ctx, x, failed, message: [x])
-batching.fancy_primitive_batchers[_guard] = _batch
-ad.defjvp(_guard, lambda t, x, failed, message: _guard.bind(t, failed, message=message), None)
-ad.primitive_transposes[_guard] = _transpose
+_define(_guard, guard, _batch)
+_define(_guard_derivative, guard_derivative, _batch_derivative)

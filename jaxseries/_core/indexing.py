@@ -7,10 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxseries._core.guard import guard
+from jaxseries._core.unknown import nan_where
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import fit, select
+from jaxseries._numbers.casts import with_casts
 
 _UNBOUNDED = 2**20  # Stands for a symbolic size, in a check of an index.
+_NO_SUCH_ROW = "jaxseries.Series: a traced index is outside the batch shape."
 
 
 def _traced(x: Any) -> bool:
@@ -26,12 +30,8 @@ def _as_array(x: Any) -> Any:
     return np.asarray(x, None if np.size(x) or isinstance(x, Array) else int)
 
 
-def _missing(x: Array) -> float:
-    """Returns NaN, or for the exponents of a wide array, that of 1."""
-    return wide.BIAS if x.dtype == np.int32 else np.nan
-
-
-def rows(coeffs: Any, index: Any) -> Any:
+@with_casts
+def rows(coeffs: Any, known: int, index: Any) -> Any:
     """Indexes the batch axes as NumPy does."""
     parts = tuple(map(_as_array, index if isinstance(index, tuple) else (index,)))
     if coeffs.ndim == 1 and not all(p is None or p is Ellipsis for p in parts):
@@ -48,42 +48,34 @@ def rows(coeffs: Any, index: Any) -> Any:
             f"Series: {error}. An index is over the batch shape {coeffs.shape[:-1]}; for a "
             "coefficient, call s.coefficient(k)."
         ) from None
-    if any(map(_traced, parts)):
-        # JAX would cut a 64-bit index to its low bits.
-        parts = tuple(
-            p.clip(-(2**31) * (p.dtype.kind == "i"), 2**31 - 1)
-            if _traced(p) and p.itemsize == 8
-            else p
-            for p in parts
-        )
-        return wide.each(lambda v: v.at[*parts, :].get(mode="fill", fill_value=_missing(v)), coeffs)
-    return coeffs[*parts, :]
+    if not any(map(_traced, parts)):
+        return coeffs[*parts, :]
+    # JAX would cut a 64-bit index to its low bits.
+    parts = tuple(
+        p.clip(-(2**31) * (p.dtype.kind == "i"), 2**31 - 1) if _traced(p) and p.itemsize == 8 else p
+        for p in parts
+    )
+    nearest = wide.each(lambda v: fit(v.at[*parts, :].get(mode="clip"), known), coeffs)
+    inside = jnp.zeros_like(fit(wide.mantissa(coeffs), 1), bool)
+    outside = inside.at[*parts, :].get(mode="fill", fill_value=True)
+    values = guard(nan_where(outside, wide.mantissa(nearest)), outside, _NO_SUCH_ROW)
+    if isinstance(nearest, wide.Wide):
+        return wide.Wide(values, select(outside, wide.BIAS, nearest.exponent))
+    return values
 
 
-def coefficient(coeffs: Any, known: int, k: Any, name: str = "coefficient") -> Any:
-    """Returns coefficient k, plain or wide, with the axes of k after the batch axes."""
+def degrees(function: str, k: Any, known: int) -> tuple[Any, int]:
+    """Checks the degrees of coefficients. Returns them, and the last that a traced one may be."""
     degree = _as_array(k)
     degree = degree if _traced(degree) else np.asarray(degree)
     huge = degree.dtype == object and all(isinstance(v, int) for v in degree.flat)
     if not (huge or jnp.issubdtype(degree.dtype, jnp.integer)):
-        raise TypeError(f"{name}: got k={k!r}. Pass an integer or an integer array.")
+        raise TypeError(f"{function}: got k={k!r}. Pass an integer or an integer array.")
     if _traced(degree):
-        return _read(coeffs, degree, min(known - 1, np.iinfo(degree.dtype).max))
+        return degree, min(known - 1, np.iinfo(degree.dtype).max)
     if (outside := np.asarray((degree < 0) | (degree >= known), bool)).any():
         raise IndexError(
-            f"{name}: got k={degree[outside][0]}, but the series has {known} known "
+            f"{function}: got k={degree[outside][0]}, but the series has {known} known "
             f"coefficients. Pass 0 <= k < {known}, or start from a longer Series.variable."
         )
-    return _read(coeffs, degree.astype(np.int32), known - 1)
-
-
-@jax.jit
-def _read(coeffs: Any, k: Array, last: Array) -> Any:
-    known = (k >= 0) & (k <= jnp.asarray(last).astype(k.dtype)) & (last >= 0)
-    k, stored = k.astype(np.int32), coeffs.shape[-1]
-
-    def take(v: Array) -> Array:
-        values = jnp.take(fit(v, max(stored, 1)), k.clip(0, max(stored - 1, 0)), -1, mode="clip")
-        return select(known, select(k < stored, values, 0), _missing(v))
-
-    return wide.each(take, coeffs)
+    return degree.astype(np.int32), known - 1

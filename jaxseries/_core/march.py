@@ -21,6 +21,7 @@ from jaxseries._kernels import online, primitives
 from jaxseries._kernels.relaxed import Times
 from jaxseries._kernels.stepper import Results, System
 from jaxseries._numbers.arrays import broadcast_batches, fit, reverse, select, vary_alike, window
+from jaxseries._numbers.casts import with_casts
 
 
 def march(
@@ -201,6 +202,7 @@ def _push(system: System, live: Sequence[int], *args: Array) -> Any:
     return out, [_spoilt(t, lost) for t in _tied(moved.out, _nothing(moved))]
 
 
+@with_casts
 def _jvp(xs: Any, ts: Any, *, system: System, mapped: Sequence[bool], rank: int) -> Any:
     live = [i for i, t in enumerate(ts) if not isinstance(t, ad.Zero)]
     push = functools.partial(_push, system, live)

@@ -13,6 +13,7 @@ from jax.interpreters import ad
 
 from jaxseries._core.jaxprs import is_inexact, with_operands
 from jaxseries._kernels.primitives import product_transposed
+from jaxseries._numbers.casts import with_casts
 
 Pullback = Callable[..., Sequence[Array | None]]
 
@@ -23,6 +24,7 @@ OP_PREFIX = "jaxseries."
 _NESTED = contextvars.ContextVar("nested", default=False)
 
 
+@with_casts
 def _nested(f: Callable[..., Any], *xs: Array, **options: Any) -> Any:
     context = contextvars.copy_context()
     context.run(_NESTED.set, True)
@@ -37,6 +39,7 @@ def compiled(f: Callable[..., Any], job: Any) -> Callable[..., Any]:
     It is one step even under `jax.disable_jit`, so `jax.debug_nans` sees only its result.
     """
 
+    @with_casts
     def op(*arrays: Any) -> Any:
         return f(job, *arrays)
 
@@ -89,6 +92,7 @@ class Op:
         reverse.defvjp(forward, lambda saved, ct: tuple(self._pullback(ct, *saved, **options)))
         return reverse
 
+    @with_casts
     def _push(self, options: dict[str, Any], xs: Sequence[Array], ts: Any) -> tuple[Array, Array]:
         # Constant operands are left out: their cotangents may be NaN, or cost a solve.
         live = [i for i, t in enumerate(ts) if not isinstance(t, SymbolicZero | ad.Zero)]

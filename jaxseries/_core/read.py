@@ -3,6 +3,8 @@
 import cmath
 import functools
 from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
 from numbers import Complex, Number, Real
 from typing import Any
 
@@ -17,6 +19,7 @@ from jaxseries._core.truncated import Truncated
 from jaxseries._numbers import wide
 
 _FLOATS = set(map(np.dtype, "fdFD"))
+_EXACT = int, Fraction, Decimal
 _BASES = (
     polynomial.Polynomial,
     polynomial.Chebyshev,
@@ -137,10 +140,72 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Number) or getattr(value, "shape", None) == ()
 
 
-def constant(function: str, name: str, value: Any) -> Any:
-    """Returns the coefficient of a constant series. A weak or integer type stays as it is."""
+def holds_numbers(value: Any) -> bool:
+    """Says whether a value is a number, or an array or a list that may hold them."""
+    return isinstance(value, Number | list | tuple) or hasattr(value, "__array__")
+
+
+def constant(function: str, name: str, value: Any, beside: Any = None) -> Any:
+    """Returns the coefficient of a constant series. A weak or integer type stays as it is.
+
+    `beside` wide coefficients, a constant that their floats cannot hold is wide too.
+    """
+    if far := beyond_floats(function, name, value, beside):
+        return far[..., None]
     data = numbers(function, name, value)
     return jnp.asarray(data)[None] if isinstance(data, Weak) else data[..., None]
+
+
+def beyond_floats(
+    function: str, name: str, value: Any, beside: Any, read: Callable[..., Any] = numbers
+) -> wide.Wide | None:
+    """Returns host numbers as wide ones, if they meet wide coefficients and need that range."""
+    if not isinstance(beside, wide.Wide) or isinstance(value, Array):
+        return None
+    mantissas, exponents = split(function, name, value, read)
+    if np.max(np.abs(exponents), initial=0) < jnp.finfo(beside.dtype).maxexp - 2:
+        return None
+    exponents = np.where(mantissas == 0, 0, exponents + wide.BIAS).astype(np.int32)
+    return wide.Wide(jnp.asarray(mantissas), exponents)
+
+
+def split(function: str, name: str, value: Any, read: Callable[..., Any]) -> tuple[Any, Any]:
+    """Returns floats and exponents of two, so that no host number is rounded to 0 or inf.
+
+    `read` is `numbers` or `coefficients`. Arrays on a device keep the exponent 0.
+    """
+    exponents: Any = 0
+    if isinstance(value, (list, tuple, *_EXACT)) or getattr(value, "dtype", None) == np.dtype("O"):
+        entries, structure = jax.tree.flatten(
+            value.tolist() if isinstance(value, np.ndarray) else value
+        )
+        if any(isinstance(v, _EXACT) for v in entries):
+            pairs = zip(*map(_split_exactly, entries), strict=True)
+            value, exponents = (jax.tree.unflatten(structure, v) for v in pairs)
+    data = read(function, name, value)
+    exponents = np.asarray(exponents, np.int32)
+    if isinstance(data, Array) or np.result_type(data) not in (np.float64, np.complex128):
+        return data, exponents
+    # Without x64, JAX would round these to float32's range.
+    scaled = np.array(data)
+    more = np.frexp(np.maximum(abs(scaled.real), abs(scaled.imag)))[1] - 1
+    scaled.real = np.ldexp(scaled.real, -more)
+    if np.iscomplexobj(scaled):
+        scaled.imag = np.ldexp(scaled.imag, -more)
+    weak = isinstance(data, Weak) and not isinstance(data, np.generic)
+    return scaled.item() if weak else scaled, more + exponents
+
+
+def _split_exactly(value: Any) -> tuple[Any, int]:
+    """Returns an integer, a fraction or a decimal as a float and an exponent of two."""
+    if not isinstance(value, _EXACT):
+        return value, 0
+    special = isinstance(value, Decimal) and not value.is_finite()
+    if special or (isinstance(value, int) and abs(value) < 2**64):
+        return float(value), 0
+    exact = Fraction(value)
+    exponent = exact.numerator.bit_length() - exact.denominator.bit_length()
+    return float(exact / Fraction(2) ** exponent), exponent
 
 
 def low_bits(value: Any) -> Any:

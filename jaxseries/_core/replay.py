@@ -18,7 +18,10 @@ from jaxseries._numbers.scan import scan
 from jaxseries._numbers.wide import Wide, each
 
 # They change nothing but a type.
-_MARKS = "copy device_put name pvary reshard series_guard sharding_constraint stop_gradient"
+_MARKS = """
+    copy device_put name pvary reshard series_guard series_guard_derivative sharding_constraint
+    stop_gradient
+"""
 # Gets the operands of a loop or a branch, and returns what gives its carry one form.
 Carried = Callable[[Sequence[Any]], Callable[[Sequence[Any]], list[Any]]]
 

@@ -18,6 +18,7 @@ from jaxseries._kernels.loops import loop
 from jaxseries._kernels.plan import Plan, power_of_two
 from jaxseries._kernels.stepper import Loop, Results, System
 from jaxseries._numbers.arrays import broadcast_batches, ceil_div
+from jaxseries._numbers.casts import with_casts
 from jaxseries._numbers.scan import scan
 
 _LEAST_LANES = 16  # Fewer rows would not fill the vectors, however large each is.
@@ -147,6 +148,7 @@ def _(*xs: Array, **params: Any) -> list[Array]:
         return jax.jit(functools.partial(steps_p.bind, **params))(*xs)
 
 
+@with_casts
 def _batch(_: Any, xs: Any, axes: Any, *, system: System, mapped: Any, rank: int) -> Any:
     if all(a is None for a in axes):
         out = steps_p.bind(*xs, system=system, mapped=mapped, rank=rank)

@@ -1,25 +1,56 @@
 """What the ops need to know of a `Series`, whose operators in turn call the ops."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
-from jax import Array
+import jax
 
 from jaxseries._numbers import wide
 
 
 class Truncated:
-    """Stored coefficients, followed by exact zeros up to the known length."""
+    """Stored coefficients, followed by exact zeros up to the known length.
 
-    __slots__ = ("_coeffs", "_known")
-    _coeffs: Any  # An array, plain or wide.
+    JAX rebuilds a pytree around whatever leaves a transformation made, and `jacfwd` gives them a
+    new last axis. So the number of stored coefficients is static data, and is compared with the
+    leaf whenever that is read.
+    """
+
+    __slots__ = ("_known", "_leaf", "_length")
+    _leaf: Any  # An array, plain or wide, or a placeholder of JAX's.
+    _length: int  # How many coefficients are stored.
     _known: int
-    tree_unflatten: Callable[[int, Any], Any]  # Builds a series, with no checks.
+
+    @classmethod
+    def _of(cls, coeffs: Any, known: int) -> Self:
+        """Builds a series from plain or wide coefficients, with no checks."""
+        series = object.__new__(cls)
+        series._leaf, series._length, series._known = coeffs, coeffs.shape[-1], known
+        return series
 
     @property
-    def coeffs(self) -> Array:
-        """The stored coefficients. Wide ones are rounded to floats."""
-        return wide.plain(self._coeffs)
+    def _coeffs(self) -> Any:
+        """The stored coefficients, plain or wide."""
+        if fault := self._fault():
+            raise ValueError(
+                f"Series: {fault}. That happens when jax.jacfwd, jacrev, hessian or "
+                "vmap(out_axes=-1) returns a Series. Have the function return s.to_array() or "
+                "s.coefficient(k), or use out_axes=0. For the raw leaf, call jax.tree.leaves."
+            )
+        return self._leaf
+
+    def _fault(self) -> str:
+        """Says why the leaf does not hold this series' coefficients, or returns ""."""
+        leaf = self._leaf
+        if isinstance(leaf, Truncated) or isinstance(wide.mantissa(leaf), Truncated):
+            return "its coefficients have become another Series"
+        if isinstance(leaf, wide.Wide) and leaf.exponent.dtype == jax.dtypes.float0:
+            return "this is the derivative of a wide series' private leaves"
+        if hasattr(leaf, "shape") and leaf.shape[-1:] != (self._length,):
+            return (
+                f"its leaf has the shape {leaf.shape}, whose last axis is not its {self._length} "
+                "stored coefficients"
+            )
+        return ""
 
     @property
     def known(self) -> int:
@@ -29,7 +60,7 @@ class Truncated:
 
 def is_wide(x: Any) -> bool:
     """Says whether x is a wide series."""
-    return isinstance(x, Truncated) and isinstance(x._coeffs, wide.Wide)
+    return isinstance(x, Truncated) and isinstance(x._leaf, wide.Wide)
 
 
 def data_of(x: Truncated) -> Any:

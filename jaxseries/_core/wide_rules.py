@@ -17,11 +17,11 @@ from jax.extend.core import JaxprEqn
 from jaxseries._core import jaxprs, replay, steps
 from jaxseries._core.replay import bind
 from jaxseries._core.wide_functions import FUNCTIONS, strictly
-from jaxseries._kernels import primitives, substitution, zeros
+from jaxseries._kernels import primitives, reruns, substitution, tail, zeros
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.wide import product, solve
-from jaxseries._numbers import wide
+from jaxseries._numbers import transcendental, wide
 from jaxseries._numbers.arrays import broadcast_batches, select
 from jaxseries._numbers.wide import BIAS, Wide, each
 
@@ -204,6 +204,8 @@ def _sum_of(times: Callable[[Array, Array], Array], a: Array, b: Array) -> Array
     """Returns the sum of products along the first axis, one at a time."""
     like = jax.eval_shape(lambda a, b: times(a.sum(0), b.sum(0)), a, b)
     start = jnp.zeros(like.shape, like.dtype)
+    if not len(a):
+        return start
     return lax.fori_loop(0, len(a), lambda i, total: total + times(a[i], b[i]), start)
 
 
@@ -235,7 +237,25 @@ def _around(f: Callable[..., Array], primitive: Any = None, **defaults: Any) -> 
 def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> Wide:
     if known:
         return _around(zeros.raise_to, primitives.power_p)(plan, eqn, x, p, bits, *known)
-    return solve.raise_to(widened(x), p, bits, plan=plan, **eqn.params)
+    options: dict[str, Any] = eqn.params | {"method": product.exact_method(eqn.params["method"])}
+    if not reruns.may_drown(x.shape[-1], **options):
+        return solve.raise_to(widened(x), p, bits, plan=plan, **options)
+
+    def checked(x: Array, p: Array, bits: Array) -> Array:
+        def power(x: Array) -> Array:
+            return primitives.power_p.bind(x, p, bits, **options, checks=False)
+
+        return reruns.without_noise(power, x, p, options["n"], options["method"], plan)
+
+    return _expand(plan, checked, x, p, bits)
+
+
+@_rule("series_tail")
+def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> Array:
+    *series, known = xs
+    sizes = (wide.tidied(abs(v.mantissa), v.exponent) for v in map(widened, series))
+    y, f, g = map(transcendental.log, sizes)
+    return tail.matters_by_logs(y, f, g, known, -np.inf, plan)
 
 
 @_rule("series_integral")

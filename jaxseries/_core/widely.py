@@ -22,6 +22,7 @@ from jaxseries._core.guard import guard
 from jaxseries._kernels.primitives import lowered
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import indices, select, vary_alike
+from jaxseries._numbers.casts import with_casts
 from jaxseries._numbers.scaling import times_power_of_two
 from jaxseries._numbers.wide import Wide
 
@@ -100,6 +101,7 @@ for _platform in (None, "cpu", "tpu"):
     mlir.register_lowering(_wide_p, functools.partial(_lower, _platform), _platform)
 
 
+@with_casts
 def _batch(axis: Any, leaves: Any, axes: Any, *, call: Any) -> Any:
     jaxpr, tree = call
     if all(a is None for a in axes):
@@ -111,6 +113,7 @@ def _batch(axis: Any, leaves: Any, axes: Any, *, call: Any) -> Any:
     return out, [0] * len(out)
 
 
+@with_casts
 def _jvp(leaves: Any, tangents: Any, *, call: Any) -> tuple[list[Any], list[Any]]:
     jaxpr, tree = call
     (xs, frames), (ts, _) = tree.unflatten(leaves), tree.unflatten(tangents)
@@ -197,6 +200,7 @@ def _frames_for_zeros(push: Any, ys: list[Framed], saved: list[Any], xs: list[Fr
     return lax.cond(zeros, probe, lambda: [y.frame for y in ys])
 
 
+@with_casts
 def _transpose(cts: Any, *leaves: Any, call: Any) -> list[Any]:
     jaxpr, tree = call
     xs, frames = tree.unflatten(leaves)
@@ -226,6 +230,7 @@ ad.primitive_jvps[_wide_p] = _jvp
 ad.primitive_transposes[_wide_p] = _transpose
 
 
+@with_casts
 def widely(f: Callable[..., Any], series: Sequence[Any], others: Sequence[Any] = ()) -> Any:
     """Returns `f(*series, *others)`, with each float array of the result wide.
 

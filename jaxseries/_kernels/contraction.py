@@ -29,18 +29,18 @@ def _result_type(x: Any, y: Any, *, axes: tuple[int, ...], n: int, **_: Any) -> 
 contraction_p = define("series_contraction", matrix.contract, result_type=_result_type)
 
 
-def contraction_transposed(ct: Array, y: Array, like: Any, start: int, cotangent: bool) -> Array:
+def contraction_transposed(ct: Array, y: Array, like: Any, start: int) -> Array:
     """Returns the cotangent of x, whose type is `like`, in the contraction of x and y."""
     *sizes, n = like.shape
     axes = tuple(a for a, size in enumerate(sizes) if size == 1 and ct.shape[a] != 1)
-    options = {"start": start + ct.shape[-1] - n, "cotangents": (True, cotangent)}
+    options = {"start": start + ct.shape[-1] - n, "cotangents": (True, True)}
     out = reverse(contraction_p.bind(reverse(ct), y, axes=axes, n=n, **options))
     return jax.sharding.reshard(out, like.sharding) if like.sharding.mesh.explicit_axes else out
 
 
-def _transpose(ct: Array, *xs: Any, start: int, cotangents: Any, **_: Any) -> Any:
+def _transpose(ct: Array, *xs: Any, start: int, **_: Any) -> Any:
     i = int(ad.is_undefined_primal(xs[1]))
-    result = contraction_transposed(ct, xs[1 - i], xs[i].aval, start, cotangents[1 - i])
+    result = contraction_transposed(ct, xs[1 - i], xs[i].aval, start)
     return (None, result) if i else (result, None)
 
 

@@ -21,10 +21,11 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import AxisType
 
 from jaxseries._kernels import plan as plans
-from jaxseries._kernels import sharding, solve, zeros
+from jaxseries._kernels import sharding, solve, tail, zeros
 from jaxseries._kernels.product import convolve
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import broadcast_batches, fit, reverse
+from jaxseries._numbers.casts import with_casts
 
 # The longest series whose indices fit in 32 bits, with all the padding that a kernel adds. It is a
 # little above the limit for users, since a derivative or a cancelled zero may need more terms.
@@ -55,6 +56,7 @@ def define(
         with jax.disable_jit(False):
             return compiled(tuple(params.items()), *xs)
 
+    @with_casts
     def batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None], **params: Any) -> Any:
         moved = (x if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(xs, axes, strict=True))
         out = primitive.bind(*broadcast_batches(*moved), **params)
@@ -157,6 +159,12 @@ _zeros_p = define(
     zeros.count,
     result_type=lambda x: _like_the_first(x, n=1).update(dtype=np.dtype(np.int32)),
 )
+tail_p = define(
+    "series_tail",
+    tail.matters,
+    lambda *_: True,
+    lambda y, *_, **__: y.update(dtype=np.dtype(bool), weak_type=False),
+)
 
 
 def product(
@@ -166,11 +174,13 @@ def product(
     return product_p.bind(x, y, n=n, method=method, start=0, cotangents=cancel)
 
 
-def product_transposed(
-    ct: Array, y: Array, n: int, method: str, start: int = 0, cotangent: bool = False
-) -> Array:
-    """Returns the cotangent of the n coefficients of x in x y. y may be a `cotangent` too."""
-    options = {"start": start + ct.shape[-1] - n, "cotangents": (True, cotangent)}
+def product_transposed(ct: Array, y: Array, n: int, method: str, start: int = 0) -> Array:
+    """Returns the cotangent of the n coefficients of x in x y.
+
+    A zero in either operand cancels an inf or NaN in the other. So a coefficient that is not used
+    spoils no derivative, and an unknown cotangent none in a parameter that does not move its term.
+    """
+    options = {"start": start + ct.shape[-1] - n, "cotangents": (True, True)}
     return reverse(product_p.bind(reverse(ct), y, n=n, method=method, **options))
 
 
@@ -205,10 +215,9 @@ def leading_zeros(x: Array) -> Array:
     return _zeros_p.bind(lax.stop_gradient(x))
 
 
-def _transpose_product(ct: Array, *xs: Any, method: str, start: int, **params: Any) -> Any:
+def _transpose_product(ct: Array, *xs: Any, method: str, start: int, **_: Any) -> Any:
     i = int(ad.is_undefined_primal(xs[1]))
-    length, cotangent = xs[i].aval.shape[-1], params["cotangents"][1 - i]
-    result = product_transposed(ct, xs[1 - i], length, method, start, cotangent)
+    result = product_transposed(ct, xs[1 - i], xs[i].aval.shape[-1], method, start)
     return (None, result) if i else (result, None)
 
 
@@ -229,7 +238,7 @@ def _transpose_shift(ct: Array, x: Any, start: Array, end: Array, **_: Any) -> A
 def set_transpose(primitive: Primitive, rule: Callable[..., Any]) -> None:
     """Registers a transpose rule, which gets no symbolic zero."""
     ad.primitive_transposes[primitive] = lambda ct, *xs, **params: (
-        [None] * len(xs) if isinstance(ct, ad.Zero) else rule(ct, *xs, **params)
+        [None] * len(xs) if isinstance(ct, ad.Zero) else with_casts(rule)(ct, *xs, **params)
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import blocked, stepwise
-from jaxseries._kernels.loops import at_least, jitted, largest, once_if, reduce_last
+from jaxseries._kernels.loops import at_least, jitted, largest, once_if, put, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import convolve, correction, whole_power
 from jaxseries._kernels.recurrence import Equation
@@ -20,6 +20,7 @@ from jaxseries._numbers.arrays import (
     degrees,
     finite_part,
     fit,
+    indices,
     magnitude,
     with_constant,
 )
@@ -29,6 +30,8 @@ from jaxseries._numbers.scaling import exponent_bits, power_of_two
 WHOLE_LIMIT = 2**24
 # Octaves of room at each end of the range, for the factors k in a recurrence and for its sums.
 _MARGIN = 20
+# A divisor that starts within so many octaves of 1 moves only terms at the edge out of range.
+_NEAR = 4
 
 
 def recur(e: Equation, n: int, method: str, plan: Plan) -> Array:
@@ -60,15 +63,50 @@ def _leveling(b: Array, plan: Plan, first: Array | None = None) -> Array:
     def clipped(shift: Array, below: Array, above: Array) -> Array:
         return jnp.clip(shift, jnp.minimum(below - edge, 0), jnp.maximum(edge - above, 0))
 
-    shift = lead = lax.sub(*room(constant_term(b)))
-    crowded = plan.crowded(b.shape[:-1])
-    # Many short rows have no time for this pass over b, which matters only if b spans the range.
-    if not crowded or b.shape[-1] > plan.stepwise[1]:
-        shift = clipped(lead, *largest(*room(b), plan=plan))
+    lead = lax.sub(*room(constant_term(b)))
+
+    def keeping_all(_: Array) -> Array:
+        return clipped(lead, *largest(*room(b), plan=plan))
+
+    shift = _rarely(b, lead, plan)(keeping_all, lead)
     if first is not None:
         shift = clipped(shift - lead, *room(first)) + lead
     scale = power_of_two(shift, b.dtype, emulated=plan.narrow)
-    return (scale if crowded else lax.optimization_barrier(scale)).astype(b.dtype)[..., None]
+    scale = scale if plan.crowded(b.shape[:-1]) else lax.optimization_barrier(scale)
+    return scale.astype(b.dtype)[..., None]
+
+
+def _rarely(b: Array, octaves: Array, plan: Plan) -> Callable[..., Any]:
+    """Returns what applies a step that matters only where b[0] is many octaves from 1.
+
+    Many short rows have no time for a pass through memory, so they look first.
+    """
+    if not plan.crowded(b.shape[:-1]):
+        return lambda step, state: step(state)
+    return functools.partial(once_if, reduce_last((abs(octaves) > _NEAR).ravel(), lax.bitwise_or))
+
+
+def _lifted(solve: Callable[[Array], Array], a: Array, b: Array, start: int, plan: Plan) -> Array:
+    """Returns `solve(a)`, a quotient of a's terms from `start` on by b, even if it starts too low.
+
+    The recurrence is linear, so a first term that underflows would take all its descendants with
+    it. Then a is multiplied by a power of two that prevents this, and the result divided by it.
+    """
+    lead = exponent_bits(magnitude(constant_term(b)), plan.narrow)
+    rarely, bottom = _rarely(b, lead, plan), int(math.log2(plan.tiny(b.dtype)))
+
+    def lift(_: Any) -> tuple[Array, Array]:
+        # The greatest key is that of the first term that is not zero. Its low bits are the size.
+        size, place = exponent_bits(magnitude(a), plan.narrow), jnp.minimum(indices(a), 2**18)
+        keys = jnp.where((a != 0) & (place >= start), (2**18 + 1 - place << 12) + size + 2**11, 0)
+        (key,) = largest(keys, plan=plan)
+        short = bottom - ((key & 2**12 - 1) - 2**11 - lead)
+        octaves = jnp.where((key > 0) & (short >= 0), short + _MARGIN, 0)
+        factor = power_of_two(octaves, b.dtype, emulated=plan.narrow)[..., None].astype(b.dtype)
+        return a * factor, 1 / factor
+
+    lifted, factor = rarely(lift, (a, jnp.ones_like(fit(b, 1))))
+    return rarely(lambda y: y * factor, solve(lifted))
 
 
 def divide(
@@ -83,15 +121,23 @@ def divide(
         y = divide(a, with_constant(finite_part(b), lead), n=n, method=method, plan=plan)
         return jnp.where(_countdown(True, n) <= (live - n + spoilt)[..., None], jnp.nan, y)
     divides = b.shape[-1] == 1 and not plan.crowded(b.shape[:-1])  # With no product, or reciprocal.
-    first, scale = fit(a, 1) / fit(b, 1), jnp.ones_like(b) if divides else _leveling(b, plan)
-    return recur(Equation("quotient", first, scale, b, a), n, method, plan)
+    scale = jnp.ones_like(b) if divides else _leveling(b, plan)
+
+    def solve(a: Array) -> Array:
+        return recur(Equation("quotient", fit(a, 1) / fit(b, 1), scale, b, a), n, method, plan)
+
+    return solve(a) if b.shape[-1] == 1 else _lifted(solve, a, b, 0, plan)
 
 
 def integrate(a: Array, b: Array, first: Array, *, n: int, method: str, plan: Plan) -> Array:
     """Returns the integral of a' / b that starts with `first`. If that is NaN, all of it is."""
     a, b = a[..., :n], b[..., :n]
     scale = jnp.where(jnp.isnan(first), jnp.nan, _leveling(b, plan))
-    return recur(Equation("integral", first, scale, b, a), n, method, plan)
+
+    def solve(a: Array) -> Array:
+        return recur(Equation("integral", first, scale, b, a), n, method, plan)
+
+    return put(_lifted(solve, a, b, 1, plan), first, 0)
 
 
 def _bad_tail(b: Array) -> Array:

@@ -115,7 +115,7 @@ def project(ct: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
     giant, babies = (g, None) if width == 1 else scan(baby, fit(one(g), length), length=width)
 
     def step(ct: Array, _: None) -> tuple[Array, Array]:
-        return product_transposed(ct, giant, terms, method, cotangent=True), fit(ct, length)
+        return product_transposed(ct, giant, terms, method), fit(ct, length)
 
     def group(ct: Array, _: None) -> tuple[Array, Array]:
         ct, parts = scan(step, ct, length=rows)

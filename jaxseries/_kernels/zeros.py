@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import solve
+from jaxseries._kernels import reruns, solve
 from jaxseries._kernels.loops import at_least, jitted, once_if, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import fit, indices, select, window
@@ -174,7 +174,7 @@ def raise_to(
     *known: Array,
     n: int,
     plan: Plan,
-    by: Any = solve.raise_to,
+    by: Any = reruns.raise_to,
     **options: Any,
 ) -> Array:
     """Returns x^p. Given x's known length, it cancels zeros, and puts NaN where undetermined."""

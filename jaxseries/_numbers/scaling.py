@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,6 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxseries._numbers.arrays import indices, select
+from jaxseries._numbers.casts import with_casts
 
 
 def _reach(dtype: np.dtype) -> np.int32:
@@ -71,6 +73,7 @@ def times_power_of_two(x: Array, exponent: Array) -> Array:
     return _ldexp_p.bind(x, exponent)
 
 
+@with_casts
 def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int | None]:
     if all(a is None for a in axes):
         return _ldexp_p.bind(*xs), None
@@ -78,11 +81,17 @@ def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None]) -> tuple[Arr
     return times_power_of_two(*moved), 0
 
 
+def _lower(ctx: Any, *xs: Any) -> Any:
+    # A program may switch x64 on around a call, and be lowered outside.
+    with jax.enable_x64(jnp.finfo(ctx.avals_in[0].dtype).bits == 64):
+        return mlir.lower_fun(_ldexp, multiple_results=False)(ctx, *xs)
+
+
 # It is a primitive so that wide numbers can take it with no limit on the exponent.
 _ldexp_p = Primitive("series_ldexp")
 _ldexp_p.def_impl(_ldexp)
 _ldexp_p.def_abstract_eval(lambda x, exponent: x)
-mlir.register_lowering(_ldexp_p, mlir.lower_fun(_ldexp, multiple_results=False))
+mlir.register_lowering(_ldexp_p, _lower)
 batching.fancy_primitive_batchers[_ldexp_p] = _batch
 ad.defjvp(_ldexp_p, lambda t, x, exponent: _ldexp_p.bind(t, exponent), None)
 ad.primitive_transposes[_ldexp_p] = lambda ct, x, exponent: (

@@ -9,7 +9,7 @@ from jax import lax
 
 def scan(f: Any, carry: Any, xs: Any = None, length: int | None = None, **options: Any) -> Any:
     """Takes and returns what `lax.scan` does."""
-    if not jax.config.values["jax_scan3"]:
+    if not jax.config.values.get("jax_scan3"):
         return lax.scan(f, carry, xs, length, **options)
     count = len(jax.tree.leaves(xs)[0]) if length is None else length
     if not count:

@@ -153,6 +153,20 @@ def tidied(m: Array, e: Array) -> Wide:
     return _bounded(*_near(m, e))
 
 
+def stray(x: Wide) -> Array:
+    """Marks the entries that are no wide numbers, since only a zero has the exponent 0.
+
+    `jax.jacfwd` makes them of a wide result: it keeps the mantissas' derivatives, whose units it
+    cannot know, and sets the exponents to 0.
+    """
+    return (x.exponent == 0) & (x.mantissa != 0)
+
+
+def without_strays(x: Wide) -> Wide:
+    """Returns x with NaN in place of its `stray` entries."""
+    return Wide(select(stray(x), np.nan, x.mantissa), select(stray(x), BIAS + LIMIT, x.exponent))
+
+
 def plain(x: Any) -> Array:
     """Rounds wide numbers to floats."""
     return times_power_of_two(x.mantissa, x.exponent - BIAS) if isinstance(x, Wide) else x

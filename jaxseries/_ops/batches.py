@@ -1,20 +1,25 @@
-"""Series as the entries of arrays: stacking, choosing, and products of matrices."""
+"""Series as the entries of arrays: stacking, choosing, comparing, and products of matrices."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxseries._core import checks, read
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, linear
 from jaxseries._core.truncated import Truncated
+from jaxseries._core.widely import widely
 from jaxseries._kernels.contraction import contraction_p, contraction_transposed
-from jaxseries._numbers.arrays import fit, vary_alike
+from jaxseries._numbers.arrays import broadcast_batches, fit, vary_alike
+from jaxseries._numbers.casts import with_casts
+from jaxseries._numbers.wide import Wide
 
 
 def stack(series: Iterable[Operand], axis: int = 0) -> Result:
@@ -59,7 +64,8 @@ def where(condition: ArrayLike, x: Operand, y: Operand) -> Result:
       >>> js.where([True, False], js.Series.variable(3), 5).to_array().tolist()
       [[0.0, 1.0, 0.0], [5.0, 0.0, 0.0]]
     """
-    chosen = read.numbers("where", "condition", condition) != 0
+    chosen = read.numbers("where", "condition", condition)
+    chosen = chosen.astype(bool) if hasattr(chosen, "astype") else chosen != 0
     call = Call("where", {"x": x, "y": y}, exponent=chosen, constants=True)
     if min(call.known) == math.inf:
         return jnp.where(chosen, *(v[0] for v in call.arrays))
@@ -67,6 +73,29 @@ def where(condition: ArrayLike, x: Operand, y: Operand) -> Result:
 
 
 _where = linear(lambda x, y, chosen, *, n: jnp.where(chosen, fit(x, n), fit(y, n)))
+
+
+def equal(x: Truncated, y: Truncated) -> Array:
+    """Says, for each batch entry, whether the coefficients that both series know are equal."""
+    call = Call("equal", {"x": x, "y": y})
+    checks.batch_shape("==", [v.shape[:-1] for v in call.arrays])
+    values, dtype = checks.for_jit(call.arrays)
+    return _equal(*values, n=min(call.length(), max(call.stored)), dtype=dtype)
+
+
+@functools.partial(jax.jit, static_argnames=("n", "dtype"))
+@with_casts
+def _equal(x: Any, y: Any, n: int, dtype: np.dtype | None) -> Array:
+    common = checks.common_dtype([x, y]) if dtype is None else dtype
+
+    def compare(x: Array, y: Array) -> Array:
+        x, y = broadcast_batches(*(fit(v.astype(common), max(n, 1)) for v in (x, y)))
+        return (x == y)[..., :n].all(-1)
+
+    x, y = lax.stop_gradient((x, y))
+    if isinstance(x, Wide) or isinstance(y, Wide):
+        return widely(compare, [v if isinstance(v, Wide) else v.astype(common) for v in (x, y)])
+    return compare(x, y)
 
 
 def matmul(x: Operand, y: Operand) -> Result:
@@ -96,6 +125,5 @@ _contraction = Op.of(contraction_p)
 
 @_contraction.pullback
 def _(ct: Array, out: Array, x: Array, y: Array, **options: Any) -> tuple[Array, Array]:
-    start, cotangents = options["start"], options["cotangents"]
-    x_ct = contraction_transposed(ct, y, jax.typeof(x), start, cotangents[1])
-    return x_ct, contraction_transposed(ct, x, jax.typeof(y), start, cotangents[0])
+    x_ct = contraction_transposed(ct, y, jax.typeof(x), options["start"])
+    return x_ct, contraction_transposed(ct, x, jax.typeof(y), options["start"])

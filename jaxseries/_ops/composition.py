@@ -1,13 +1,18 @@
 """Composition and reversion."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxseries._core.call import Call, Domain, Operand, Result
+from jaxseries._core.call import Call, Domain, Operand, Result, for_each_row
+from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.op import Op
-from jaxseries._kernels.primitives import product, product_transposed
+from jaxseries._core.truncated import Truncated, data_of
+from jaxseries._core.unknown import nan_where
+from jaxseries._kernels.primitives import product, product_transposed, tail_p
 from jaxseries._kernels.substitution import project_p, substitute_p
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
@@ -30,30 +35,93 @@ _INVERTIBLE = Domain(
     lambda out, f: jnp.isnan(out[..., 0]),
     "the series has no inverse: it needs a zero constant term and a linear term that is not zero.",
 )
+_TAIL = (
+    "the constant term of the inner series is not zero, so the unknown tail of the outer one could "
+    "change some coefficients. Start from a longer series, or pass polynomial=True."
+)
+_TAIL_OF_SLOPE = (
+    "this derivative depends on the unknown tail of the outer series. Start from a longer series, "
+    "or pass polynomial=True."
+)
 
 
-def compose(f: Operand, g: Operand, *, n: int | None = None, method: str = "auto") -> Result:
+def compose(
+    f: Operand, g: Operand, *, n: int | None = None, method: str = "auto", polynomial: bool = False
+) -> Result:
     """Returns f(g(z)), as long as the shorter operand.
 
-    Where g's constant term is not 0, f counts as a polynomial.
+    Where g's constant term is not 0, every term of f reaches every coefficient. If f is a `Series`,
+    its unknown terms are taken to go on as the last known ones do, and a coefficient that they
+    could change is NaN.
+
+    Args:
+      f: the outer series. An array counts as a polynomial, and so does a `Series` that stores
+        fewer coefficients than it knows.
+      g: the inner series.
+      n: the number of coefficients; an array g then counts as a polynomial.
+      method: "auto" or "direct". "fft" means "auto" here.
+      polynomial: whether any `Series` f counts as a polynomial.
 
     Examples:
       >>> print(js.compose([0, 1, 1], [0, 2, 1], n=5))
       [0. 2. 5. 4. 1.]
     """
-    call = Call("compose", {"f": f, "g": g}, n=n, method=method)
+    call = Call("compose", {"f": f, "g": g}, n=n, method=_certified(method))
     degree = max(call.stored[0] - 1, 0) * max(call.stored[1] - 1, 0)
-    return call.run(_compose, call.length(), degree + 1, whole=(0,))
+    options = _unknown_from(f, polynomial)
+    return call.run(_compose, call.length(), degree + 1, whole=(0,), name=call.name, **options)
 
 
-_compose, _project = Op.of(substitute_p), Op.of(project_p)
+def _certified(method: Any) -> Any:
+    """Each product of a chain would multiply the noise of a plain FFT by a power of g."""
+    return "auto" if isinstance(method, str) and method == "fft" else method
 
 
-@_compose.pullback
-def _(ct: Array, out: Array, f: Array, g: Array, *, n: int, method: str) -> tuple[Array, Array]:
-    slope = substitute_p.bind(differentiate(f), g, n=n, method=method)
+def _unknown_from(f: Operand, polynomial: bool) -> dict[str, Any]:
+    """Returns the option that says where f's unknown terms start, unless it is a polynomial."""
+    truncated = isinstance(f, Truncated) and data_of(f).shape[-1] == f.known and not polynomial
+    return {"lengths": (f.known,)} if truncated else {}  # type: ignore[union-attr]
+
+
+def _compose(f: Array, g: Array, *, name: str, lengths: Any = None, **options: Any) -> Array:
+    if lengths is None:
+        return _substitute(f, g, **options)
+    y, lost = _with_unknown_terms(f, g, for_each_row(lengths, f), **options)
+    return guard(y, lost, f"jaxseries.{name}: {_TAIL}")
+
+
+def _with_unknown_terms(f: Array, g: Array, known: Array, **options: Any) -> tuple[Array, Array]:
+    """Returns f(g), with NaN where f's terms from `known` on matter, and marks for those."""
+    y = _substitute_truncated(f, g, known, **options)
+    lost = tail_p.bind(*lax.stop_gradient((y, f, g)), known, method=options["method"])
+    return nan_where(lost, y), lost
+
+
+_substitute, _project = Op.of(substitute_p), Op.of(project_p)
+_substitute_truncated = Op(lambda f, g, known, **options: substitute_p.bind(f, g, **options))
+
+
+def _cotangents(ct: Array, slope: Array, f: Array, g: Array, method: str) -> tuple[Array, Array]:
+    """Returns those of f and g in f(g), given the slope f'(g)."""
     f_ct = project_p.bind(ct, g, n=f.shape[-1], method=method)
     return f_ct, product_transposed(ct, slope, g.shape[-1], method)
+
+
+@_substitute.pullback
+def _(ct: Array, out: Array, f: Array, g: Array, *, n: int, method: str) -> tuple[Array, Array]:
+    slope = substitute_p.bind(differentiate(f), g, n=n, method=method)
+    return _cotangents(ct, slope, f, g, method)
+
+
+@_substitute_truncated.pullback
+def _(
+    ct: Array, out: Array, f: Array, g: Array, known: Array, *, n: int, method: str
+) -> tuple[Array, Array, None]:
+    # f' has one known term fewer. So even at g[0] = 0, the last term has no derivative in g[0].
+    slope, lost = _with_unknown_terms(differentiate(f), g, known - 1, n=n, method=method)
+    rows, message = lost.any(-1, keepdims=True), f"jaxseries.compose: {_TAIL_OF_SLOPE}"
+    f_ct, g_ct = _cotangents(guard_derivative(ct, rows, message), slope, f, g, method)
+    return f_ct, guard_derivative(g_ct, rows, message), None
 
 
 @_project.pullback
@@ -61,34 +129,46 @@ def _(ct: Array, out: Array, c: Array, g: Array, *, n: int, method: str) -> tupl
     c_ct, slope = (
         substitute_p.bind(f, g, n=c.shape[-1], method=method) for f in (ct, differentiate(ct))
     )
-    return c_ct, product_transposed(c, slope, g.shape[-1], method, cotangent=True)
+    return c_ct, product_transposed(c, slope, g.shape[-1], method)
 
 
-def recenter(x: Operand, a: ArrayLike, *, n: int | None = None, method: str = "auto") -> Result:
-    """Returns the polynomial x(a + z). a broadcasts against the batch.
+def recenter(
+    x: Operand,
+    a: ArrayLike,
+    *,
+    n: int | None = None,
+    method: str = "auto",
+    polynomial: bool = False,
+) -> Result:
+    """Returns x(a + z), as `compose` does. a broadcasts against the batch.
+
+    An array x counts as a polynomial. Unless `polynomial` is set, the coefficients that the unknown
+    terms of a `Series` could change are NaN.
 
     Examples:
       >>> print(js.recenter([0, 0, 1], 3))
       [9. 6. 1.]
     """
-    call = Call("recenter", {"x": x}, {"a": a}, n=n, method=method)
-    return call.run(_recenter, call.length(), call.stored[0], whole=(0,))
+    call = Call("recenter", {"x": x}, {"a": a}, n=n, method=_certified(method))
+    options = _unknown_from(x, polynomial)
+    return call.run(_recenter, call.length(), call.stored[0], whole=(0,), name=call.name, **options)
 
 
-def _recenter(x: Array, a: Array, *, n: int, method: str) -> Array:
-    return _compose(x, jnp.concatenate([a, one(a)], -1), n=n, method=method)
+def _recenter(x: Array, a: Array, **options: Any) -> Array:
+    return _compose(x, jnp.concatenate([a, one(a)], -1), **options)
 
 
 def revert(f: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns the g with f(g(z)) = z.
 
-    The result is NaN unless f[0] = 0 and f[1] != 0. The gradient in f[0] is 0.
+    The result is NaN unless f[0] = 0 and f[1] != 0. The gradient in f[0] is 0. The method "fft"
+    means "auto" here.
 
     Examples:
       >>> print(js.revert([0, 1, -1], n=6))
       [ 0.  1.  1.  2.  5. 14.]
     """
-    call = Call("revert", {"f": f}, n=n, method=method)
+    call = Call("revert", {"f": f}, n=n, method=_certified(method))
     return call.run(_revert, call.length(), domain=_INVERTIBLE)
 
 
@@ -110,7 +190,7 @@ def _newton(f: Array, g: Array, valid: int, n: int, method: str) -> Array:
         residual = select(k < length, select(k == 1, residual - 1, residual), 0)
         # The residual starts with a zero, which keeps an overflow in g from moving up by one.
         change = product(residual, differentiate(g), n, method, (True, False))
-        return select((k > 0) & (k < length), g - change, 0), None  # An FFT leaves noise in g[0].
+        return select((k > 0) & (k < length), g - change, 0), None
 
     return scan(step, fit(g, n), jnp.asarray(lengths, np.int32))[0]
 

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxseries._core import read, reading
 from jaxseries._core.call import Call, Operand, Result
-from jaxseries._core.op import Op
+from jaxseries._core.op import Op, linear
+from jaxseries._core.truncated import Truncated, data_of
 from jaxseries._kernels.plan import power_of_two
 from jaxseries._kernels.primitives import product, product_transposed
 from jaxseries._numbers import wide
@@ -20,7 +24,7 @@ from jaxseries._numbers.arrays import (
     vary_alike,
     window,
 )
-from jaxseries._numbers.scaling import times_power_of_two
+from jaxseries._numbers.scaling import tilted, times_power_of_two
 from jaxseries._numbers.scan import scan
 from jaxseries._numbers.sequences import powers
 
@@ -42,6 +46,18 @@ def _times_powers(x: Array, r: Array) -> Array:
     return times_power_of_two(_times(x, mantissa), exponent)
 
 
+def _within_floats(function: str, x: Operand, name: str, r: Any) -> tuple[Operand, Any]:
+    """Returns x and r. If x is wide and no float holds r = m 2^e, returns x(2^e z) and m."""
+    far = read.beyond_floats(function, name, r, data_of(x) if isinstance(x, Truncated) else None)
+    if far is None:
+        return x, r
+    call = Call(function, {"x": x}, exponent=np.where(far.exponent, far.exponent - wide.BIAS, 0))
+    return call.run(_tilt, call.length(), call.stored[0]), far.mantissa
+
+
+_tilt = linear(lambda x, rate, *, n: tilted(x, rate, jnp.zeros_like(rate)))
+
+
 def evaluate(x: Operand, z: ArrayLike) -> Array:
     """Returns the sum of x[k] z^k, as an array. z broadcasts against the batch.
 
@@ -49,7 +65,10 @@ def evaluate(x: Operand, z: ArrayLike) -> Array:
       >>> print(js.evaluate([1, 2, 3], [0, 1, 2]))
       [ 1.  6. 17.]
     """
-    return wide.plain(Call("evaluate", {"x": x}, {"z": z}, broadcast=vary_alike).plain(_evaluate))
+    x, z = _within_floats("evaluate", x, "z", z)
+    return reading.floats(
+        Call("evaluate", {"x": x}, {"z": z}, broadcast=vary_alike).plain(_evaluate)
+    )
 
 
 def _horner(x: Array, z: Array, *, n: int) -> Array:
@@ -95,6 +114,7 @@ def rescale(x: Operand, r: ArrayLike) -> Result:
       >>> print(js.rescale([1, 1, 1], 2))
       [1. 2. 4.]
     """
+    x, r = _within_floats("rescale", x, "r", r)
     call = Call("rescale", {"x": x}, {"r": r})
     return call.run(_rescale, call.length(), call.stored[0])
 

@@ -1,16 +1,22 @@
 """exp and log."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below
+from jaxseries._core.lifting import headroom, lifted
 from jaxseries._core.op import Op, with_slope
 from jaxseries._kernels.primitives import exponential_p, integral_p, quotient, quotient_transposed
 from jaxseries._numbers import arrays
-from jaxseries._numbers.arrays import constant_term, fit, nan_like, select, window
+from jaxseries._numbers.arrays import constant_term, finite_part, fit, nan_like, select, window
 from jaxseries._ops.linear import part, restarted
 from jaxseries._ops.quotients import one_plus, solve_shifted
 
@@ -31,12 +37,40 @@ def exp(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
       >>> js.exp(js.Series.variable(4))
       1 + z + 0.5 z^2 + 0.166667 z^3 + O(z^4)
     """
-    return Call("exp", {"x": x}, n=n, method=method).solve(exponential, bounded=False)
+    call = Call("exp", {"x": x}, n=n, method=method)
+    return call.solve(_exp, bounded=False, wide=call.wide)
 
 
 @with_slope(Op.of(exponential_p))
 def exponential(out: Array, x: Array, **_: Any) -> Array:
     return out
+
+
+def _raised(x: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """Moves x[0] halfway up to the log of `_edge`, but by no more than the headroom."""
+    below = math.log(_edge(x.dtype)) - lax.stop_gradient(fit(x, 1)).real
+    step = jnp.clip(finite_part(below) / 2, 0, headroom(x.dtype)).astype(x.dtype)
+    return x + fit(step, x.shape[-1]), _lowered
+
+
+def _edge(dtype: np.dtype) -> float:
+    """Returns the size below which a constant term is `_raised`: the headroom above underflow."""
+    return math.exp(math.ceil(math.log(jnp.finfo(dtype).tiny)) + headroom(dtype))
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _lowered(y: Array) -> Array:
+    """Undoes `_raised`.
+
+    A step of half the way leaves the other half, so the result shows how long the step was. A
+    gradient then keeps nothing from the forward pass but that result.
+    """
+    size, edge = abs(lax.stop_gradient(fit(y, 1))), _edge(y.dtype)
+    factor = select(size < edge, jnp.maximum(size / edge, math.exp(-headroom(y.dtype))), 1)
+    return y * factor.astype(y.dtype)
+
+
+_exp = lifted(exponential, _raised)
 
 
 def expm1(
@@ -49,15 +83,15 @@ def expm1(
       [-1.   0.5]
     """
     call = Call("expm1", {"x": x}, n=n, method=method)
-    return solve_shifted(call, _expm1, shift, None, sign=checks.sign("expm1", sign))
+    return solve_shifted(call, _expm1, shift, None, sign=checks.sign("expm1", sign), wide=call.wide)
 
 
-def _expm1(x: Array, *, n: int, method: str, shift: int, sign: int) -> Array:
+def _expm1(x: Array, *, n: int, method: str, shift: int, sign: int, wide: bool) -> Array:
     x = sign * x
     if shift >= n:
         return part(x, n=n)
     shifted = window(x, -shift, x.shape[-1] + shift)
-    y = exponential(shifted, n=n + shift, method=method, bounded=shift > 0)
+    y = _exp(shifted, n=n + shift, method=method, bounded=shift > 0, wide=wide)
     return window(y, shift, n) if shift else restarted(y, jnp.expm1(constant_term(x)))
 
 
@@ -114,13 +148,14 @@ def log1p_exp(x: Operand, shift: int = 0, *, n: int | None = None, method: str =
       >>> js.log1p_exp(js.Series.variable(3))
       0.693147 + 0.5 z + 0.125 z^2 + O(z^3)
     """
-    return solve_shifted(Call("log1p_exp", {"x": x}, n=n, method=method), _log1p_exp, shift, None)
+    call = Call("log1p_exp", {"x": x}, n=n, method=method)
+    return solve_shifted(call, _log1p_exp, shift, None, wide=call.wide)
 
 
-def _log1p_exp(x: Array, *, n: int, method: str, shift: int) -> Array:
+def _log1p_exp(x: Array, *, n: int, method: str, shift: int, wide: bool) -> Array:
     # Where x starts above 0, it is x + log(1 + exp(-x)).
     flipped = (x[..., :1].real > 0) & (shift == 0)
-    small = exponential(select(flipped, -x, x), n=n, method=method, bounded=False)
+    small = _exp(select(flipped, -x, x), n=n, method=method, bounded=False, wide=wide)
     y = logarithm(small, n=n, method=method, shift=shift)
     if shift:
         return y

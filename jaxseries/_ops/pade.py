@@ -1,15 +1,21 @@
 """Pade approximants."""
 
+import functools
+import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.interpreters import ad
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Operand
+from jaxseries._core.guard import guard_derivative
 from jaxseries._core.op import Op
-from jaxseries._kernels.primitives import define, product_transposed
+from jaxseries._core.unknown import nans, passed_on
+from jaxseries._kernels.primitives import define, product_transposed, set_transpose
 from jaxseries._numbers import linalg
 from jaxseries._numbers.arrays import (
     blocks_of,
@@ -22,6 +28,7 @@ from jaxseries._numbers.arrays import (
     reverse,
     select,
     window,
+    with_constant,
 )
 from jaxseries._numbers.scaling import tilted
 from jaxseries._ops.products import times
@@ -29,6 +36,10 @@ from jaxseries._ops.products import times
 # A system counts as singular if changes in x could make it so, of this many eps for each
 # coefficient that it fits: about what the recurrence that made them loses.
 _NOISE = 2
+_DEGREES = (
+    "jaxseries.pade: the table is singular, so the degrees were lowered, and they change when x "
+    "does. For a derivative, lower p and q."
+)
 
 
 def pade(x: Operand, p: int, q: int) -> tuple[Any, Any]:
@@ -43,7 +54,8 @@ def pade(x: Operand, p: int, q: int) -> tuple[Any, Any]:
       The numerator, and the denominator with constant term 1. For a `Series` they are `Series`,
       known to p + q + 1 coefficients. If the linear system is singular to working precision, both
       degrees are lowered until it is not, and the result is padded with zeros. That gives the
-      approximant in lowest terms, and the gradient is that of the lower degrees.
+      approximant in lowest terms. Its coefficients jump when x leaves those degrees. So the
+      gradient is then NaN, and forward mode has a number only where x moves within them.
 
     Examples:
       >>> js.pade(js.exp(js.Series.variable(3)), 1, 1)
@@ -60,7 +72,7 @@ def pade(x: Operand, p: int, q: int) -> tuple[Any, Any]:
     parts = both[..., : p + 1], both[..., p + 1 :]
     if call.series is None:
         return parts
-    numerator, denominator = (call.series.tree_unflatten(p + q + 1, [v]) for v in parts)
+    numerator, denominator = (call.series._of(v, p + q + 1) for v in parts)
     return numerator, denominator
 
 
@@ -161,9 +173,67 @@ def _pade(x: Array, *, n: int, p: int, q: int) -> Array:
         level = tilted(x, rate, exponent)
         drop = _defect_p.bind(lax.stop_gradient(level), n=1, method="direct", p=p, q=q)
         drop = drop.real.astype(np.int32)
-        denominator = tilted(_denominator(level, drop, p=p, q=q), -rate, jnp.zeros_like(rate))
+        flat = _denominator(level, drop, p=p, q=q)
+        denominator = tilted(flat, -rate, jnp.zeros_like(rate))
     numerator = times(x, denominator, n=p + 1, method="direct")
-    return jnp.concatenate([select(indices(numerator) <= p - drop, numerator, 0), denominator], -1)
+    both = jnp.concatenate([select(indices(numerator) <= p - drop, numerator, 0), denominator], -1)
+    if not q:
+        return both
+    fixed = (indices(both) == 0) | (indices(both) == p + 1)  # The constant terms.
+    return _within_the_degrees(both, level, flat, drop, fixed, p=p)
+
+
+@Op
+def _within_the_degrees(both: Array, *_: Array, p: int) -> Array:
+    """Returns the approximant, with no derivative in a direction that changes its degrees."""
+    return both
+
+
+@_within_the_degrees.pullback
+def _(
+    ct: Array,
+    out: Array,
+    both: Array,
+    x: Array,
+    denominator: Array,
+    drop: Array,
+    fixed: Array,
+    *,
+    p: int,
+) -> tuple[Array | None, ...]:
+    n, rows = x.shape[-1], drop > 0
+
+    def halves(x: Array, denominator: Array) -> Array:
+        """Splits the orders of x Q that no equation has cancelled, in two terms that sum to 0."""
+        rest = times(x, with_constant(denominator, 0), n=n, method="direct")
+        unused = indices(x) >= jnp.maximum(n - 2 * drop, p + 1 - drop)
+        return jnp.stack([select(unused, x, 0), select(unused, rest, 0)], -1)
+
+    ct = guard_derivative(ct, rows, _DEGREES)
+    used = passed_on(ct, nans(rows & ~fixed, ct), nans(rows, x))
+    imbalance = functools.partial(_imbalance_p.bind, n=1, method="direct")
+    terms = jnp.zeros_like(halves(x, denominator))
+    (terms_ct,) = jax.linear_transpose(imbalance, terms)((jnp.zeros_like(x) + used)[..., None])
+    cts = jax.vjp(halves, x, denominator)[1](terms_ct)
+    return ct, *(guard_derivative(v, rows, _DEGREES) for v in cts), None, None
+
+
+def _imbalance(terms: Array, **_: Any) -> Array:
+    """Returns 0 where the terms sum to 0, to within their rounding, and otherwise NaN."""
+    total, size = (v.sum(-1, keepdims=True) for v in (terms, abs(terms)))
+    allowed = math.sqrt(jnp.finfo(terms.dtype).eps) * size.max(-2, keepdims=True)
+    return nans(~(abs(total) <= allowed), terms)
+
+
+def _any_imbalance(ct: Array, terms: Any, **_: Any) -> list[Array]:
+    """A cotangent stands for every direction at once, and some of them do not sum to 0."""
+    return [passed_on(ct, jnp.full_like(ct, np.nan), jnp.full_like(fit(ct, 2), np.nan))]
+
+
+# It is linear where it is finite, so derivatives pass through it.
+_imbalance_p = define("series_pade_imbalance", _imbalance)
+ad.defjvp(_imbalance_p, lambda t, terms, **options: _imbalance_p.bind(t, **options))
+set_transpose(_imbalance_p, _any_imbalance)
 
 
 def _solve_for(rhs: Array, matrix: Array, drop: Array) -> Array:

@@ -1,5 +1,6 @@
 """Roots and powers. Each slope p x^(p-1) is a power too, so a short base stays cheap."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,13 @@ from jax.typing import ArrayLike
 
 from jaxseries._core import checks, eager, read
 from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below, for_each_row
-from jaxseries._core.guard import guard
+from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.jaxprs import is_inexact
+from jaxseries._core.lifting import lifted, log_of_lift
 from jaxseries._core.op import Op
 from jaxseries._core.truncated import Truncated
+from jaxseries._core.unknown import nan_where, pulled_back
+from jaxseries._kernels import noise
 from jaxseries._kernels.primitives import (
     leading_zeros,
     power_p,
@@ -23,9 +27,19 @@ from jaxseries._kernels.primitives import (
     shifted,
 )
 from jaxseries._kernels.product import whole_power
+from jaxseries._kernels.reruns import may_drown
 from jaxseries._kernels.solve import WHOLE_LIMIT
 from jaxseries._kernels.zeros import ENDLESS, POLYNOMIAL, factored, first_degree
-from jaxseries._numbers.arrays import finite_part, fit, indices, one, select
+from jaxseries._numbers.arrays import (
+    anywhere,
+    finite_part,
+    fit,
+    indices,
+    magnitude,
+    one,
+    select,
+    with_constant,
+)
 from jaxseries._ops.exponentials import exponential, logarithm
 from jaxseries._ops.linear import part
 from jaxseries._ops.products import square, times
@@ -39,12 +53,30 @@ _BASE = Domain(
     "the constant term is zero or negative, so with a Series as the exponent this is a branch "
     "point or off the real line. A negative one needs a complex dtype.",
 )
+_NOISE = (
+    "past its peak, this power is smaller than the rounding errors of the terms that make it up. "
+    "Ask for fewer coefficients, or use a wider dtype."
+)
+_NOISE_IN_SLOPE = f"the derivative in the exponent is lost: {_NOISE}"
+_SERIES_EXPONENT = (
+    _BASE,
+    Domain(
+        lambda out, x, p: (
+            jnp.isnan(out).any(-1) & ~jnp.isinf(out).any(-1) & _finite(x) & _finite(p)
+        ),
+        _NOISE,
+    ),
+)
 _NEGATIVE = "the leading coefficient is negative. That needs a complex dtype."
 _POLE = "the constant term is zero, so this negative power has a pole."
 _BRANCH = (
     "the constant term is zero, and the exponent times the number of leading zeros is not whole, "
     "so this is a branch point."
 )
+
+
+def _finite(x: Array) -> Array:
+    return jnp.isfinite(x).all(-1)
 
 
 def sqrt(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
@@ -90,7 +122,14 @@ def _checked(
         _POLE: (zeros > 0) & (p.real < 0),
     }
     if not jnp.iscomplexobj(x):
-        causes[_NEGATIVE] = (select(indices(x) == zeros, x, 0) < 0).any(-1, keepdims=True)
+        negative = (select(indices(x) == zeros, x, 0) < 0).any(-1, keepdims=True)
+        causes[_NEGATIVE] = negative & (p != jnp.round(p))
+    if may_drown(x.shape[-1], n=n, **({"kind": "sqrt"} | options)):
+        # Noise comes between finite terms. An overflow has an inf, or lasts to the end.
+        sound = (jnp.isfinite(x) & ~jnp.isinf(fit(y, x.shape[-1]))).all(-1, keepdims=True)
+        causes[_NOISE] = (
+            sound & jnp.isnan(y) & (zeros == 0) & (p.real > 0) & (p != jnp.round(p.real))
+        )
     for cause, rows in causes.items():
         y = guard(y, fails & rows, f"jaxseries.{name}: {cause}")
     return y
@@ -126,23 +165,23 @@ def pow(
     """
     if isinstance(p, Truncated):
         call = Call("pow", {"x": x, "p": p}, n=n, method=method)
-        return call.run(to_series, call.length(), domain=_BASE)
+        return call.run(_to_series, call.length(), domain=_SERIES_EXPONENT)
     value = read.numbers("pow", "p", p)
     bits = value if isinstance(value, Array) else read.low_bits(p)
     p = int(p) if isinstance(p, int | np.integer) else value
     call = Call("pow", {"x": x}, {"p": p}, n=n, method=method, exponent=bits)
     if not isinstance(p, checks.Weak) or isinstance(p, np.generic):
-        return _apply(call, _general_power, True, kind="any")
+        return _apply(call, _general_power, True, kind="any", wide=call.wide)
     whole = p.imag == 0 and 0 <= p.real < WHOLE_LIMIT and p.real == int(p.real)
     # Outside jit, one program serves every float.
     general = not isinstance(p, int) and eager.is_eager()
     # On the cut, jnp.power heeds the sign of a zero, and jnp.sqrt may not.
     roots = {} if isinstance(p, complex) or jnp.iscomplexobj(call.arrays[0]) else _ROOTS
     kind = "any" if general else "whole" if whole else roots.get(p, "other")
-    op: Any = _power
-    options: dict[str, Any] = {"kind": kind}
-    if kind == "whole" and not eager.is_eager():
-        options["most"] = max(int(p.real), 1)
+    op: Any = _lifted_power
+    options: dict[str, Any] = {"kind": kind, "wide": call.wide}
+    if kind in ("whole", "other") and not eager.is_eager() and p.real < WHOLE_LIMIT:
+        options["most"] = math.ceil(max(p.real, 1))
     if not general and (p == -1 or (whole and p.real <= _UNROLLED)):
         op, options = _small_power, {"p": int(p.real)}
     if whole and (call.series is not None or not general):
@@ -169,10 +208,50 @@ def _(
         less = select(flat, 0, p - 1), select(flat, 0, bits - 1)
         lower = power_p.bind(u, *less, kind="rsqrt" if kind == "sqrt" else kind, **options)
     slope = product(lower, p, n, method, (False, True))
-    rate = product(out, logarithm(x, n=n, method=method), n, method)
     x_ct = product_transposed(u_ct, slope, u.shape[-1], method)
-    x_ct = shifted(x_ct, -zeros, x.shape[-1]) if known else x_ct
-    return x_ct, product_transposed(ct, rate, 1, method), None, *[None] * len(known)
+    if known:
+        x_ct = shifted(x_ct, -zeros, x.shape[-1]) + pulled_back(ct, out, indices(out) >= end)
+    return x_ct, _exponent_cotangent(ct, out, x, p, method), None, *[None] * len(known)
+
+
+def _exponent_cotangent(ct: Array, out: Array, x: Array, p: Array, method: str) -> Array:
+    """Returns the cotangent of p in x^p, from the slope x^p log(x)."""
+    n, log = out.shape[-1], logarithm(x, n=out.shape[-1], method=method)
+    slope = product(out, log, n, method)
+    # The terms of that product are up to about n^p times as large as their sum.
+    spare = math.log(noise.tolerance(x.dtype) / jnp.finfo(x.dtype).eps) / math.log(max(n, 16))
+    fixed = lax.stop_gradient((slope, out, log, p))
+    risky = p.shape[-1] > 1 or anywhere(fixed[3].real > spare)
+    lost = lax.cond(
+        risky, lambda: _cancelled(*fixed[:3], method), lambda: jnp.zeros_like(out, bool)
+    )
+    rows, message = lost.any(-1, keepdims=True), f"jaxseries.pow: {_NOISE_IN_SLOPE}"
+    ct = guard_derivative(ct, rows, message)
+    p_ct = product_transposed(ct, nan_where(lost, slope), p.shape[-1], method)
+    return guard_derivative(p_ct, rows, message)
+
+
+def _cancelled(result: Array, power: Array, log: Array, method: str) -> Array:
+    """Marks the result's coefficients that are lost in the rounding of the terms of power * log."""
+    sizes = (magnitude(finite_part(v)).astype(v.dtype) for v in (power, with_constant(log, 0)))
+    terms = product(*sizes, result.shape[-1], method).real  # type: ignore[call-arg]
+    error = float(jnp.finfo(result.dtype).eps) * terms
+    return noise.drowned(result, 4 * error, method, magnitude(finite_part(power)))
+
+
+def _raised(x: Array, p: Array, *_: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """Multiplies the base by a number, where the power's first term underflows."""
+    size = abs(lax.stop_gradient(fit(x, 1)))
+    exponent = lax.stop_gradient(p).real
+    step = log_of_lift(exponent * jnp.log(size))
+    factor = jnp.exp(select(step > 0, step / exponent, 0))
+    # A large exponent amplifies the rounding of the new constant term, so undo what was done to it.
+    change = select(step > 0, (lax.optimization_barrier(size * factor) - size) / size, 0)
+    back = jnp.exp(-p * select(change > -0.5, jnp.log1p(change), jnp.log(factor)).astype(p.dtype))
+    return x * factor.astype(x.dtype), lambda y: y * select(step > 0, back, 1)
+
+
+_lifted_power = lifted(_power, _raised)
 
 
 def _general_power(x: Array, p: Array, bits: Array, *known: Array, **options: Any) -> Array:
@@ -180,7 +259,7 @@ def _general_power(x: Array, p: Array, bits: Array, *known: Array, **options: An
     if is_inexact(bits):
         real = lax.stop_gradient(bits).astype(checks.working_dtype(bits.dtype)).real
         bits = jnp.fmod(jnp.round(finite_part(real)), 2**30)
-    return _power(x, p, bits.astype(np.int32), *known, **options)
+    return _lifted_power(x, p, bits.astype(np.int32), *known, **options)
 
 
 def _small_power(x: Array, *_: Array, n: int, method: str, p: int) -> Array:
@@ -197,7 +276,41 @@ def _small_power(x: Array, *_: Array, n: int, method: str, p: int) -> Array:
     return part(whole_power(x, p, multiply) if p else one(x), n=n)
 
 
-def to_series(x: Array, p: Array, *, n: int, method: str) -> Array:
-    """Returns x^p, where p is a series."""
+def through_exp_and_log(x: Array, p: Array, *, n: int, method: str) -> Array:
+    """Returns exp(p log(x))."""
     exponent = times(p, logarithm(x, n=n, method=method), n=n, method=method)
     return exponential(exponent, n=n, method=method, bounded=False)
+
+
+def _to_series(x: Array, p: Array, *, n: int, method: str) -> Array:
+    """Returns x^p, where p is a series."""
+    if p.shape[-1] == 1:
+        return _general_power(x, p, p, n=n, method=method, kind="any")
+    if x.shape[-1] == 1:
+        return through_exp_and_log(x, p, n=n, method=method)
+    return _series_to_series(x, p, n=n, method=method)
+
+
+@Op
+def _series_to_series(x: Array, p: Array, *, n: int, method: str) -> Array:
+    """Returns x^c exp((p - c) log(x)), where c is p in the rows where that is constant, or 0.
+
+    The log has the singularities that a power smooths away, so the exponential may be lost in the
+    log's rounding. It is NaN there.
+    """
+    constant = select((p[..., 1:] == 0).all(-1, keepdims=True), fit(p, 1), 0)
+    power = _general_power(x, constant, constant, n=n, method=method, kind="any")
+    rest, log = p - fit(constant, p.shape[-1]), logarithm(x, n=n, method=method)
+    exponent = product(rest, log, n, method, (True, False))
+    y = exponential(exponent, n=n, method=method, bounded=False)
+    y = select(_cancelled(*lax.stop_gradient((y, y, exponent)), method), np.nan, y)
+    return product(power, y, n, method, (True, True))
+
+
+@_series_to_series.pullback
+def _(ct: Array, out: Array, x: Array, p: Array, *, n: int, method: str) -> tuple[Array, Array]:
+    lower = _series_to_series(x, p - fit(one(p), p.shape[-1]), n=n, method=method)
+    slope = product(lower, p, n, method, (False, True))
+    x_ct = product_transposed(ct, slope, x.shape[-1], method)
+    unknown = pulled_back(ct, out, jnp.isnan(out))
+    return x_ct + unknown, _exponent_cotangent(ct, out, x, p, method) + unknown

@@ -1,15 +1,20 @@
 """Quotients."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Domain, Operand, Result, for_each_row
+from jaxseries._core.guard import guard_derivative
+from jaxseries._core.lifting import lifted, log_of_lift
 from jaxseries._core.op import Op
+from jaxseries._core.unknown import nan_where, nans, passed_on, pulled_back
 from jaxseries._kernels.primitives import (
     cancelled_p,
     cancelled_transposed,
@@ -20,7 +25,8 @@ from jaxseries._kernels.primitives import (
     quotient_transposed,
 )
 from jaxseries._kernels.zeros import POLYNOMIAL
-from jaxseries._numbers.arrays import fit, one, select, window
+from jaxseries._numbers.arrays import fit, indices, one, reverse, select, window
+from jaxseries._numbers.scaling import power_of_two
 from jaxseries._ops.linear import part, restarted
 
 _DIVISOR = Domain(
@@ -37,6 +43,10 @@ _CANCELLING = (
         "the divisor's constant term is zero, and no coefficient is left after cancelling the "
         "zeros. Pass more known coefficients.",
     ),
+)
+_BESIDE_ZEROS = (
+    "jaxseries.div: zeros have cancelled, and this derivative depends on coefficients that are not "
+    "known. Start from a longer series, or raise n."
 )
 _DIVISOR_1P = Domain(
     lambda out, *xs: xs[-1][..., 0] == -1,
@@ -81,12 +91,22 @@ def div(a: Operand, b: Operand, *, n: int | None = None, method: str = "auto") -
     # Cancelling zeros brings later coefficients of the operands into reach, if they are known.
     deep = first > length
     whole = (0, 1) if deep else ()
-    return call.run(_cancel, length, whole=whole, domain=_CANCELLING, lengths=lengths, deep=deep)
+    options = {"lengths": lengths, "deep": deep, "wide": call.wide}
+    return call.run(_cancel, length, whole=whole, domain=_CANCELLING, **options)
 
 
-def _cancel(a: Array, b: Array, *, n: int, method: str, lengths: Any, deep: bool) -> Array:
+def _cancel(a: Array, b: Array, *, n: int, lengths: Any, deep: bool, **options: Any) -> Array:
     size = n + b.shape[-1] - 1 if deep else n
-    return _cancelling(a[..., :size], b, for_each_row(lengths, a), n=n, method=method, size=size)
+    quotient = lifted(_cancelling, _raised)
+    return quotient(a[..., :size], b, for_each_row(lengths, a), n=n, size=size, **options)
+
+
+def _raised(a: Array, b: Array, *_: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """Multiplies the dividend by a power of two, where the quotient's first term underflows."""
+    first = jnp.log(abs(fit(a, 1))) - jnp.log(abs(fit(b, 1)))
+    octaves = (log_of_lift(first) / math.log(2)).astype(np.int32)
+    factor = power_of_two(octaves, a.dtype).astype(a.dtype)
+    return a * factor, lambda y: y * (1 / factor)
 
 
 def _lost(out: Array, b: Array) -> Array:
@@ -97,27 +117,44 @@ def _lost(out: Array, b: Array) -> Array:
 _cancelling, _cancelled = Op.of(cancelling_p), Op.of(cancelled_p)
 
 
-# In both, b dy = da - y db comes before the shift. So a zero that a and b share may move.
+def _continued(y: Array, unknown: Array, size: int) -> Array:
+    """Returns `size` terms of a quotient, with NaN in the `unknown` ones and beyond its end."""
+    return nan_where(~fit(~unknown, size), fit(y, size))
+
+
+# In both, b dy = da - y db comes before the shift. So a zero that a and b share may move. If v
+# zeros cancel, term k of dy then needs term k + v of y, which is NaN if it is not at hand.
 @_cancelling.pullback
 def _(
     ct: Array, out: Array, a: Array, b: Array, known: Array, *, n: int, method: str, size: int
 ) -> tuple[Array, Array, None]:
-    lost = _lost(out, b)
-    pole = fit(lost, 1)
-    ct, out = (select(lost & ~pole, 0, v) for v in (ct, out))
-    ct = cancelled_transposed(ct, select(pole, jnp.nan, b), size, method)
-    return fit(ct, a.shape[-1]), -product_transposed(ct, out, b.shape[-1], method), None
+    lost, zeros = _lost(out, b), leading_zeros(b)
+    rows, pole = zeros > 0, fit(lost, 1)
+    ct = guard_derivative(ct, rows, _BESIDE_ZEROS)
+    unknown = pulled_back(ct, out, lost)
+    r_ct = cancelled_transposed(select(lost, 0, ct), select(pole, jnp.nan, b), size, method)
+    y = _continued(out, lost, size) if size > n else out
+    a_ct, b_ct = fit(r_ct, a.shape[-1]), -product_transposed(r_ct, y, b.shape[-1], method)
+    if known.shape[-1] > 1:
+        # b is known to fewer terms than a. The further zeros of a make up for that, until they
+        # move.
+        spared = indices(out) >= known[..., :1] - known[..., 1:] - zeros
+        a_ct += passed_on(ct, nans(spared, ct), nans(indices(a) < leading_zeros(a), ct))
+    a_ct, b_ct = (guard_derivative(v + unknown, rows, _BESIDE_ZEROS) for v in (a_ct, b_ct))
+    return a_ct, b_ct, None
 
 
 @_cancelled.pullback
 def _(
     ct: Array, out: Array, r: Array, b: Array, *, n: int, method: str, late: bool
 ) -> tuple[Array, Array]:
-    ct, start = (
-        cancelled_transposed(ct, b, r.shape[-1], method, late),
-        n - r.shape[-1] if late else 0,
-    )
-    return ct, -product_transposed(ct, out, b.shape[-1], method, start, True)
+    r_ct, terms = cancelled_transposed(ct, b, r.shape[-1], method, late), b.shape[-1]
+    # One of the two is a quotient that lacks its last terms, and the other is its adjoint.
+    y, adjoint = (reverse(r_ct), reverse(out)) if late else (out, r_ct)
+    size = adjoint.shape[-1]
+    unknown = indices(fit(y, size)) >= jnp.minimum(size - leading_zeros(b), y.shape[-1])
+    y = select(unknown, 0, fit(y, size)) + passed_on(y, jnp.full_like(y, jnp.nan), nans(unknown, y))
+    return r_ct, -product_transposed(adjoint, y, terms, method)
 
 
 _quotient = Op.of(quotient_p)
@@ -129,7 +166,7 @@ def _(
     ct: Array, out: Array, a: Array, b: Array, *, n: int, method: str, cotangent: bool
 ) -> tuple[Array, Array]:
     ct = quotient_transposed(ct, b, method)
-    return fit(ct, a.shape[-1]), -product_transposed(ct, out, b.shape[-1], method, 0, cotangent)
+    return fit(ct, a.shape[-1]), -product_transposed(ct, out, b.shape[-1], method)
 
 
 def inv(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:

@@ -82,7 +82,7 @@ def _unrolled(job: tuple[Any, ...], *xs: Sequence[Array]) -> Sequence[Array]:
 
     def by_op(*xs: Sequence[Array]) -> tuple[Array, ...]:
         y = f.op(*(series(jnp.stack(x, -1), n) for x in xs), *numbers, method=method)
-        return tuple(jnp.unstack(y.coeffs, axis=-1))
+        return tuple(jnp.unstack(y.stored, axis=-1))
 
     @jax.custom_jvp
     def value(*xs: Sequence[Array]) -> tuple[Array, ...]:
@@ -230,7 +230,7 @@ def integral(head: Array, rate: Value, n: int) -> Value:
     if EXPANSION.get().unrolled:
         return from_terms([head, *(v / k for k, v in enumerate(terms_of(rate), 1))], n)
     y = linear.integral(series(coefficients(rate, min(stored(rate), n - 1)), n - 1), head)
-    return series(y.coeffs, n)
+    return series(y.stored, n)
 
 
 def primitive_of(head: Array, derivative: Value, x: Value) -> Value:
@@ -247,7 +247,8 @@ def substitute(table: Array, x: Value, unit: Array | None = None) -> Value:
     if stored(x) == 2:
         return evaluation.rescale(series(table, x.known), terms_of(rest)[1])
     inner = lift(rest, x.known)
-    return composition.compose(series(table, x.known), inner, method=EXPANSION.get().method)
+    method = EXPANSION.get().method
+    return composition.compose(series(table, x.known), inner, method=method, polynomial=True)
 
 
 def fixed_point(

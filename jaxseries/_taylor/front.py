@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive, jaxpr_as_fun
 
@@ -13,6 +14,7 @@ from jaxseries._core.trees import is_number_list
 from jaxseries._core.truncated import data_of, is_wide
 from jaxseries._core.widely import widely
 from jaxseries._numbers.arrays import fit
+from jaxseries._numbers.casts import with_casts
 from jaxseries._series import Series
 from jaxseries._taylor import outline
 from jaxseries._taylor.interpreter import USER_RULES, on_series, run
@@ -51,11 +53,13 @@ def _value_kept(y: Value, value: Array) -> Value:
     return with_head(y, jnp.where(jumps, kept, head))
 
 
+@with_casts
 def _expand(f: Callable[..., Any], xs: list[Value], n: int, method: str, exact: bool) -> Any:
     """Returns n coefficients of each leaf of `f(xs)`, as Series. `exact` xs are polynomials."""
     # Inside another expansion, each step of straight-line code would become a product.
-    nested = EXPANSION.get(None) is not None
-    with setting(EXPANSION, Expansion(method)) as state:
+    outer = EXPANSION.get(None)
+    nested, wide_one = outer is not None, outer.wide_one if outer else None
+    with setting(EXPANSION, Expansion(method, wide_one=wide_one)) as state:
         heads = list(map(first, xs))
         jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(heads)
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
@@ -111,10 +115,14 @@ def taylor(f: Callable[..., Any], *xs: Any, method: str = "auto") -> Any:
         given = [series(fit(v, max(v.shape[-1], 1)), n) for v in data]
         return _expand(lambda xs: f(*jax.tree.unflatten(structure, xs)), given, n, method, False)
 
+    def widened(one: Array, *data: Array) -> Any:
+        # As if nested: a wide step is costly too.
+        with setting(EXPANSION, Expansion(method, wide_one=one)):
+            return plain(*data)
+
     if any(map(is_wide, operands)):
-        with setting(EXPANSION, Expansion(method)):  # As if nested: a wide step is costly too.
-            return widely(plain, [data_of(x) for x in operands])
-    out = plain(*(x.coeffs for x in operands))
+        return widely(widened, [jnp.ones((), np.float32), *map(data_of, operands)])
+    out = plain(*(x.stored for x in operands))
     return out if any(map(varies, leaves)) else _arrays(out)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.extend import core
 
 from jaxseries._core import jaxprs
@@ -41,6 +41,9 @@ Rule = Callable[..., Any]  # Gets the step, then its operands.
 
 RULES: dict[str, Rule] = {}
 USER_RULES: dict[core.Primitive, Rule] = {}
+
+_LEAVING_THE_RANGE = {"cosh", "div", "erfc", "exp", "exp2", "expm1", "logistic", "mul", "sinh"}
+_LEAVING_THE_RANGE |= {"dot_general", "integer_pow", "pow", "reduce_prod", "square"}
 
 
 def on_series(f: Rule) -> Rule:
@@ -76,8 +79,8 @@ def _settle(x: Value, aval: Any) -> Value:
         return typed(coefficients(x, 1)[..., 0])
     if isinstance(x, Terms):
         return Terms(tuple(map(typed, x.terms)), x.known)
-    data = typed(x.coeffs, x.nonzero)
-    return x if data is x.coeffs else series(data, x.known)
+    data = typed(x.stored, x.nonzero)
+    return x if data is x.stored else series(data, x.known)
 
 
 def _apply(step: Step, xs: list[Value]) -> Sequence[Value]:
@@ -138,6 +141,24 @@ def _online(step: Step, xs: list[Value]) -> Sequence[Value]:
         return _again(step, xs)
 
 
+def _as_wide(step: Step, xs: list[Value]) -> list[Value]:
+    """Beside wide series, makes a step on constants wide too, if its result may leave the range."""
+    one = EXPANSION.get().wide_one
+    names = (eqn.primitive.name for eqn in jaxprs.with_nested(step.eqn))
+    if one is None or _LEAVING_THE_RANGE.isdisjoint(names):
+        return xs
+    return [
+        lax.select(
+            np.False_,
+            jnp.broadcast_to(one.astype(aval.dtype), aval.shape),
+            jnp.asarray(first(x), aval.dtype),
+        )
+        if jaxprs.is_inexact(aval)
+        else x
+        for x, aval in zip(xs, jaxprs.types(step.eqn.invars), strict=True)
+    ]
+
+
 def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Value]:
     """Runs a jaxpr on series and arrays. Results that are not `live` may lack all but a value."""
     jaxpr, consts = jaxprs.parts(jaxpr)
@@ -152,7 +173,7 @@ def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Valu
         if any(step.live) and any(map(varies, operands)):
             out = (_online if tape() else _apply)(step, operands)
         else:
-            out = at_zero(step, *map(read, step.eqn.invars))
+            out = at_zero(step, *_as_wide(step, list(map(read, step.eqn.invars))))
         values.update(zip(step.eqn.outvars, out, strict=True))
     return list(map(read, jaxpr.outvars))
 

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxseries._core import read
 from jaxseries._core.guard import guard
 from jaxseries._numbers.arrays import select, zeros_of
+from jaxseries._numbers.casts import with_casts
 from jaxseries._taylor import newton, online, outline
 from jaxseries._taylor.equation import Equation, solve
 from jaxseries._taylor.tape import record
@@ -22,6 +23,7 @@ _NO_SERIES = (
 _NOT_CONSTANT = "jaxseries.ode: a Series in x0 has more than a constant term."
 
 
+@with_casts
 def ode(f: Callable[[Any, Array], Any], x0: Any, n: int, *, t0: Any = 0) -> Any:
     """Returns n coefficients in z of x(t0 + z), where x' = f(x, t) and x(t0) = x0.
 
@@ -39,6 +41,7 @@ def ode(f: Callable[[Any, Array], Any], x0: Any, n: int, *, t0: Any = 0) -> Any:
     return solve("ode", _ode, f, "x0", x0, read.numbers("ode", "t0", t0), n)
 
 
+@with_casts
 def root(f: Callable[[Any, Array], Any], y0: Any, n: int) -> Any:
     """Returns n coefficients of the series y with f(y, z) = 0.
 

@@ -22,7 +22,7 @@ def is_polynomial(x: Value) -> bool:
 def _tail(a: Series, head: Array, term: Callable[[], Array]) -> Array:
     """Returns coefficient k of (a - a[0]) b, given b's constant term and, later, its own."""
     total = terms_of(a, 2)[1] * head
-    for tap in jnp.unstack(a.coeffs, axis=-1)[1:]:
+    for tap in jnp.unstack(a.stored, axis=-1)[1:]:
         earlier = tape().remember(head, lambda term=term: [term()])
         total, term = total + tap * earlier, functools.partial(jnp.asarray, earlier)
     return total

@@ -35,12 +35,14 @@ class Expansion:
       unrolled: arithmetic is straight-line code on `Terms`.
       may_jump: a rule has treated z = 0 like the points beside it, where f may differ.
       tape: the `Tape`, in online mode. Every `Terms` is then a stream.
+      wide_one: the number 1, which counts as wide, if the operands do.
     """
 
     method: str
     unrolled: bool = False
     may_jump: bool = False
     tape: Any = None
+    wide_one: Array | None = None
 
 
 EXPANSION: contextvars.ContextVar[Expansion] = contextvars.ContextVar("expansion")
@@ -116,7 +118,7 @@ def first(x: Value) -> Array:
     """Returns the value at z = 0."""
     if isinstance(x, Terms):
         return x.terms[0]
-    return constant_term(x.coeffs) if varies(x) else x
+    return constant_term(x.stored) if varies(x) else x
 
 
 def terms_of(x: Value, length: int | None = None) -> tuple[Array, ...]:
@@ -125,10 +127,10 @@ def terms_of(x: Value, length: int | None = None) -> tuple[Array, ...]:
         length = length and min(length, 2)
         if isinstance(x, Series) and x.nonzero > 1:
             k = tape().k
-            term = lax.dynamic_index_in_dim(x.coeffs, k, -1, False, allow_negative_indices=False)
+            term = lax.dynamic_index_in_dim(x.stored, k, -1, False, allow_negative_indices=False)
             x = Terms((first(x), select(k < x.nonzero, term, 0)), x.known)
     terms = (
-        x.terms if isinstance(x, Terms) else jnp.unstack(x.coeffs, axis=-1) if varies(x) else [x]
+        x.terms if isinstance(x, Terms) else jnp.unstack(x.stored, axis=-1) if varies(x) else [x]
     )
     missing = (length or 0) - len(terms)
     return (*terms[:length], *([jnp.zeros_like(terms[0])] * missing if missing > 0 else ()))
@@ -141,13 +143,13 @@ def coefficients(x: Value, length: int | None = None) -> Array:
     if isinstance(x, Terms):
         data = jnp.stack(x.terms[:length], -1)
     else:
-        data = x.coeffs if varies(x) else jnp.asarray(x)[..., None]
+        data = x.stored if varies(x) else jnp.asarray(x)[..., None]
     return data if length is None else fit(data, length)
 
 
 def series(data: Array, n: int) -> Series:
     """Wraps coefficients."""
-    return Series.tree_unflatten(n, [data])
+    return Series._of(data, n)
 
 
 def from_terms(terms: Sequence[Array], n: int) -> Terms:
@@ -176,14 +178,14 @@ def each_term(f: Any, x: Value) -> Value:
     """Applies a linear function of an array, or one that gives several, to every coefficient."""
     if isinstance(x, Terms):
         return jax.tree.map(lambda *ys: Terms(ys, x.known), *map(f, x.terms))
-    return jax.tree.map(lambda y: series(y, x.known), jax.vmap(f, -1, -1)(x.coeffs))
+    return jax.tree.map(lambda y: series(y, x.known), jax.vmap(f, -1, -1)(x.stored))
 
 
 def with_head(x: Value, head: Array) -> Value:
     """Returns x with another constant term."""
     if isinstance(x, Terms):
         return Terms((head, *x.terms[1:]), x.known)
-    return series(with_constant(x.coeffs, head), x.known) if varies(x) else head
+    return series(with_constant(x.stored, head), x.known) if varies(x) else head
 
 
 def decided(rule: Callable[..., Any], *xs: Value) -> Any:
@@ -202,6 +204,6 @@ def leading(x: Value, even: bool = False) -> Array:
         for k, term in reversed(list(enumerate(x.terms))[1:]):
             lead = select(abs(term) > 0, 0 if even and k % 2 else term, lead)
         return lead
-    data, j = x.coeffs, indices(x.coeffs)
+    data, j = x.stored, indices(x.stored)
     degree = select((abs(data) > 0) & (j > 0), j, x.nonzero).min(-1, keepdims=True)
     return select((j == degree) & ~(even & (j % 2 == 1)), data, 0).sum(-1)

@@ -11,12 +11,18 @@ from jax import Array
 
 from jaxseries._core.jaxprs import is_key
 from jaxseries._core.trees import split
+from jaxseries._series import Series
 from jaxseries.autograd._variable import Variable, is_variable, like, path_name, stored
+
+
+def _escaped(name: str) -> str:
+    """`numpy.savez(file, **state)` would take these two names for its own arguments."""
+    return f"./{name}" if name in ("file", "allow_pickle") else name
 
 
 def _persistable(function: str, tree: Any) -> tuple[dict[str, Variable], Callable[[Any], Any]]:
     paths, variables, rebuild = split(tree, lambda x: is_variable(x) and x.persistable, is_variable)
-    names = [path_name(path) for path in paths]
+    names = [_escaped(path_name(path)) for path in paths]
     if len(set(names)) < len(names):
         raise ValueError(f"{function}: two of the paths {names} read the same. Rename a key.")
     if not names:
@@ -31,7 +37,8 @@ def _persistable(function: str, tree: Any) -> tuple[dict[str, Variable], Callabl
 def state(tree: Any) -> dict[str, Array]:
     """Returns the persistable values as a flat dict from paths to arrays.
 
-    A Series gives its `coeffs`, and a PRNG key its `jax.random.key_data`.
+    A Series gives its `stored` coefficients, and a PRNG key its `jax.random.key_data`. The paths
+    "file" and "allow_pickle", which `numpy.savez` reserves, get "./" in front.
 
     Examples:
       >>> list(autograd.state({"layer": [autograd.Variable(1.0, persistable=True)]}))
@@ -56,11 +63,41 @@ def _restored(what: str, saved: Any, old: Any) -> Any:
                 "the dtype that it was saved from."
             )
         saved = saved.view(dtype)
+    if not isinstance(saved, Series | jax.core.Tracer) and not is_key(saved):
+        saved = _exactly(what, np.asarray(saved), old.dtype)
     return like(what, saved, old)
+
+
+def _exactly(what: str, saved: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Converts on the host, where nothing is cut to 32 bits. Floats may round, but not overflow."""
+    if np.iscomplexobj(saved) and not jnp.issubdtype(dtype, jnp.complexfloating):
+        return saved  # `like` refuses it.
+    with np.errstate(all="ignore"):
+        converted = saved.astype(dtype)
+    if jnp.issubdtype(dtype, jnp.inexact):
+        changed = np.isfinite(saved) & ~np.isfinite(converted)
+    else:
+        changed = converted != saved
+    if changed.any():
+        raise ValueError(
+            f"{what} holds {saved[changed][0]}, which the Variable's dtype {dtype} cannot. Load it "
+            f"into a Variable of dtype {saved.dtype}; 64 bits need jax_enable_x64."
+        )
+    return converted
+
+
+def _placed(new: Any, old: Any) -> Any:
+    """Puts an array on the devices of the one that it replaces, if that has chosen any."""
+    if isinstance(old, jax.core.Tracer):
+        return new
+    chosen = old.committed if isinstance(old, Array) else getattr(old, "sharding", None)
+    return jax.device_put(new, old.sharding) if chosen else new
 
 
 def load_state(tree: Any, saved: Mapping[str, Any]) -> Any:
     """Returns the tree with its persistable values taken from a `state`, whose paths must match.
+
+    Each value keeps its dtype and its sharding. A saved number that the dtype cannot hold raises.
 
     Examples:
       >>> tree = {"w": autograd.Variable(1.0, persistable=True)}
@@ -68,12 +105,15 @@ def load_state(tree: Any, saved: Mapping[str, Any]) -> Any:
       5.0
     """
     variables, rebuild = _persistable("load_state", tree)
+    saved = {_escaped(name): saved[name] for name in saved}
     if set(variables) != set(saved):
         raise ValueError(
             f"load_state: the state lacks {sorted(set(variables) - set(saved))} and has extra "
             f"{sorted(set(saved) - set(variables))}. Pass the state of a tree with the same paths."
         )
-    return rebuild(
-        v.replace(value=_restored(f"load_state: {name!r}", saved[name], v.value))
-        for name, v in variables.items()
-    )
+
+    def loaded(name: str, old: Variable) -> Variable:
+        new = _restored(f"load_state: {name!r}", saved[name], old.value)
+        return old.replace(value=jax.tree.map(_placed, new, old.value))
+
+    return rebuild(loaded(name, v) for name, v in variables.items())

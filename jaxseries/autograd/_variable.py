@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries._core import read
+from jaxseries._core import read, serialization
 from jaxseries._core.jaxprs import is_inexact, is_key
 from jaxseries._core.trees import split
 from jaxseries._core.truncated import is_wide
@@ -104,6 +104,9 @@ class Variable:
         return variable
 
 
+serialization.register(Variable, "jaxseries.autograd.Variable")
+
+
 def _strong(value: Any) -> Array:
     """Returns an array that is not weakly typed, so that its type is stable in a loop."""
     array = jnp.asarray(value)
@@ -112,7 +115,7 @@ def _strong(value: Any) -> Array:
 
 def stored(value: Any) -> Any:
     """Returns the array that a value stores."""
-    return value.coeffs if isinstance(value, Series) else value
+    return value.stored if isinstance(value, Series) else value
 
 
 def like(what: str, new: Any, old: Any, dtype: Any = None) -> Any:

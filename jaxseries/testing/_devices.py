@@ -88,13 +88,20 @@ def assert_devices_agree(
 
     Raises:
       unittest.SkipTest: if there is no accelerator and no `devices`.
+      RuntimeError: if JAX was started without its CPU backend.
 
     Examples:
       >>> testing.assert_devices_agree(js.exp, jnp.ones(4), devices=jax.devices("cpu")[:1])
       Traceback (most recent call last):
       ValueError: assert_devices_agree: devices=... holds only the CPU that is the reference...
     """
-    host = jax.local_devices(backend="cpu")[0]
+    try:
+        host = jax.local_devices(backend="cpu")[0]
+    except RuntimeError as error:
+        raise RuntimeError(
+            "assert_devices_agree: the CPU is the reference, but JAX has no CPU backend. Add it "
+            "after the accelerator, as in JAX_PLATFORMS=cuda,cpu."
+        ) from error
     others = (
         [d for d in jax.local_devices() if d.platform != "cpu"]
         if devices is None

@@ -30,13 +30,13 @@ class StackTest(testing.TestCase):
     def test_mixes_lengths_and_pads_nothing(self):
         s = js.stack([Series([1, 2, 3], 10**9), Series([4], 10**8), 5])
         self.assertEqual(s.known, 10**8)
-        self.assert_close(s.coeffs, [[1, 2, 3], [4, 0, 0], [5, 0, 0]])
-        self.assert_close(js.stack([Series([1, 2, 3]), Series([4], 2)]).coeffs, [[1, 2], [4, 0]])
+        self.assert_close(s.stored, [[1, 2, 3], [4, 0, 0], [5, 0, 0]])
+        self.assert_close(js.stack([Series([1, 2, 3]), Series([4], 2)]).stored, [[1, 2], [4, 0]])
 
     def test_arrays_beside_a_series_are_constants(self):
         s = js.stack((x for x in (Z, np.array([7, 8]))), axis=-1)
-        self.assert_close(s.coeffs, [[[0, 1], [7, 0]], [[0, 1], [8, 0]]])
-        self.assert_close(js.where([1, 0], np.array([7, 8]), Z).coeffs, [[7, 0], [0, 1]])
+        self.assert_close(s.stored, [[[0, 1], [7, 0]], [[0, 1], [8, 0]]])
+        self.assert_close(js.where([1, 0], np.array([7, 8]), Z).stored, [[7, 0], [0, 1]])
 
     def test_arrays_alone_are_series(self):
         self.assert_close(js.stack([[1, 2, 3], [4, 5], 6]), [[1, 2], [4, 5], [6, 0]])
@@ -96,7 +96,7 @@ class MatmulTest(testing.TestCase):
             return out, pull(out), jax.jvp(f, (x, y), (x * x, y * y))[1]
 
         run = jax.jit(modes, static_argnums=0)
-        actual = run(lambda x, y: (Series(x, known) @ Series(y, known)).coeffs, x, y)
+        actual = run(lambda x, y: (Series(x, known) @ Series(y, known)).stored, x, y)
         expected = run(lambda x, y: naive_matmul(x, y, n), x, y)
         self.assert_close(actual, expected, rtol=1e-9, atol=1e-9)
 
@@ -110,7 +110,7 @@ class MatmulTest(testing.TestCase):
         f = jax.jit(jax.vmap(lambda a, x: a @ Series(x), (None, 0)))
         a, x = normal(0, 200, 200), normal(1, 100, 200, 2)
         compiled = f.lower(a, x).compile()
-        self.assert_close(compiled(a, x).coeffs, a @ x, atol=1e-12)
+        self.assert_close(compiled(a, x).stored, a @ x, atol=1e-12)
         self.assertLess(compiled.memory_analysis().temp_size_in_bytes, 10 * a.nbytes)
 
     @sampled([(2, 5), (9, 5), (4, 300)], quick=0, always=[0])
@@ -123,7 +123,7 @@ class MatmulTest(testing.TestCase):
         def results(x):
             def f(a, x):
                 y = a @ Series(x) @ Series(x)
-                return y.coefficient(n - 2).sum(), y.coeffs
+                return y.coefficient(n - 2).sum(), y.stored
 
             return jax.grad(f, (0, 1), has_aux=True)(x[..., 0], x)
 
@@ -146,7 +146,7 @@ class MatmulTest(testing.TestCase):
         )
         x, y = (np.array(shapes)[rng.integers(6, size=(3, 3))] for _ in range(2))
         exact = ref.long_matmul(x, y, len(k)).astype(float)
-        np.testing.assert_allclose((Series(x) @ Series(y)).coeffs, exact, 1e-10, 1e-280)
+        np.testing.assert_allclose((Series(x) @ Series(y)).stored, exact, 1e-10, 1e-280)
 
     @slow
     def test_a_transfer_matrix_in_a_scan(self):

@@ -142,7 +142,7 @@ def _(step: Step, x: Value) -> Value:
 
 def _winners(x: Series, axes: tuple[int, ...], sign: int) -> Array:
     """Returns x's constant terms, with the worst value for those that tie but lose nearby."""
-    data = sign * lax.stop_gradient(x.coeffs)
+    data = sign * lax.stop_gradient(x.stored)
     sides = tuple(a + 1 for a in axes)
 
     def narrow(best: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
@@ -160,7 +160,7 @@ def _winners(x: Series, axes: tuple[int, ...], sign: int) -> Array:
 
 def _ranks(x: Series, axis: int) -> Array:
     """Returns keys that order x along an axis as it is near z = 0. They tie only at kinks."""
-    data = jnp.moveaxis(lax.stop_gradient(x.coeffs), axis, -2)
+    data = jnp.moveaxis(lax.stop_gradient(x.stored), axis, -2)
 
     def gaps(order: Array) -> tuple[Array, Array]:
         """Says which neighbours differ at z = 0, and how the others touch."""

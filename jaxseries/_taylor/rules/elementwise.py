@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxseries._kernels import unrolled
 from jaxseries._kernels.product import correction, whole_power
 from jaxseries._numbers.scan import scan
-from jaxseries._ops import composition, elementary, exponentials, linear, powers, products
+from jaxseries._ops import composition, elementary, exponentials, linear, powers, prod, products
 from jaxseries._series import Series
 from jaxseries._taylor import outline
 from jaxseries._taylor.arithmetic import Function, add, choose, div, mul, power, spoil, square, sub
@@ -210,16 +210,16 @@ def _(step: Step, x: Value) -> Value:
     if tape() and first(x).size:
         return expand(lambda x: lax.reduce(x, np.ones((), x.dtype), lambda a, b: a * b, axes), x)
     x = packed(x)
-    data = jnp.moveaxis(x.coeffs, axes, range(len(axes)))
+    data = jnp.moveaxis(x.stored, axes, range(len(axes)))
     count = math.prod(data.shape[: len(axes)])
     factors = series(data.reshape(count, *data.shape[len(axes) :]), x.known)
-    return products.prod(factors, method=EXPANSION.get().method)
+    return prod.prod(factors, method=EXPANSION.get().method)
 
 
 @rule("cumprod")
 def _(step: Step, x: Series) -> Series:
     axis, method = step.params["axis"], EXPANSION.get().method
-    factors = jnp.moveaxis(x.coeffs, axis, 0)
+    factors = jnp.moveaxis(x.stored, axis, 0)
     length = min(x.known, (x.nonzero - 1) * len(factors) + 1)
 
     def times(total: Array, factor: Array) -> tuple[Array, Array]:

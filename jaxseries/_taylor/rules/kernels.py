@@ -11,7 +11,7 @@ from jaxseries._kernels import primitives
 from jaxseries._kernels.zeros import factored
 from jaxseries._numbers.arrays import degrees, fit, indices, select
 from jaxseries._numbers.scan import scan
-from jaxseries._ops.powers import to_series
+from jaxseries._ops.powers import through_exp_and_log
 from jaxseries._series import Series
 from jaxseries._taylor.interpreter import at_zero, expand, rule
 from jaxseries._taylor.outline import Step
@@ -53,7 +53,7 @@ def _(step: Step, a: Value, b: Value, lengths: Array) -> Series:
 
     (start,) = at_zero(step, a, b, lengths)
     y = lift(expand(plain, a, b), known(a, b))
-    return series(select(jnp.isfinite(start)[..., None], y.coeffs, jnp.nan), y.known)
+    return series(select(jnp.isfinite(start)[..., None], y.stored, jnp.nan), y.known)
 
 
 @rule("series_substitute", "series_project")
@@ -85,7 +85,7 @@ def _(step: Step, *xs: Value) -> list[Value]:
 @rule("series_exponential")
 def _(step: Step, x: Series) -> Series:
     (start,), times = at_zero(step, x), _times(step)
-    taps, rhs = -degrees(x.coeffs) * x.coeffs, jnp.zeros_like(start)[..., None]
+    taps, rhs = -degrees(x.stored) * x.stored, jnp.zeros_like(start)[..., None]
     return recurrence(
         start, taps, rhs, x.known, lambda a, y, *_: times(a, y), lambda r, k: r / k.astype(r.dtype)
     )
@@ -96,7 +96,7 @@ def _(step: Step, x: Value, p: Value, bits: Array, *lengths: Array) -> Series:
     """Solves x y' = p x' y, one coefficient at a time."""
     length, method, times = step.params["n"], step.params["method"], _times(step)
     if varies(p):
-        return expand(to_series, x, p, n=length, method=method)
+        return expand(through_exp_and_log, x, p, n=length, method=method)
     if lengths:
         zeros, at, end = factored(primitives.leading_zeros(first(x)), p, lengths[0], length)
 
@@ -113,4 +113,4 @@ def _(step: Step, x: Value, p: Value, bits: Array, *lengths: Array) -> Series:
         return primitives.quotient(r, first(x), length, method) / k.astype(r.dtype)
 
     (start,) = at_zero(step, x, p, bits)
-    return recurrence(start, x.coeffs, jnp.zeros_like(start)[..., None], x.known, term, solve)
+    return recurrence(start, x.stored, jnp.zeros_like(start)[..., None], x.known, term, solve)

@@ -112,7 +112,7 @@ def _(f: Any, a: Value) -> Value:
         head.dtype
     ).eps ** 0.5 * bound.max((-3, -2))
     return series(
-        select(miss.any(-1)[..., None, None, None] & (indices(p.coeffs) > 0), np.nan, p.coeffs), n
+        select(miss.any(-1)[..., None, None, None] & (indices(p.stored) > 0), np.nan, p.stored), n
     )
 
 

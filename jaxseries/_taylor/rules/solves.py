@@ -54,7 +54,7 @@ def divide(
         return fixed_point(improve, [solve(first(rhs))], n)[0]
     matrix = packed(matrix)
     return recurrence(
-        solve(first(rhs)), matrix.coeffs, coefficients(rhs), n, lambda a, y, *_: times(a, y), solve
+        solve(first(rhs)), matrix.stored, coefficients(rhs), n, lambda a, y, *_: times(a, y), solve
     )
 
 

@@ -1,0 +1,83 @@
+"""Reads the coefficients of a series, plain or wide, as floats or as their logs."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxseries._core import indexing
+from jaxseries._core.guard import guard
+from jaxseries._core.unknown import depending_on
+from jaxseries._numbers import logs, wide
+from jaxseries._numbers.arrays import fit, select
+from jaxseries._numbers.casts import with_casts
+
+_BEYOND = "a traced k is below 0, or beyond the known coefficients."
+_NAN = (
+    "this coefficient is NaN. Either the operands held one, or their known coefficients do not "
+    "determine it, as in the last terms after zeros have cancelled. Start from a longer series."
+)
+_NEGATIVE = "this coefficient is negative, so it has no real log. Call s.slog()."
+_DERIVATIVE = (
+    "jaxseries.Series: this is the derivative of a wide series' private leaves, as jax.jacfwd "
+    "returns it. Have the function return s.to_array() or s.log_coefficient(k)."
+)
+
+
+def _genuine(x: Any) -> Any:
+    """Returns x, with NaN for wide entries that are `wide.stray`."""
+    if not isinstance(x, wide.Wide):
+        return x
+    y = wide.without_strays(x)
+    return wide.Wide(guard(y.mantissa, wide.stray(x), _DERIVATIVE), y.exponent)
+
+
+def floats(x: Any) -> Array:
+    """Returns plain coefficients as they are, and wide ones rounded to floats."""
+    return _rounded(x) if isinstance(x, wide.Wide) else x
+
+
+@jax.jit
+@with_casts
+def _rounded(x: wide.Wide) -> Array:
+    return wide.plain(_genuine(x))
+
+
+@jax.jit
+@with_casts
+def slog(x: Any) -> tuple[Array, Array]:
+    """Returns the signs of the coefficients, and the logs of their magnitudes."""
+    x = _genuine(x)
+    sign, size = logs.slog(x)
+    return sign, depending_on(size, wide.mantissa(x).real)
+
+
+def coefficient(coeffs: Any, known: int, k: Any, logarithm: bool = False) -> Array:
+    """Returns coefficient k or its log, with the axes of k after the batch axes."""
+    name = "log_coefficient" if logarithm else "coefficient"
+    return _coefficient(coeffs, *indexing.degrees(name, k, known), name=name)
+
+
+@functools.partial(jax.jit, static_argnames="name")
+@with_casts
+def _coefficient(coeffs: Any, k: Array, last: Array, name: str) -> Array:
+    shape, k = k.shape, k.ravel()
+    known = (k >= 0) & (k <= jnp.asarray(last).astype(k.dtype)) & (last >= 0)
+    k, stored = k.astype(np.int32), coeffs.shape[-1]
+
+    def take(v: Array) -> Array:
+        values = jnp.take(fit(v, max(stored, 1)), k.clip(0, max(stored - 1, 0)), -1, mode="clip")
+        missing = wide.BIAS if v.dtype == np.int32 else math.nan  # An exponent, or a float.
+        return select(known, select(k < stored, values, 0), missing)
+
+    chosen = _genuine(wide.each(take, coeffs))
+    y = logs.log(chosen) if name == "log_coefficient" else wide.plain(chosen)
+    y = depending_on(y, wide.mantissa(coeffs))
+    causes = {_BEYOND: ~known, _NAN: jnp.isnan(wide.mantissa(chosen)), _NEGATIVE: jnp.isnan(y)}
+    for cause, entries in causes.items():
+        y = guard(y, entries, f"jaxseries.{name}: {cause}")
+    return y.reshape(*coeffs.shape[:-1], *shape) if shape else y[..., 0]

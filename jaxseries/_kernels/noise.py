@@ -1,0 +1,37 @@
+"""Tells the coefficients that have drowned in rounding noise from those that are right."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxseries._numbers.arrays import degrees, finite_part, magnitude, window
+
+
+def tolerance(dtype: np.dtype) -> float:
+    """Returns the relative error, by an estimate, above which a coefficient becomes NaN."""
+    return 1e-8 if jnp.finfo(dtype).bits == 64 else 1e-4
+
+
+def envelope(size: Array) -> Array:
+    """Raises each size to the geometric mean of its two neighbours, if that is larger.
+
+    An oscillating series passes close to zero, where a small error looks large.
+    """
+    root, n = jnp.sqrt(size), size.shape[-1]
+    return jnp.maximum(size, window(root, -1, n) * window(root, 1, n))
+
+
+def drowned(y: Array, error: Array, method: str, least: Array | float = 0) -> Array:
+    """Marks the coefficients of y whose estimated error is too large to hand them out.
+
+    Args:
+      y: the coefficients.
+      error: the size of each one's error.
+      method: with "fft", errors count against the largest coefficient.
+      least: errors count against at least this size.
+    """
+    info, size = jnp.finfo(y.dtype), magnitude(finite_part(y))
+    size = size.max(-1, keepdims=True) if method == "fft" else envelope(size)
+    # Rounding the operands alone moves coefficient k by about k eps.
+    allowed = tolerance(y.dtype) + 4 * float(info.eps) * degrees(error)
+    return jnp.isfinite(y) & (y != 0) & (error > allowed * jnp.maximum(size, least))

@@ -13,13 +13,14 @@ from jaxseries._ops.elementary import (
     cos,
     cosh,
     erf,
+    log1p_exp,
     sin,
     sinh,
     tan,
     tanh,
 )
 from jaxseries._ops.evaluation import evaluate, rescale
-from jaxseries._ops.exponentials import exp, expm1, log, log1p, log1p_exp
+from jaxseries._ops.exponentials import exp, expm1, log, log1p
 from jaxseries._ops.linear import (
     add,
     add_scalar,

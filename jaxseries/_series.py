@@ -73,6 +73,7 @@ class Series(Truncated):
         self._length, self._known = stored, known
 
     @classmethod
+    @with_casts
     def variable(cls, n: int, at: ArrayLike = 0) -> Series:
         """Returns at + z, known to n coefficients. An array `at` gives a batch."""
         n = checks.length("Series.variable", "n", n)

@@ -16,7 +16,7 @@ from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.op import compiled
 from jaxseries._core.truncated import Truncated, data_of, is_wide
 from jaxseries._core.widely import widely
-from jaxseries._numbers.arrays import broadcast_batches, fit
+from jaxseries._numbers.arrays import broadcast_batches, fit, vary_alike
 from jaxseries._numbers.wide import Wide, each
 
 Operand: TypeAlias = Truncated | checks.Coefficients
@@ -46,6 +46,8 @@ def _execute(job: tuple[Any, ...], exponent: Array | None, known: Any, *values: 
     name, op, options, domains, broadcast, dtype, used, stored, length = job
     if any(isinstance(x, Wide) for x in values):
         dtype = checks.common_dtype(values) if dtype is None else dtype
+        leaves, tree = jax.tree.flatten(values)
+        values = tree.unflatten(vary_alike(*leaves))
         places = [i for i, x in enumerate(values) if i < len(used) or isinstance(x, Wide)]
         operands = [values[i] for i in places]
         return widely(

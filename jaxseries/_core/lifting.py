@@ -13,15 +13,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxseries._core.jaxprs import with_operands
-from jaxseries._numbers.arrays import select
 from jaxseries._numbers.casts import with_casts
 
-# Gets an op's operands. Returns the first as it is for a larger result, and what undoes that.
-Lift = Callable[..., tuple[Array, Callable[[Array], Array]]]
+# Gets an op's operands. Returns those that give a larger result, and what undoes that.
+Lift = Callable[..., tuple[list[Array], Callable[[Array], Array]]]
 
 
 def headroom(dtype: np.dtype) -> int:
@@ -29,11 +28,9 @@ def headroom(dtype: np.dtype) -> int:
     return math.ceil(4 - math.log(jnp.finfo(dtype).eps))
 
 
-def log_of_lift(log_first: Array) -> Array:
-    """Returns the log of the multiple, from that of the constant term: 0 unless that underflows."""
-    info, log_first = jnp.finfo(log_first.dtype), lax.stop_gradient(log_first.real)
-    low = (log_first < math.log(info.tiny)) & jnp.isfinite(log_first)
-    return select(low, headroom(log_first.dtype), jnp.zeros_like(log_first))
+def underflows(log: Array) -> Array:
+    """Marks the numbers, given by their logs, that are not 0 but too small for a float."""
+    return (log < math.log(jnp.finfo(log.dtype).tiny)) & jnp.isfinite(log)
 
 
 def lifted(op: Callable[..., Array], lift: Lift) -> Callable[..., Array]:
@@ -48,8 +45,8 @@ def lifted(op: Callable[..., Array], lift: Lift) -> Callable[..., Array]:
             return plain(*arrays)
 
         def at_the_larger_size(*xs: Array) -> Array:
-            first, back = lift(*xs)
-            return back(plain(first, *xs[1:]))
+            operands, back = lift(*xs)
+            return back(plain(*operands))
 
         @with_casts
         def push(xs: Sequence[Array], ts: Sequence[Any]) -> tuple[Array, Array]:

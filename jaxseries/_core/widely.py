@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
-from jaxseries._core import jaxprs, wide_rules
+from jaxseries._core import jaxprs, trees, wide_rules
 from jaxseries._core.frames import Framed, frame_of, framed, inverted, read, value_of, write
 from jaxseries._core.guard import guard
 from jaxseries._kernels.primitives import lowered
@@ -237,10 +237,11 @@ def widely(f: Callable[..., Any], series: Sequence[Any], others: Sequence[Any] =
     The series count as wide even if they are plain. What depends on the others alone, or on what f
     closes over, is computed in floats.
     """
+    _, traced, rebuild = trees.split((series, others), lambda x: isinstance(x, jax.core.Tracer))
+    series, others = rebuild(vary_alike(*traced))
     program, shapes = jax.make_jaxpr(f, return_shape=True)(*map(wide.mantissa, series), *others)
     consts = jaxprs.parts(program)[1]
-    leaves, tree = jax.tree.flatten((list(consts), list(map(framed, series)), list(others)))
-    operands = [x for group in jax.tree.unflatten(tree, vary_alike(*leaves)) for x in group]
+    operands = [*consts, *map(framed, series), *others]
     messages: list[str] = []
 
     def unguarded(*args: Array) -> list[Array]:

@@ -81,6 +81,7 @@ def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None]) -> tuple[Arr
     return times_power_of_two(*moved), 0
 
 
+@with_casts
 def _lower(ctx: Any, *xs: Any) -> Any:
     # A program may switch x64 on around a call, and be lowered outside.
     with jax.enable_x64(jnp.finfo(ctx.avals_in[0].dtype).bits == 64):

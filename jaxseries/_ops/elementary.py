@@ -1,4 +1,4 @@
-"""The trigonometric and hyperbolic functions, their inverses, and erf.
+"""The trigonometric and hyperbolic functions, their inverses, softplus and erf.
 
 Each function is a value and a slope; the pullback is the transposed product with the slope.
 """
@@ -14,7 +14,7 @@ from jax.scipy import special
 
 from jaxseries._core.call import Call, Domain, Operand, Result
 from jaxseries._core.op import Op, with_slope
-from jaxseries._kernels.primitives import product, quotient
+from jaxseries._kernels.primitives import product, product_transposed, quotient
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
     constant_term,
@@ -25,8 +25,11 @@ from jaxseries._numbers.arrays import (
     with_constant,
 )
 from jaxseries._numbers.scaling import exponent_of, power_of_two
-from jaxseries._ops.exponentials import exponential
+from jaxseries._ops.exponentials import exponential, liftable_exponential, logarithm
+from jaxseries._ops.linear import restarted
+from jaxseries._ops.parity import even_and_odd
 from jaxseries._ops.powers import root
+from jaxseries._ops.quotients import solve_shifted
 
 
 class _Function(Protocol):
@@ -77,6 +80,11 @@ def _cos_and_sin(x: Array, n: int, method: str) -> tuple[Array, Array]:
     return spiral.real, spiral.imag
 
 
+def _accurate_sinh(x: Array) -> Array:
+    """Is `jnp.sinh`, whose complex form is a difference of exponentials, and cancels near 0."""
+    return -1j * jnp.sin(1j * x) if jnp.iscomplexobj(x) else jnp.sinh(x)
+
+
 def _hyperbolic(x: Array, sign: int, n: int, method: str) -> Array:
     """Returns (exp(x) + sign exp(-x)) / 2, but for its constant term."""
     first = x[..., :1]
@@ -84,10 +92,10 @@ def _hyperbolic(x: Array, sign: int, n: int, method: str) -> Array:
     far = jnp.abs(first.real) > 1
     s, t = (with_constant(v, select(far, v[..., :1] - math.log(2), 0)[..., 0]) for v in (x, -x))
     up, down = _exponentials(s, t, n, method, bounded=True)
-    odd = (up - down) / 2
+    odd = even_and_odd(s, up, down, first)[1]
     # The mean of the exponentials would cancel for small x.
     even = _integral(constant_term(one(x)), product(differentiate(x), odd, n, method))
-    a, b = (jnp.cosh(first), jnp.sinh(first))[::sign]
+    a, b = (jnp.cosh(first), _accurate_sinh(first))[::sign]
     return select(far, up + sign * down, a * even + b * odd)
 
 
@@ -105,7 +113,7 @@ def _wave(first: Callable[[Array], Array], rest: Callable[..., Array], sign: int
 
 
 _sin, _cos = _wave(jnp.sin, _circular, -1), _wave(jnp.cos, _circular, 1)
-_sinh, _cosh = _wave(jnp.sinh, _hyperbolic, -1), _wave(jnp.cosh, _hyperbolic, 1)
+_sinh, _cosh = _wave(_accurate_sinh, _hyperbolic, -1), _wave(jnp.cosh, _hyperbolic, 1)
 with_slope(_sin)(lambda out, x, **options: _cos(x, **options))
 with_slope(_cos)(lambda out, x, **options: -_sin(x, **options))
 with_slope(_sinh)(lambda out, x, **options: _cosh(x, **options))
@@ -136,7 +144,7 @@ def _tanh(x: Array, n: int, method: str) -> Array:
     sign = _decay(first)[0]
     t = with_constant(x, 0)
     e, down = _exponentials(select(far, -2 * sign * x, t), -t, n, method, bounded=False)
-    even, odd = (e + down) / 2, (e - down) / 2
+    even, odd = even_and_odd(t, e, down, first)
     numerator = select(far, -2 * sign * e, _sech_squared(first) * odd)
     denominator = select(far, with_constant(e, 1 + constant_term(e)), even + value * odd)
     return with_constant(quotient(numerator, denominator, n, method), constant_term(value))
@@ -165,6 +173,52 @@ def _tan_op(out: Array, x: Array, n: int, method: str) -> Array:
 
 tan = _define("tan", _tan_op, "z + 0.333333 z^3")
 tanh = _define("tanh", _tanh_op, "z - 0.333333 z^3")
+
+
+def log1p_exp(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
+    """Returns z^-shift log(1 + z^shift exp(x)). With no shift, a large x[0] does not overflow.
+
+    Examples:
+      >>> js.log1p_exp(js.Series.variable(3))
+      0.693147 + 0.5 z + 0.125 z^2 + O(z^3)
+    """
+    call = Call("log1p_exp", {"x": x}, n=n, method=method)
+    return solve_shifted(call, _log1p_exp, shift, None, wide=call.wide)
+
+
+def _log1p_exp(x: Array, *, n: int, method: str, shift: int, wide: bool) -> Array:
+    if not shift:
+        return _softplus(x, n=n, method=method)
+    e = liftable_exponential(x, n=n, method=method, bounded=False, wide=wide)
+    return logarithm(e, n=n, method=method, shift=shift)
+
+
+@Op
+def _softplus(x: Array, n: int, method: str) -> Array:
+    """Where x starts above 0, it is x + log(1 + exp(-x)).
+
+    Near 0 it is x / 2 + log(2 cosh(x / 2)), which keeps the odd terms that vanish with x[0].
+    """
+    first = x[..., :1]
+    near, flipped = abs(first) < 1, first.real > 0
+    t, start = select(near, with_constant(x, 0) / 2, 0), first / 2
+    up, down = _exponentials(select(near, t, select(flipped, -x, x)), -t, n, method, bounded=False)
+    even, odd = even_and_odd(t, up, down, start)
+    # The divisor is cosh(x / 2) over its constant term, or 1 + exp(-|x|).
+    small = select(near, with_constant(even + jnp.tanh(start) * odd, 0), up)
+    y = logarithm(small, n=n, method=method, shift=0)
+    y += select(near | flipped, arrays.fit(x, n) * select(near, 0.5, one(x)), 0)
+    # Either may leave the principal branch.
+    first = select(near | flipped, jnp.logaddexp(first, jnp.zeros_like(first)), y[..., :1])
+    return with_constant(y, constant_term(first))
+
+
+@_softplus.pullback
+def _(ct: Array, out: Array, x: Array, n: int, method: str) -> tuple[Array]:
+    sign, decay = _decay(constant_term(x) / 2)
+    first = select(sign.real < 0, decay, 1) / (1 + decay)
+    logistic = restarted(_tanh_op(x / 2, n=n, method=method) / 2, first)
+    return (product_transposed(ct, logistic, x.shape[-1], method),)
 
 
 def _square(x: Array, n: int, method: str) -> Array:

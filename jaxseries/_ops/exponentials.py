@@ -16,7 +16,14 @@ from jaxseries._core.lifting import headroom, lifted
 from jaxseries._core.op import Op, with_slope
 from jaxseries._kernels.primitives import exponential_p, integral_p, quotient, quotient_transposed
 from jaxseries._numbers import arrays
-from jaxseries._numbers.arrays import constant_term, finite_part, fit, nan_like, select, window
+from jaxseries._numbers.arrays import (
+    constant_term,
+    finite_part,
+    fit,
+    nan_like,
+    select,
+    window,
+)
 from jaxseries._ops.linear import part, restarted
 from jaxseries._ops.quotients import one_plus, solve_shifted
 
@@ -38,7 +45,7 @@ def exp(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
       1 + z + 0.5 z^2 + 0.166667 z^3 + O(z^4)
     """
     call = Call("exp", {"x": x}, n=n, method=method)
-    return call.solve(_exp, bounded=False, wide=call.wide)
+    return call.solve(liftable_exponential, bounded=False, wide=call.wide)
 
 
 @with_slope(Op.of(exponential_p))
@@ -46,11 +53,11 @@ def exponential(out: Array, x: Array, **_: Any) -> Array:
     return out
 
 
-def _raised(x: Array) -> tuple[Array, Callable[[Array], Array]]:
+def _raised(x: Array) -> tuple[list[Array], Callable[[Array], Array]]:
     """Moves x[0] halfway up to the log of `_edge`, but by no more than the headroom."""
     below = math.log(_edge(x.dtype)) - lax.stop_gradient(fit(x, 1)).real
     step = jnp.clip(finite_part(below) / 2, 0, headroom(x.dtype)).astype(x.dtype)
-    return x + fit(step, x.shape[-1]), _lowered
+    return [x + fit(step, x.shape[-1])], _lowered
 
 
 def _edge(dtype: np.dtype) -> float:
@@ -70,7 +77,7 @@ def _lowered(y: Array) -> Array:
     return y * factor.astype(y.dtype)
 
 
-_exp = lifted(exponential, _raised)
+liftable_exponential = lifted(exponential, _raised)
 
 
 def expm1(
@@ -91,7 +98,7 @@ def _expm1(x: Array, *, n: int, method: str, shift: int, sign: int, wide: bool) 
     if shift >= n:
         return part(x, n=n)
     shifted = window(x, -shift, x.shape[-1] + shift)
-    y = _exp(shifted, n=n + shift, method=method, bounded=shift > 0, wide=wide)
+    y = liftable_exponential(shifted, n=n + shift, method=method, bounded=shift > 0, wide=wide)
     return window(y, shift, n) if shift else restarted(y, jnp.expm1(constant_term(x)))
 
 
@@ -139,27 +146,3 @@ def _(
 ) -> tuple[Array]:
     divisor = nan_like(_argument(x, shift, n), out)
     return (fit(quotient_transposed(ct, divisor, method), x.shape[-1]),)
-
-
-def log1p_exp(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
-    """Returns z^-shift log(1 + z^shift exp(x)). With no shift, a large x[0] does not overflow.
-
-    Examples:
-      >>> js.log1p_exp(js.Series.variable(3))
-      0.693147 + 0.5 z + 0.125 z^2 + O(z^3)
-    """
-    call = Call("log1p_exp", {"x": x}, n=n, method=method)
-    return solve_shifted(call, _log1p_exp, shift, None, wide=call.wide)
-
-
-def _log1p_exp(x: Array, *, n: int, method: str, shift: int, wide: bool) -> Array:
-    # Where x starts above 0, it is x + log(1 + exp(-x)).
-    flipped = (x[..., :1].real > 0) & (shift == 0)
-    small = _exp(select(flipped, -x, x), n=n, method=method, bounded=False, wide=wide)
-    y = logarithm(small, n=n, method=method, shift=shift)
-    if shift:
-        return y
-    y, first = y + select(flipped, fit(x, n), 0), x[..., :1]
-    # A flip may leave the principal branch.
-    first = select(flipped, jnp.logaddexp(first, jnp.zeros_like(first)), y[..., :1])
-    return restarted(y, constant_term(first))

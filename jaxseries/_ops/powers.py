@@ -13,7 +13,7 @@ from jaxseries._core import checks, eager, read
 from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below, for_each_row
 from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.jaxprs import is_inexact
-from jaxseries._core.lifting import lifted, log_of_lift
+from jaxseries._core.lifting import headroom, lifted, underflows
 from jaxseries._core.op import Op
 from jaxseries._core.truncated import Truncated
 from jaxseries._core.unknown import nan_where, pulled_back
@@ -236,19 +236,19 @@ def _cancelled(result: Array, power: Array, log: Array, method: str) -> Array:
     sizes = (magnitude(finite_part(v)).astype(v.dtype) for v in (power, with_constant(log, 0)))
     terms = product(*sizes, result.shape[-1], method).real  # type: ignore[call-arg]
     error = float(jnp.finfo(result.dtype).eps) * terms
-    return noise.drowned(result, 4 * error, method, magnitude(finite_part(power)))
+    return noise.drowned(result, error / 2, method, magnitude(finite_part(power)))
 
 
-def _raised(x: Array, p: Array, *_: Array) -> tuple[Array, Callable[[Array], Array]]:
+def _raised(x: Array, p: Array, *rest: Array) -> tuple[list[Array], Callable[[Array], Array]]:
     """Multiplies the base by a number, where the power's first term underflows."""
     size = abs(lax.stop_gradient(fit(x, 1)))
     exponent = lax.stop_gradient(p).real
-    step = log_of_lift(exponent * jnp.log(size))
-    factor = jnp.exp(select(step > 0, step / exponent, 0))
+    low = underflows(exponent * jnp.log(size))
+    factor = jnp.exp(select(low, headroom(x.dtype) / exponent, 0))
     # A large exponent amplifies the rounding of the new constant term, so undo what was done to it.
-    change = select(step > 0, (lax.optimization_barrier(size * factor) - size) / size, 0)
+    change = select(low, (lax.optimization_barrier(size * factor) - size) / size, 0)
     back = jnp.exp(-p * select(change > -0.5, jnp.log1p(change), jnp.log(factor)).astype(p.dtype))
-    return x * factor.astype(x.dtype), lambda y: y * select(step > 0, back, 1)
+    return [x * factor.astype(x.dtype), p, *rest], lambda y: y * select(low, back, 1)
 
 
 _lifted_power = lifted(_power, _raised)

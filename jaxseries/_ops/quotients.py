@@ -7,12 +7,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Domain, Operand, Result, for_each_row
 from jaxseries._core.guard import guard_derivative
-from jaxseries._core.lifting import lifted, log_of_lift
+from jaxseries._core.lifting import headroom, lifted, underflows
 from jaxseries._core.op import Op
 from jaxseries._core.unknown import nan_where, nans, passed_on, pulled_back
 from jaxseries._kernels.primitives import (
@@ -101,12 +101,14 @@ def _cancel(a: Array, b: Array, *, n: int, lengths: Any, deep: bool, **options: 
     return quotient(a[..., :size], b, for_each_row(lengths, a), n=n, size=size, **options)
 
 
-def _raised(a: Array, b: Array, *_: Array) -> tuple[Array, Callable[[Array], Array]]:
-    """Multiplies the dividend by a power of two, where the quotient's first term underflows."""
-    first = jnp.log(abs(fit(a, 1))) - jnp.log(abs(fit(b, 1)))
-    octaves = (log_of_lift(first) / math.log(2)).astype(np.int32)
-    factor = power_of_two(octaves, a.dtype).astype(a.dtype)
-    return a * factor, lambda y: y * (1 / factor)
+def _raised(a: Array, b: Array, known: Array) -> tuple[list[Array], Callable[[Array], Array]]:
+    """Divides b by a power of two, where the quotient's first term underflows."""
+    info = jnp.finfo(a.dtype)
+    first = lax.stop_gradient(jnp.log(abs(fit(a, 1))) - jnp.log(abs(fit(b, 1))))
+    needed = select(underflows(first), math.log(info.tiny) - first + headroom(a.dtype), 0)
+    octaves = jnp.minimum(needed / math.log(2), 0.75 * info.maxexp).astype(np.int32)
+    factor = power_of_two(-octaves, a.dtype).astype(a.dtype)
+    return [a, b * factor, known], lambda y: y * factor
 
 
 def _lost(out: Array, b: Array) -> Array:

@@ -121,7 +121,7 @@ def taylor(f: Callable[..., Any], *xs: Any, method: str = "auto") -> Any:
             return plain(*data)
 
     if any(map(is_wide, operands)):
-        return widely(widened, [jnp.ones((), np.float32), *map(data_of, operands)])
+        return widely(widened, [np.ones((), np.float32), *map(data_of, operands)])
     out = plain(*(x.stored for x in operands))
     return out if any(map(varies, leaves)) else _arrays(out)
 

@@ -1,0 +1,65 @@
+"""cosh and sinh of a series with no constant term, from exp(t) and exp(-t).
+
+They are the even and the odd powers of t in exp(t). Half the difference of the two exponentials
+loses the odd powers where the even ones are far larger: in the z^3 of sinh(1e-9 (z + z^2)), which
+is 1e-27 / 6 beside 1e-18. The coupled recurrence keeps them apart, but is quadratic. So it runs
+only where the difference is seen to cancel.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._kernels import noise
+from jaxseries._numbers.arrays import (
+    anywhere,
+    indices,
+    magnitude,
+    one,
+    reverse,
+    select,
+    times_degrees,
+    window,
+)
+from jaxseries._numbers.scan import scan
+
+# The cancellation follows a pattern, so it shows among this many first coefficients.
+_HEAD = 64
+
+
+def even_and_odd(t: Array, up: Array, down: Array, start: Array) -> tuple[Array, Array]:
+    """Returns cosh(t) and sinh(t), given up = exp(t) and down = exp(-t).
+
+    They are to be combined into a function of `start` + t. Unless that number is tiny, it mixes the
+    even powers into the odd ones, and there is nothing to lose.
+    """
+    even, odd = (up + down) / 2, (up - down) / 2
+    if min(t.shape[-1], up.shape[-1]) <= 2:  # One term has one power in each coefficient.
+        return even, odd
+    large, small = (magnitude(lax.stop_gradient(v[..., 1:_HEAD])) for v in (even, odd))
+    share = float(jnp.finfo(t.dtype).eps) / noise.tolerance(t.dtype)
+    lost = (small < share * large).sum(-1, keepdims=True, dtype=np.int32)
+    # One of many coefficients may be small by chance. And an odd t loses only exact zeros.
+    rows = (lost > int(up.shape[-1] > _HEAD)) & (magnitude(lax.stop_gradient(start)) < share)
+    rows &= ((t != 0) & (indices(t) % 2 == 0)).any(-1, keepdims=True)
+
+    def recurred() -> tuple[Array, Array]:
+        cosh, sinh = _coupled(t, up.shape[-1])
+        return select(rows, cosh, even), select(rows, sinh, odd)
+
+    return lax.cond(anywhere(rows), recurred, lambda: (even, odd))
+
+
+def _coupled(t: Array, n: int) -> Array:
+    """Solves cosh' = t' sinh and sinh' = t' cosh, and stacks the two."""
+    taps = reverse(times_degrees(t)[..., 1:n])
+    lags = taps.shape[-1]
+    first = jnp.stack([one(t), jnp.zeros_like(one(t))])
+
+    def step(recent: Array, k: Array) -> tuple[Array, Array]:
+        terms = select(indices(recent) >= lags - k, taps[None] * recent, 0)
+        new = terms.sum(-1, keepdims=True)[::-1] / k.astype(t.dtype)
+        return jnp.concatenate([recent[..., 1:], new], -1), new[..., 0]
+
+    later = scan(step, window(first, 1 - lags, lags), lax.iota(np.int32, n - 1) + 1)[1]
+    return jnp.concatenate([first, jnp.moveaxis(later, 0, -1)], -1)

@@ -47,7 +47,7 @@ def _execute(job: tuple[Any, ...], exponent: Array | None, known: Any, *values: 
     if any(isinstance(x, Wide) for x in values):
         dtype = checks.common_dtype(values) if dtype is None else dtype
         leaves, tree = jax.tree.flatten(values)
-        values = tree.unflatten(vary_alike(*leaves))
+        values = jax.tree.unflatten(tree, vary_alike(*leaves))
         places = [i for i, x in enumerate(values) if i < len(used) or isinstance(x, Wide)]
         operands = [values[i] for i in places]
         return widely(

@@ -67,7 +67,8 @@ def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None], message: str
 def _batch_derivative(_: Any, xs: Sequence[Array], axes: Sequence[int | None], message: str) -> Any:
     t, rows = (x if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(xs, axes, strict=True))
     axis = None if all(a is None for a in axes) else 0
-    return guard_derivative(*jnp.broadcast_arrays(t, rows), message), axis
+    t, rows = jnp.broadcast_arrays(t, rows)
+    return guard_derivative(t, rows, message), axis
 
 
 def _define(primitive: Primitive, again: Callable[..., Array], batch: Callable[..., Any]) -> None:

@@ -238,14 +238,15 @@ def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> 
     if known:
         return _around(zeros.raise_to, primitives.power_p)(plan, eqn, x, p, bits, *known)
     options: dict[str, Any] = eqn.params | {"method": product.exact_method(eqn.params["method"])}
-    if not reruns.may_drown(x.shape[-1], **options):
+    if options.get("once") or not reruns.may_drown(x, options["n"], options):
         return solve.raise_to(widened(x), p, bits, plan=plan, **options)
 
     def checked(x: Array, p: Array, bits: Array) -> Array:
         def power(x: Array) -> Array:
-            return primitives.power_p.bind(x, p, bits, **options, checks=False)
+            return primitives.power_p.bind(x, p, bits, **options, once=True)
 
-        return reruns.without_noise(power, x, p, options["n"], options["method"], plan)
+        check = reruns.nudged(x, p, options["n"], options["method"])
+        return reruns.with_reruns(power, x, options["n"], [check], always=False)
 
     return _expand(plan, checked, x, p, bits)
 

@@ -42,8 +42,14 @@ def convolve(
         x, y, cotangents = y, x, cotangents[::-1]
 
     def times(a: Array, b: Array) -> Array:
-        zeros = [v == 0 for v, cancels in zip((a, b), cotangents, strict=True) if cancels]
-        return jnp.where(functools.reduce(jnp.logical_or, zeros), 0, a * b) if zeros else a * b
+        # There is a call for each term of a short operand, and `lax` traces faster than `jnp`.
+        a, b = (lax.broadcast_to_rank(v, max(a.ndim, b.ndim)) for v in (a, b))
+        y, zero = lax.mul(a, b), np.zeros((), a.dtype)
+        for v, cancels in zip((a, b), cotangents, strict=True):
+            if cancels:
+                vanishes = lax.broadcast_in_dim(lax.eq(v, zero), y.shape, range(y.ndim))
+                y = lax.select(vanishes, lax.broadcast(zero, y.shape), y)
+        return y
 
     many = plan.crowded(x.shape[:-1]) and first == 0 and y.shape[-1] == count > plan.unrolled
     if many and count <= plan.slices:

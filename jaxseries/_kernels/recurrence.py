@@ -49,7 +49,8 @@ class Equation:
     | "exponential" | y' = x' y |
     | "power" | x y' = r[0] x' y, where r is not scaled |
 
-    `first` and `scale` have a last axis of length 1.
+    A quotient's or an integral's r may have an `r_scale` of its own, which multiplies the solution.
+    `first` and the scales have a last axis of length 1.
     """
 
     kind: str = dataclasses.field(metadata={"static": True})
@@ -57,6 +58,7 @@ class Equation:
     scale: Array
     x: Array
     r: Any = None
+    r_scale: Array | None = None
 
     @property
     def varying(self) -> bool:
@@ -66,7 +68,8 @@ class Equation:
     def squeezed(self) -> "Equation":
         """Returns the form whose `taps` and `rhs` take the batch on the last axes."""
         r = self.r[..., 0] if self.kind == "power" else self.r
-        return dataclasses.replace(self, scale=self.scale[..., 0], r=r)
+        r_scale = None if self.r_scale is None else self.r_scale[..., 0]
+        return dataclasses.replace(self, scale=self.scale[..., 0], r=r, r_scale=r_scale)
 
     def taps(self, k: Any, x: Array) -> list[Array]:
         """Returns the coefficients of degree k of a, and of b unless it is constant, from x's."""
@@ -77,7 +80,8 @@ class Equation:
 
     def rhs(self, k: Any, r: Array) -> Array:
         """Returns those of the right side, from r's. It has one unless it is `varying`."""
-        return k * (r * self.scale) if self.kind == "integral" else r * self.scale
+        r = r * (self.scale if self.r_scale is None else self.r_scale)
+        return k * r if self.kind == "integral" else r
 
     def lead(self) -> Array:
         """Returns a[0] or b[0], whichever is not zero."""

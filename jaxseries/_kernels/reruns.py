@@ -1,128 +1,139 @@
-"""Computes a power again where one pass cannot be trusted.
+"""Computes a power again, on another base, in the rows where one pass cannot be trusted.
 
-The passes are steps of one loop, so the power's kernel is compiled once, and a batch that needs no
+The passes are steps of one loop. So the power's kernel is compiled once, and a batch that needs no
 second pass runs none.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import noise, solve
-from jaxseries._kernels.loops import largest, loop, once_if
+from jaxseries._kernels.loops import largest, loop, reduce_last
 from jaxseries._kernels.plan import Plan
-from jaxseries._numbers.arrays import (
-    degrees,
-    finite_part,
-    fit,
-    indices,
-    magnitude,
-    select,
-    with_constant,
-)
-from jaxseries._numbers.scaling import tilted
+from jaxseries._numbers.arrays import finite_part, fit, indices, magnitude, select
+from jaxseries._numbers.scaling import exponent_bits, power_of_two
+from jaxseries._numbers.wide import Wide
 
-Power = Callable[[Array], Array]
-
-# Past its peak, x^p loses about p / 2 digits. Below these exponents that is within the tolerance.
-_LEAST_UNSTABLE = {32: 3, 64: 6}
-# A factor below 2 to this power lifts a term that underflowed no higher than the range's edge.
+# Past its peak, x^p loses up to a few digits for each unit of p. Below these exponents, float32
+# and float64 can spare them.
+_LEAST_UNSTABLE = {32: 1, 64: 3}
+# A factor of fewer octaves than this lifts a term that underflowed only to the edge of the range.
 _EDGE = 20
+# Below this exponent, its product with a number of octaves is exact enough.
+_LARGEST_LEVELLED = 2**10
+
+
+class Rerun(NamedTuple):
+    """Further passes of one kind."""
+
+    rows: Array  # Marks the rows that need them.
+    passes: int
+    base: Callable[[Array], Array]  # Gives the base for the pass of this number.
+    amend: Callable[[Array, Array], Array]  # Gets the power so far, and that of the other base.
 
 
 def raise_to(
     x: Array, p: Array, bits: Array, *, n: int, method: str, plan: Plan, **options: Any
 ) -> Array:
     """Is `solve.raise_to`, with NaN for noise, and right for a base that spans the range."""
-    x = x[..., :n]
-
-    def plain(x: Array) -> Array:
-        return solve.raise_to(x, p, bits, n=n, method=method, plan=plan, **options)
-
-    def in_range(x: Array) -> Array:
-        single = x.shape[-1] == 1 or options["kind"] in ("sqrt", "rsqrt") or method == "fft"
-        return plain(x) if single else _in_range(plain, x, p, n, plan)
-
-    if may_drown(x.shape[-1], n=n, **options):
-        return without_noise(in_range, x, p, n, method, plan)
-    return in_range(x)
+    x, reruns = x[..., :n], []
+    if may_drown(x, n, options):
+        reruns.append(nudged(x, p, n, method))
+    if x.shape[-1] > 1 and options["kind"] not in ("sqrt", "rsqrt") and method != "fft":
+        reruns.append(levelled(x, p, plan))
+    power = functools.partial(solve.raise_to, p=p, bits=bits, n=n, method=method, plan=plan)
+    return with_reruns(functools.partial(power, **options), x, n, reruns, solve.fixed(method, plan))
 
 
-def _passes(
-    power: Power, x: Array, others: Sequence[Array], n: int, wanted: Array | bool
-) -> list[Array]:
-    """Returns the power of x, and then those of the others, which are zeros unless `wanted`."""
-    count = len(others)
+def with_reruns(
+    power: Callable[[Array], Array], x: Array, n: int, reruns: Sequence[Rerun], always: bool
+) -> Array:
+    """Returns the amended power. With `always`, the number of passes does not depend on x."""
+    if not reruns:
+        return power(x)
+    ends = list(itertools.accumulate((r.passes for r in reruns), initial=1))
+    # The loop stops after the last rerun that some row needs. Those before it then do no harm.
+    needed = [select(r.rows, end, np.int32(1)) for r, end in zip(reruns, ends[1:], strict=True)]
+    count = ends[-1] if always else reduce_last(functools.reduce(lax.max, needed).ravel(), lax.max)
 
-    def step(i: Array, results: list[Array]) -> list[Array]:
-        return [power(lax.select_n(i.astype(np.int32), *others, x)), *results[:-1]]
+    def run(number: Array, y: Array) -> Array:
+        kind = number if ends[-1] == len(ends) else sum((number >= end) * 1 for end in ends[:-1])
+        base = lax.switch(kind, [lambda _: x, *(r.base for r in reruns)], number)
+        return lax.switch(kind, [lambda _, new: new, *(r.amend for r in reruns)], y, power(base))
 
-    first = 0 if wanted is True else select(wanted, 0, np.int32(count))
-    return loop(first, count + 1, step, [jnp.zeros_like(fit(x, n))] * (count + 1))
-
-
-def may_drown(
-    terms: int, *, n: int, kind: str, most: float = math.inf, checks: bool = True, **_: Any
-) -> bool:
-    """Says whether a power may be unstable, by what is known before its operands are."""
-    least = min(_LEAST_UNSTABLE.values())
-    return checks and kind in ("other", "any") and terms > 2 and min(most, n - 2) > least
+    return loop(0, count, run, fit(x, n))
 
 
-def without_noise(power: Power, x: Array, p: Array, n: int, method: str, plan: Plan) -> Array:
-    """Returns the power, with NaN where it is rounding noise.
+def may_drown(x: Array | Wide, n: int, options: Mapping[str, Any]) -> bool:
+    """Says whether a power may be unstable, by its options and the type of its base alone."""
+    largest_exponent = min(options.get("most", math.inf), n - 2)
+    fractional = options.get("kind") in ("other", "any") and x.shape[-1] > 2
+    return fractional and largest_exponent > _LEAST_UNSTABLE[jnp.finfo(x.dtype).bits]
+
+
+def nudged(x: Array, p: Array, n: int, method: str) -> Rerun:
+    """Returns the passes that put NaN where the power is rounding noise.
 
     Past its peak, a fractional power falls far below the terms of its recurrence. A pass on a base
     that differs in its last bits rounds differently, and so shows how large the noise is.
     """
     info = jnp.finfo(x.dtype)
     whole = (p == jnp.round(p.real).astype(p.dtype)) & (p.real < solve.WHOLE_LIMIT)
-    risky = ~whole & (p.real > _LEAST_UNSTABLE[info.bits]) & (p.real < n - 2)
-    risky &= (x[..., 2:] != 0).any(-1, keepdims=True)
+    rows = ~whole & (p.real > _LEAST_UNSTABLE[info.bits]) & (p.real < n - 2)
+
+    def base(number: Array) -> Array:
+        nudge = select(number & 1 == 1, 2 * info.eps, -1.5 * info.eps).astype(x.dtype)
+        return select(indices(x) > 0, x + x * nudge, x)
+
+    def amend(y: Array, again: Array) -> Array:
+        error = 2 * noise.envelope(magnitude(finite_part(again - y)))
+        return select(rows & noise.drowned(y, error, method), np.nan, y)
+
     # Two passes may err alike by chance. float32 has few digits to spare for that, so takes three.
-    nudges = (2,) if info.bits == 64 else (2, -1.5)
-    others = [with_constant(x * (1 + c * float(info.eps)), x[..., 0]) for c in nudges]
-    fixed = plan.waits and method == "fft"  # Then the program may have no loop of unknown count.
-    y, *again = _passes(power, x, others, n, fixed or risky.any())
-    gaps = jnp.stack([magnitude(finite_part(v - y)) for v in again]).max(0)
-    return select(risky & noise.drowned(y, 2 * noise.envelope(gaps), method), np.nan, y)
+    return Rerun(rows, 1 if info.bits == 64 else 2, base, amend)
 
 
-def _in_range(power: Power, x: Array, p: Array, n: int, plan: Plan) -> Array:
-    """Returns the power, even if a term on the way underflows and a large one would lift it back.
+def levelled(x: Array, p: Array, plan: Plan) -> Rerun:
+    """Returns the pass for a base whose powers underflow on the way, beside terms that are large.
 
-    The second pass is on 2^-s x(2^-t z), whose first term is about 1 and its largest. Nothing large
-    then multiplies what underflows, so its result holds wherever that is well within the range.
+    It is on 2^-s x(2^-t z), whose first term is about 1 and its largest. Nothing large then
+    multiplies what underflows, so the result holds wherever it is well within the range.
     """
-    info, p = jnp.finfo(x.dtype), p.real
-    bottom = math.log2(plan.tiny(x.dtype))
-    size = jnp.log2(magnitude(finite_part(x)))
-    live, reach = size > -np.inf, jnp.maximum(abs(p), 1)
-    sides = (select(live, jnp.maximum(side, 0), 0) for side in (size, -size))
-    above, below = (v[..., None] for v in largest(*sides, plan=plan))
-    lead = fit(size, 1)
-    lifts = jnp.maximum(above * jnp.maximum(p, 1), finite_part(lead) * p) > _EDGE
-    spans = lifts & ((above + below) * reach > -bottom - _EDGE) & fit(live, 1)
-    # 2^(s p) must be exact, and its exponent fit in 32 bits.
-    spans &= reach < 2**10
-    rate = select(indices(x) > 0, (size - lead) / jnp.maximum(degrees(size), 1), -np.inf)
-    tilt, scale = (
-        select(spans, jnp.round(finite_part(v)), 0) for v in (rate.max(-1, keepdims=True), lead)
-    )
-    flat = tilted(x, -tilt.astype(np.int32), -scale.astype(np.int32))
-    y, level = _passes(power, x, [flat], n, spans.any())
+    info, p, bottom = jnp.finfo(x.dtype), p.real, int(math.log2(plan.tiny(x.dtype)))
+    live = (x != 0) & jnp.isfinite(x)
+    size = select(live, exponent_bits(magnitude(x), plan.narrow), 0)
+    scale, reach = fit(size, 1), jnp.maximum(abs(p), 1)
+    # The tilt is the greatest number of octaves that a term gains on the first, for each degree.
+    rate = (size - scale).astype(np.float32) / jnp.maximum(indices(x), 1).astype(np.float32)
+    rate = select(live & (indices(x) > 0), jnp.round(rate).astype(np.int32) - 2 * bottom + 4, 0)
+    found = largest(jnp.maximum(size, 0), jnp.maximum(-size, 0), rate, plan=plan)
+    above, below, tilt = (v[..., None] for v in found)
+    tilt += 2 * bottom - 4
+    lifts = jnp.maximum(above * jnp.maximum(p, 1), scale * p) > _EDGE
+    rows = lifts & ((above + below) * reach > -bottom - _EDGE) & fit(live, 1)
+    rows &= reach < _LARGEST_LEVELLED
 
-    def merged(y: Array) -> Array:
+    def tilted(y: Array, octaves: Array, sign: int) -> Array:
+        """Returns y[k] 2^(sign (octaves + tilt k)), in three steps that each fit a float."""
+        total = sign * (octaves + tilt * jnp.minimum(indices(y), 2**18))
+        for _ in range(3):
+            step = total.clip(bottom + 20, -bottom - 20)
+            y, total = y * power_of_two(step, y.dtype, plan.narrow).astype(y.dtype), total - step
+        return y
+
+    def amend(y: Array, level: Array) -> Array:
         whole = jnp.round(p)
-        exponent = (scale * whole).astype(np.int32)
-        rest = jnp.round(scale * (p - whole))
-        factor = jnp.exp2(scale * (p - whole) - rest).astype(y.dtype)
-        values = tilted(level * factor, tilt.astype(np.int32), exponent + rest.astype(np.int32))
-        holds = jnp.isfinite(level) & (magnitude(level) > 2 ** (bottom + info.nmant))
-        return select(spans & holds, values, y)
+        rest = scale * (p - whole)
+        octaves = (scale * whole + jnp.round(rest)).astype(np.int32)
+        values = tilted(level * jnp.exp2(rest - jnp.round(rest)).astype(y.dtype), octaves, 1)
+        holds = jnp.isfinite(level) & (magnitude(level) > 2.0 ** (bottom + info.nmant))
+        return select(rows & holds & ~jnp.isnan(y), values, y)
 
-    return once_if(spans.any(), merged, y)
+    return Rerun(rows, 1, lambda _: select(rows, tilted(x, scale, -1), x), amend)

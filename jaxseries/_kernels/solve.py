@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import blocked, stepwise
-from jaxseries._kernels.loops import at_least, jitted, largest, once_if, put, reduce_last
+from jaxseries._kernels.loops import at_least, jitted, largest, once_if, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import convolve, correction, whole_power
 from jaxseries._kernels.recurrence import Equation
@@ -46,67 +46,84 @@ def recur(e: Equation, n: int, method: str, plan: Plan) -> Array:
     return e.result(blocked.solve(e.formed(n), method, plan))
 
 
-def _leveling(b: Array, plan: Plan, first: Array | None = None) -> Array:
-    """Returns the power of two that brings b[0] nearest to 1 and leaves all of b in range.
-
-    The terms of the recurrence are b[0] times as large as those of y, and may be out of range when
-    y is not. If `first`, which is y[0], is given, its term stays in range even if some of b cannot.
-    """
-    edge = -int(math.log2(plan.tiny(b.dtype))) - _MARGIN
-
-    def room(x: Array) -> tuple[Array, Array]:
-        """Returns how many octaves x is from 1, down and up, and 0 if it is 0, inf or NaN."""
-        size = magnitude(x)
-        e = jnp.where((size > 0) & lax.is_finite(size), exponent_bits(size, plan.narrow), 0)
-        return jnp.maximum(-e, 0), jnp.maximum(e, 0)
-
-    def clipped(shift: Array, below: Array, above: Array) -> Array:
-        return jnp.clip(shift, jnp.minimum(below - edge, 0), jnp.maximum(edge - above, 0))
-
-    lead = lax.sub(*room(constant_term(b)))
-
-    def keeping_all(_: Array) -> Array:
-        return clipped(lead, *largest(*room(b), plan=plan))
-
-    shift = _rarely(b, lead, plan)(keeping_all, lead)
-    if first is not None:
-        shift = clipped(shift - lead, *room(first)) + lead
-    scale = power_of_two(shift, b.dtype, emulated=plan.narrow)
-    scale = scale if plan.crowded(b.shape[:-1]) else lax.optimization_barrier(scale)
-    return scale.astype(b.dtype)[..., None]
+def _octaves(x: Array, plan: Plan) -> Array:
+    """Returns the exponent of two of each number, and 0 for 0, inf and NaN."""
+    size = magnitude(x)
+    return jnp.where((size > 0) & lax.is_finite(size), exponent_bits(size, plan.narrow), 0)
 
 
-def _rarely(b: Array, octaves: Array, plan: Plan) -> Callable[..., Any]:
-    """Returns what applies a step that matters only where b[0] is many octaves from 1.
+def _room(x: Array, plan: Plan) -> tuple[Array, Array]:
+    """Returns how many octaves each number is from 1, down and up."""
+    return jnp.maximum(-_octaves(x, plan), 0), jnp.maximum(_octaves(x, plan), 0)
 
-    Many short rows have no time for a pass through memory, so they look first.
+
+def _clipped(shift: Array, below: Array, above: Array, dtype: np.dtype, plan: Plan) -> Array:
+    """Limits a shift by octaves to what leaves numbers with this `_room` in range."""
+    edge = -int(math.log2(plan.tiny(dtype))) - _MARGIN
+    return jnp.clip(shift, jnp.minimum(below - edge, 0), jnp.maximum(edge - above, 0))
+
+
+def _factors(like: Array, plan: Plan, *shifts: Array) -> list[Array]:
+    """Returns 2 to each power, on a last axis."""
+    factors = [power_of_two(v, like.dtype, emulated=plan.narrow) for v in shifts]
+    if not plan.crowded(like.shape[:-1]):  # Or XLA compiles them into each of their readers.
+        factors = lax.optimization_barrier(factors)
+    return [v.astype(like.dtype)[..., None] for v in factors]
+
+
+def _rarely(b: Array, plan: Plan) -> Callable[..., Any]:
+    """Returns what applies a step to a state, if that matters only where b[0] is far from 1.
+
+    Many short rows have no time for another pass through memory, so they look first.
     """
     if not plan.crowded(b.shape[:-1]):
         return lambda step, state: step(state)
-    return functools.partial(once_if, reduce_last((abs(octaves) > _NEAR).ravel(), lax.bitwise_or))
+    far = abs(_octaves(constant_term(b), plan)) > _NEAR
+    return functools.partial(once_if, reduce_last(far.ravel(), lax.bitwise_or))
 
 
-def _lifted(solve: Callable[[Array], Array], a: Array, b: Array, start: int, plan: Plan) -> Array:
-    """Returns `solve(a)`, a quotient of a's terms from `start` on by b, even if it starts too low.
+def _leveling(x: Array, first: Array, plan: Plan) -> Array:
+    """Returns the power of two that brings x[0] nearest to 1 and leaves all of x in range.
 
-    The recurrence is linear, so a first term that underflows would take all its descendants with
-    it. Then a is multiplied by a power of two that prevents this, and the result divided by it.
+    The terms of the recurrence are x[0] times as large as those of y, and may be out of range when
+    y is not. That of `first`, which is y[0], stays in range even if some of x cannot.
     """
-    lead = exponent_bits(magnitude(constant_term(b)), plan.narrow)
-    rarely, bottom = _rarely(b, lead, plan), int(math.log2(plan.tiny(b.dtype)))
+    lead = -_octaves(constant_term(x), plan)
 
-    def lift(_: Any) -> tuple[Array, Array]:
+    def keeping_all(lead: Array) -> Array:
+        below, above = largest(*_room(x, plan), plan=plan)
+        return _clipped(lead, below, above, x.dtype, plan)
+
+    shift = _rarely(x, plan)(keeping_all, lead)
+    return _factors(x, plan, _clipped(shift - lead, *_room(first, plan), x.dtype, plan) + lead)[0]
+
+
+def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, plan: Plan) -> Array:
+    """Returns a / b or, given its `first` term, the integral of a' / b.
+
+    b is levelled as in `_leveling`. The quotient's first term may still underflow, and would take
+    all its descendants with it. Then a is lifted by a power of two, and the result brought back.
+    """
+    lead, rarely = -_octaves(constant_term(b), plan), _rarely(b, plan)
+    start, length = int(first is not None), max(a.shape[-1], b.shape[-1])
+
+    def shifts(_: Any) -> Array:
         # The greatest key is that of the first term that is not zero. Its low bits are the size.
-        size, place = exponent_bits(magnitude(a), plan.narrow), jnp.minimum(indices(a), 2**18)
-        keys = jnp.where((a != 0) & (place >= start), (2**18 + 1 - place << 12) + size + 2**11, 0)
-        (key,) = largest(keys, plan=plan)
-        short = bottom - ((key & 2**12 - 1) - 2**11 - lead)
-        octaves = jnp.where((key > 0) & (short >= 0), short + _MARGIN, 0)
-        factor = power_of_two(octaves, b.dtype, emulated=plan.narrow)[..., None].astype(b.dtype)
-        return a * factor, 1 / factor
+        top = fit(a, length)
+        place, size = jnp.minimum(indices(top), 2**18), _octaves(top, plan) + 2**11
+        keys = jnp.where((top != 0) & (place >= start), (2**18 + 1 - place << 12) + size, 0)
+        below, above, key = largest(*_room(fit(b, length), plan), keys, plan=plan)
+        short = int(math.log2(plan.tiny(b.dtype))) - ((key & 2**12 - 1) - 2**11 + lead)
+        lift = jnp.where((key > 0) & (short >= 0), short + _MARGIN, 0)
+        return jnp.stack([_clipped(lead, below, above, b.dtype, plan), lift])
 
-    lifted, factor = rarely(lift, (a, jnp.ones_like(fit(b, 1))))
-    return rarely(lambda y: y * factor, solve(lifted))
+    shift, lift = rarely(shifts, jnp.stack([lead, 0 * lead]))
+    scale, r_scale, up, down = _factors(b, plan, shift, shift + lift, lift, -lift)
+    if first is None:
+        e = Equation("quotient", fit(a, 1) * up / fit(b, 1), scale, b, a, r_scale)
+    else:
+        e = Equation("integral", first, jnp.where(jnp.isnan(first), jnp.nan, scale), b, a, r_scale)
+    return rarely(lambda y: jnp.where(indices(y) < start, y, y * down), recur(e, n, method, plan))
 
 
 def divide(
@@ -120,24 +137,14 @@ def divide(
         lead = jnp.where(live > 0, constant_term(b), 1)
         y = divide(a, with_constant(finite_part(b), lead), n=n, method=method, plan=plan)
         return jnp.where(_countdown(True, n) <= (live - n + spoilt)[..., None], jnp.nan, y)
-    divides = b.shape[-1] == 1 and not plan.crowded(b.shape[:-1])  # With no product, or reciprocal.
-    scale = jnp.ones_like(b) if divides else _leveling(b, plan)
-
-    def solve(a: Array) -> Array:
-        return recur(Equation("quotient", fit(a, 1) / fit(b, 1), scale, b, a), n, method, plan)
-
-    return solve(a) if b.shape[-1] == 1 else _lifted(solve, a, b, 0, plan)
+    if b.shape[-1] == 1 and not plan.crowded(b.shape[:-1]):  # With no product, or reciprocal.
+        return recur(Equation("quotient", fit(a, 1) / b, jnp.ones_like(b), b, a), n, method, plan)
+    return _quotient(a, b, None, n=n, method=method, plan=plan)
 
 
 def integrate(a: Array, b: Array, first: Array, *, n: int, method: str, plan: Plan) -> Array:
     """Returns the integral of a' / b that starts with `first`. If that is NaN, all of it is."""
-    a, b = a[..., :n], b[..., :n]
-    scale = jnp.where(jnp.isnan(first), jnp.nan, _leveling(b, plan))
-
-    def solve(a: Array) -> Array:
-        return recur(Equation("integral", first, scale, b, a), n, method, plan)
-
-    return put(_lifted(solve, a, b, 1, plan), first, 0)
+    return _quotient(a[..., :n], b[..., :n], first, n=n, method=method, plan=plan)
 
 
 def _bad_tail(b: Array) -> Array:
@@ -197,7 +204,7 @@ def raise_to(
     lead, zeros = constant_term(x), jnp.zeros_like(x, shape=(*x.shape[:-1], n))
 
     def solve(first: Array, p: Array) -> Array:
-        e = Equation("power", first[..., None], _leveling(x, plan, first), x, p[..., None])
+        e = Equation("power", first[..., None], _leveling(x, first, plan), x, p[..., None])
         return recur(e, n, method, plan)
 
     base = jnp.where(p[..., None] == 0, with_constant(zeros, 1), fit(x, n))
@@ -217,7 +224,7 @@ def raise_to(
         y = _multiply_out(root(), parts, _halvings(4 * n), _sparing(method), plan, even=True)
     else:
         whole = integer & (p.real >= 0) & (p.real < WHOLE_LIMIT)
-        branchless = n <= plan.stepwise[0] or _fixed(method, plan)
+        branchless = n <= plan.stepwise[0] or fixed(method, plan)
         y = root() if branchless else lax.cond(whole.all(), lambda: zeros, root)
         y, phase = jnp.where(whole[..., None], base, y), jnp.where(whole, 1, phase)
         short = n <= 2 * plan.direct_total  # A direct product then takes no longer than the solve.
@@ -264,7 +271,7 @@ def _halvings(reach: int) -> int:
     return min((2 * reach).bit_length(), 30)
 
 
-def _fixed(method: str, plan: Plan) -> bool:
+def fixed(method: str, plan: Plan) -> bool:
     """Says whether the program may have no branch, and no loop of unknown count."""
     return plan.waits and method == "fft"
 
@@ -278,7 +285,7 @@ def _multiply_out(
     x: Array, exponent: Array, steps: int, method: str, plan: Plan, even: bool = False
 ) -> Array:
     """Raises each row to a whole power, a power of two if `even`, in at most so many products."""
-    if _fixed(method, plan):
+    if fixed(method, plan):
         return _whole_power(x, exponent, method, plan, even, steps)
     if at_least(x.shape[:-1], 2):  # A shared loop, or one that keeps x, would copy the batch.
         return _whole_power(x, exponent, method, plan, even)

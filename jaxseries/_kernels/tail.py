@@ -82,15 +82,15 @@ def matters_by_logs(y: Array, f: Array, g: Array, known: Array, least: float, pl
     n, k, info = y.shape[-1], indices(y), jnp.finfo(y.dtype)
     y, f, g = (select(v < np.inf, v, -np.inf) for v in (y, f, g[..., :n]))
     unknown, largest = _cauchy_bounds(f, g, known, n, plan)
-    # A coefficient may be small because its terms cancel, and then has their rounding errors.
-    neighbours = (window(y, -1, n) + window(y, 1, n)) / 2
-    terms = select((k == 0) | (y == -np.inf), largest, select(k < n - 1, neighbours, -np.inf))
-    allowed = jnp.maximum(
-        y + math.log(noise.tolerance(y.dtype)), terms + math.log(_ROUNDING * info.eps)
-    )
-    zeros = select(g > -np.inf, indices(g), np.iinfo(np.int32).max).min(-1, keepdims=True)
-    reached = k // zeros.clip(1) >= known
-    return select(zeros > 0, reached, unknown > jnp.maximum(allowed, least))
+    step = select((g > -np.inf) & (indices(g) > 0), indices(g), np.iinfo(np.int32).max)
+    step, last = step.min(-1, keepdims=True), _greatest(select(f > -np.inf, indices(f), 0))
+    # A coefficient may be small because its terms cancel, and then has their rounding errors. Its
+    # neighbours show their size, unless it is the first, or a zero that known terms do reach.
+    neighbours = select(k < n - 1, (window(y, -1, n) + window(y, 1, n)) / 2, -np.inf)
+    cancelled = (k == 0) | ((y == -np.inf) & ((k - 1) // step < last))
+    rounding = select(cancelled, largest, neighbours) + math.log(_ROUNDING * info.eps)
+    allowed = jnp.maximum(y + math.log(noise.tolerance(y.dtype)), jnp.maximum(rounding, least))
+    return select(fit(g, 1) > -np.inf, unknown > allowed, k // step >= known)
 
 
 def matters(y: Array, f: Array, g: Array, known: Array, *, plan: Plan, **_: Any) -> Array:

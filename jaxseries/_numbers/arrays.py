@@ -42,6 +42,13 @@ def reverse(x: Array) -> Array:
 def select(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Array:
     """`jnp.where` that gives Python numbers the other side's dtype, so no 64-bit type appears."""
     dtype = jnp.result_type(a, b)
+    a, b = (np.asarray(v, dtype) if isinstance(v, int | float | complex) else v for v in (a, b))
+    return _select(condition, a, b, dtype)
+
+
+@functools.partial(jax.jit, static_argnums=3, inline=True)
+def _select(condition: Array, a: Array, b: Array, dtype: np.dtype) -> Array:
+    """Is traced once for each set of types, and a program has hundreds of selects."""
     condition, a, b = jnp.broadcast_arrays(condition, jnp.asarray(a, dtype), jnp.asarray(b, dtype))
     return jnp.where(condition, a, b)
 

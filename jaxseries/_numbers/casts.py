@@ -11,7 +11,8 @@ from typing import ParamSpec, TypeVar
 
 import jax
 
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def with_casts(f: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

@@ -11,8 +11,8 @@ from jaxseries._core.call import Call, Domain, Operand, Result, for_each_row
 from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.op import Op
 from jaxseries._core.truncated import Truncated, data_of
-from jaxseries._core.unknown import nan_where
-from jaxseries._kernels.primitives import product, product_transposed, tail_p
+from jaxseries._core.unknown import depending_on, nans
+from jaxseries._kernels.primitives import leading_zeros, product, product_transposed, tail_p
 from jaxseries._kernels.substitution import project_p, substitute_p
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
@@ -21,6 +21,7 @@ from jaxseries._numbers.arrays import (
     differentiate,
     finite_part,
     fit,
+    indices,
     magnitude,
     one,
     select,
@@ -86,15 +87,18 @@ def _unknown_from(f: Operand, polynomial: bool) -> dict[str, Any]:
 def _compose(f: Array, g: Array, *, name: str, lengths: Any = None, **options: Any) -> Array:
     if lengths is None:
         return _substitute(f, g, **options)
-    y, lost = _with_unknown_terms(f, g, for_each_row(lengths, f), **options)
-    return guard(y, lost, f"jaxseries.{name}: {_TAIL}")
+    # The unknown terms start at the first NaN, such as an earlier composition has left.
+    known = jnp.minimum(for_each_row(lengths, f), leading_zeros(nans(jnp.isnan(f), f)))
+    y, lost = _with_unknown_terms(f, g, known, **options)
+    return guard(y, lost & (fit(g, 1) != 0), f"jaxseries.{name}: {_TAIL}")
 
 
 def _with_unknown_terms(f: Array, g: Array, known: Array, **options: Any) -> tuple[Array, Array]:
     """Returns f(g), with NaN where f's terms from `known` on matter, and marks for those."""
-    y = _substitute_truncated(f, g, known, **options)
-    lost = tail_p.bind(*lax.stop_gradient((y, f, g)), known, method=options["method"])
-    return nan_where(lost, y), lost
+    head = select(indices(f) < known, f, 0)
+    y = _substitute_truncated(head, g, known, **options)
+    lost = tail_p.bind(*lax.stop_gradient((y, head, g)), known, method=options["method"])
+    return depending_on(select(lost, np.nan, y), jnp.concatenate([f, g], -1)), lost
 
 
 _substitute, _project = Op.of(substitute_p), Op.of(project_p)

@@ -1,7 +1,7 @@
 """Pade approximants."""
 
-import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -30,6 +30,7 @@ from jaxseries._numbers.arrays import (
     window,
     with_constant,
 )
+from jaxseries._numbers.casts import with_casts
 from jaxseries._numbers.scaling import tilted
 from jaxseries._ops.products import times
 
@@ -179,43 +180,37 @@ def _pade(x: Array, *, n: int, p: int, q: int) -> Array:
     both = jnp.concatenate([select(indices(numerator) <= p - drop, numerator, 0), denominator], -1)
     if not q:
         return both
-    fixed = (indices(both) == 0) | (indices(both) == p + 1)  # The constant terms.
-    return _within_the_degrees(both, level, flat, drop, fixed, p=p)
+    moving = (indices(both) != 0) & (indices(both) != p + 1)  # All but the constant terms.
+    return both + _departure(level, flat, drop, moving, p)
 
 
-@Op
-def _within_the_degrees(both: Array, *_: Array, p: int) -> Array:
-    """Returns the approximant, with no derivative in a direction that changes its degrees."""
-    return both
+def _departure(x: Array, denominator: Array, drop: Array, moving: Array, p: int) -> Array:
+    """Returns zeros, whose derivative is NaN in a direction that changes the degrees.
+
+    With lowered degrees, some orders of x Q vanish although no equation has made them. The degrees
+    stay as long as they go on vanishing.
+    """
+    n = x.shape[-1]
+    rest = times(x, with_constant(denominator, 0), n=n, method="direct")
+    unused = indices(x) >= jnp.maximum(n - 2 * drop, p + 1 - drop)
+    terms = jnp.stack([select(unused, x, 0), select(unused, rest, 0)], -1)
+    return _nan_unless_balanced(terms, moving & (drop > 0))
 
 
-@_within_the_degrees.pullback
-def _(
-    ct: Array,
-    out: Array,
-    both: Array,
-    x: Array,
-    denominator: Array,
-    drop: Array,
-    fixed: Array,
-    *,
-    p: int,
-) -> tuple[Array | None, ...]:
-    n, rows = x.shape[-1], drop > 0
+@jax.custom_jvp
+def _nan_unless_balanced(terms: Array, targets: Array) -> Array:
+    """Returns zeros. At the targets, their derivative is NaN unless that of the terms sums to 0."""
+    return jnp.zeros_like(targets, terms.dtype)
 
-    def halves(x: Array, denominator: Array) -> Array:
-        """Splits the orders of x Q that no equation has cancelled, in two terms that sum to 0."""
-        rest = times(x, with_constant(denominator, 0), n=n, method="direct")
-        unused = indices(x) >= jnp.maximum(n - 2 * drop, p + 1 - drop)
-        return jnp.stack([select(unused, x, 0), select(unused, rest, 0)], -1)
 
-    ct = guard_derivative(ct, rows, _DEGREES)
-    used = passed_on(ct, nans(rows & ~fixed, ct), nans(rows, x))
-    imbalance = functools.partial(_imbalance_p.bind, n=1, method="direct")
-    terms = jnp.zeros_like(halves(x, denominator))
-    (terms_ct,) = jax.linear_transpose(imbalance, terms)((jnp.zeros_like(x) + used)[..., None])
-    cts = jax.vjp(halves, x, denominator)[1](terms_ct)
-    return ct, *(guard_derivative(v, rows, _DEGREES) for v in cts), None, None
+@_nan_unless_balanced.defjvp
+@with_casts
+def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    (terms, targets), rows = primals, primals[1].any(-1, keepdims=True)
+    t = guard_derivative(tangents[0], rows[..., None], _DEGREES)
+    imbalance = _imbalance_p.bind(t, n=1, method="direct")[..., 0]
+    t = passed_on(imbalance, nans(rows, terms), nans(targets, terms))
+    return _nan_unless_balanced(terms, targets), guard_derivative(t, rows, _DEGREES)
 
 
 def _imbalance(terms: Array, **_: Any) -> Array:

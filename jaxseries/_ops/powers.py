@@ -124,7 +124,7 @@ def _checked(
     if not jnp.iscomplexobj(x):
         negative = (select(indices(x) == zeros, x, 0) < 0).any(-1, keepdims=True)
         causes[_NEGATIVE] = negative & (p != jnp.round(p))
-    if may_drown(x.shape[-1], n=n, **({"kind": "sqrt"} | options)):
+    if may_drown(x, n, options):
         # Noise comes between finite terms. An overflow has an inf, or lasts to the end.
         sound = (jnp.isfinite(x) & ~jnp.isinf(fit(y, x.shape[-1]))).all(-1, keepdims=True)
         causes[_NOISE] = (
@@ -233,8 +233,8 @@ def _exponent_cotangent(ct: Array, out: Array, x: Array, p: Array, method: str) 
 
 def _cancelled(result: Array, power: Array, log: Array, method: str) -> Array:
     """Marks the result's coefficients that are lost in the rounding of the terms of power * log."""
-    sizes = (magnitude(finite_part(v)).astype(v.dtype) for v in (power, with_constant(log, 0)))
-    terms = product(*sizes, result.shape[-1], method).real  # type: ignore[call-arg]
+    a, b = (magnitude(finite_part(v)).astype(v.dtype) for v in (power, with_constant(log, 0)))
+    terms = product(a, b, result.shape[-1], method).real
     error = float(jnp.finfo(result.dtype).eps) * terms
     return noise.drowned(result, error / 2, method, magnitude(finite_part(power)))
 

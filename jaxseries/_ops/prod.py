@@ -133,6 +133,7 @@ def _prod(x: Array, *, n: int, method: str, axis: int) -> Array:
     return guard(nan_where(lost, y), lost, _NOISE)
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def _tree(x: Array, n: int, method: str) -> Array:
     """Multiplies along the first axis."""
     unit = fit(jnp.ones_like(x.sum(0, keepdims=True)[..., :1]), x.shape[-1])

@@ -91,7 +91,7 @@ def div(a: Operand, b: Operand, *, n: int | None = None, method: str = "auto") -
     # Cancelling zeros brings later coefficients of the operands into reach, if they are known.
     deep = first > length
     whole = (0, 1) if deep else ()
-    options = {"lengths": lengths, "deep": deep, "wide": call.wide}
+    options: dict[str, Any] = {"lengths": lengths, "deep": deep, "wide": call.wide}
     return call.run(_cancel, length, whole=whole, domain=_CANCELLING, **options)
 
 

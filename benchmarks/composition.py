@@ -50,14 +50,11 @@ def composition() -> None:
 
     n = 1024
     weights = np.random.default_rng(0).uniform(0, 1, n)
-    header("g", "their error over the largest term", 'that of "fft"', "their terms right to 1e-9")
+    header("g", "their error over the largest term", "their terms right to 1e-9")
     for name, g in _inner_series(n).items():
-
-        def ours(g: np.ndarray, method: str) -> np.ndarray:
-            compose = functools.partial(js.compose, g=g, method=method)
-            return np.asarray(jax.vjp(compose, weights)[1](weights)[0])
-
-        exact, theirs = ours(g, "direct"), kinoshita_li(weights, g)
-        errors = [abs(y - exact).max() / abs(exact).max() for y in (theirs, ours(g, "fft"))]
+        compose = functools.partial(js.compose, g=g, method="direct")
+        exact = np.asarray(jax.vjp(compose, weights)[1](weights)[0])
+        theirs = kinoshita_li(weights, g)
+        error = abs(theirs - exact).max() / abs(exact).max()
         right = np.mean(abs(theirs - exact) <= 1e-9 * abs(exact))
-        row(name, *(f"{e:.0e}" for e in errors), f"{right:.0%}")
+        row(name, f"{error:.0e}", f"{right:.0%}")

@@ -1,7 +1,7 @@
 """The ways into the wide range."""
 
 import functools
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -43,17 +43,23 @@ def _widened(x: Array, exponents: ArrayLike) -> Any:
     return widely(times_power_of_two, [x], [exponents])
 
 
-def from_log(log_abs: checks.Coefficients, *, sign: ArrayLike = 1) -> Series:
+def from_log(log_abs: checks.Coefficients, *_: NoReturn, sign: ArrayLike = 1) -> Series:
     """Returns the wide series whose coefficients are `sign * exp(log_abs)`.
 
     Args:
       log_abs: real logarithms, in ascending order on the last axis. -inf gives 0.
-      sign: real or complex factors, which broadcast against them.
+      sign: real or complex factors, which broadcast against them. It is a keyword only, since
+        `slog` returns the two in the other order.
 
     Examples:
       >>> js.from_log([0, -jnp.inf, 2000], sign=[1, 1, -1])
       1 - 3.88118e+868 z^2 + O(z^3)
     """
+    if _:
+        raise TypeError(
+            "from_log: the sign is a keyword, since `slog` returns the sign first. Write "
+            "`sign, log_abs = s.slog()` and `js.from_log(log_abs, sign=sign)`."
+        )
     logs, sign = (
         read.coefficients("from_log", "log_abs", log_abs),
         read.numbers("from_log", "sign", sign),

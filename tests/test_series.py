@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest, parameterized
+from jax.experimental import checkify
 
 import jaxseries as js
 from jaxseries import Series, testing
@@ -44,6 +45,39 @@ class SeriesTest(testing.TestCase):
     )
     def test_operators(self, f, expected):
         self.assert_close(f(Z).to_array(), expected)
+
+    def test_coeffs_has_the_known_coefficients_and_stored_the_stored(self):
+        self.assert_close((Z.coeffs, Z.stored), ([0, 1, 0, 0], [0, 1]))
+        with self.assertRaisesRegex(TypeError, "to_array"):
+            np.asarray(Z)
+
+    @parameterized.parameters(
+        (lambda: (js.stack([1 + Z, Z]), 1 + Z), [True, False]),
+        (lambda: (Z, Series([0, 1, 0, 0, 5])), True),  # The last term is not known in both.
+        (lambda: (Z, Series([0, 1, 0, 5])), False),
+        (lambda: (np.array([2, 3]), 2 + 0 * Z), [True, False]),
+        (lambda: (Series([np.nan]), Series([np.nan])), False),
+        (lambda: (js.wide([10**400, 0]), 10**400), True),
+        (lambda: (js.wide([10**400, 0]), 10**401), False),
+        (lambda: (Z, None), False),
+    )
+    def test_equality(self, operands, expected):
+        x, y = operands()
+        np.testing.assert_array_equal(x == y, np.array(expected), strict=True)
+        np.testing.assert_array_equal(x != y, ~np.array(expected), strict=True)
+
+    @parameterized.parameters(
+        (jax.jacfwd(lambda p: p[0] * Z), jnp.ones(3)),
+        (jax.jacrev(lambda s: s * 2), Z),
+        (jax.vmap(lambda a: a * Z, out_axes=-1), jnp.ones(3)),
+        (lambda a: jax.jvp(lambda a: js.wide(a * Z), (a,), (a,))[1], 1.0),
+    )
+    def test_a_new_last_axis_is_not_read_as_coefficients(self, f, x):
+        s = f(x)
+        self.assertStartsWith(repr(s), "Series(")
+        for read in (Series.to_array, lambda s: s.coefficient(0), lambda s: s.shape, js.exp):
+            with self.assertRaisesRegex(ValueError, "to_array"):
+                read(s)
 
     def test_constants_are_weak(self):
         self.assertEqual((2.5 * Series(np.ones(2, np.float32)) + 1).dtype, np.float32)
@@ -165,6 +199,19 @@ class ArrayTest(testing.TestCase):
     def test_a_traced_index(self):
         rows = jax.jit(jax.vmap(lambda i: Series(DATA)[i, 0, 0]))(np.array([-1, 2, 2**32]))
         np.testing.assert_array_equal(rows.coeffs, [DATA[1, 0, 0], *np.full((2, 3), np.nan)])
+
+    @sampled({"plain": lambda s: s, "wide": js.wide}, quick=0, always=["plain"])
+    def test_a_missing_row_is_nan_in_every_known_coefficient(self, form):
+        def row(a, i):
+            return form(js.stack([a * Z, 1 + Z]))[i].coeffs
+
+        both = jax.jit(checkify.checkify(lambda i: (row(2.0, i), jax.jacfwd(row)(2.0, i))))
+        error, found = both(7)
+        self.assertIn("traced index", error.get())
+        np.testing.assert_array_equal(found, np.full((2, 4), np.nan))
+        error, found = both(-2)
+        self.assertIsNone(error.get())
+        self.assert_close(found, ([0, 2, 0, 0], [0, 1, 0, 0]))
 
     @parameterized.parameters(
         (IndexError, lambda: Z[1]),

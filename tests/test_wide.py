@@ -165,6 +165,21 @@ class InterfaceTest(testing.TestCase):
             js.from_log([-np.inf, -np.inf, 1000])(1e-200), 1.970071114017e34, -23
         )
 
+    @slow
+    def test_constants_beyond_the_floats(self):
+        huge, tiny, s = 10**400, Fraction(1, 10**400), js.wide([1, 10**400])
+        found = [
+            js.high(s / huge, 1),
+            js.high(js.mul(s, [tiny, 0]), 1),
+            js.high(js.rescale(s, tiny), 1),
+            js.low(js.add_scalar(s, huge), 1) * tiny,
+            js.low(js.stack([s, huge])[1], 1) * tiny,
+        ]
+        self.assert_close([y.coeffs for y in found], [[1]] * 5)
+        self.assert_close(s(tiny), 2)
+        with jax.enable_x64(False):
+            self.assert_close((js.wide([1e60]) * 1e-60).coeffs, np.float32([1]))
+
     def test_complex_signs(self):
         s = js.from_log([[900.0, -np.inf]], sign=np.array([[1j], [-1]]))
         self.assert_close(s.slog()[0], np.array([[1j, 0], [-1, 0]]))

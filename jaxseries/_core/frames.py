@@ -71,6 +71,8 @@ def write(y: Any, frame: Array) -> Array:
     y = wide_rules.widened(y)
     value = times_power_of_two(y.mantissa, y.exponent - _exponent(frame))
     if frame.dtype != bool:
+        # inf and NaN have the greatest exponent, in whose units any derivative would round to 0.
+        value = select((frame == BIAS + LIMIT) & (y.mantissa != 0), np.nan, value)
         return select(frame > 0, value, 0)
     # Padding has a huge derivative in the far tail. As inf, it would turn JAX's own 0 into NaN.
     most = jnp.finfo(value.dtype).max

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxseries._core.guard import guard
-from jaxseries._core.unknown import depending_on
+from jaxseries._core.unknown import depending_on, nans
 from jaxseries._numbers import wide
-from jaxseries._numbers.arrays import broadcast_batches, fit, select
+from jaxseries._numbers.arrays import fit, select
 from jaxseries._numbers.casts import with_casts
 
 _UNBOUNDED = 2**20  # Stands for a symbolic size, in a check of an index.
@@ -58,11 +58,10 @@ def rows(coeffs: Any, known: int, index: Any) -> Any:
     nearest = wide.each(lambda v: fit(v.at[*parts, :].get(mode="clip"), known), coeffs)
     inside = jnp.zeros_like(fit(wide.mantissa(coeffs), 1), bool)
     outside = inside.at[*parts, :].get(mode="fill", fill_value=True)
-    values = select(outside, np.nan, wide.mantissa(nearest))
     # A row that does not exist has no derivative in any of those that do.
-    total = wide.mantissa(coeffs).sum(range(coeffs.ndim - 1))
-    source = broadcast_batches(fit(values, 1), total)[1]
-    values = guard(depending_on(values, source), outside, _NO_SUCH_ROW)
+    data = wide.mantissa(coeffs)
+    marks = depending_on(nans(inside | outside.any(), data), data)
+    values = guard(select(outside, marks.sum(), wide.mantissa(nearest)), outside, _NO_SUCH_ROW)
     if isinstance(nearest, wide.Wide):
         return wide.Wide(values, select(outside, wide.BIAS, nearest.exponent))
     return values

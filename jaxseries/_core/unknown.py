@@ -39,12 +39,13 @@ def passed_on(derivative: Array, sources: Array, targets: Array) -> Array:
     return _times(_times(derivative, sources).sum(-1, keepdims=True), targets)
 
 
-def pulled_back(ct: Array, out: Array, lost: Array) -> Array:
-    """Returns NaN, on a last axis of length 1, in the rows where a `lost` entry has a cotangent.
+def pulled_back(ct: Array, out: Array, lost: Array, operand: Array) -> Array:
+    """Returns a cotangent for the operand: NaN in the rows where a `lost` entry has one, or 0.
 
     `out` is NaN at those entries. As a factor, it hands the NaN on to the higher derivatives too.
     """
-    return passed_on(ct, select(lost, out, 0), nans(lost.any(-1, keepdims=True), out))
+    rows = jnp.zeros_like(operand, bool) | lost.any(-1, keepdims=True)
+    return passed_on(ct, select(lost, out, 0), nans(rows, out))
 
 
 @Op
@@ -56,7 +57,7 @@ def depending_on(y: Array, source: Array) -> Array:
 @depending_on.pullback
 def _(ct: Array, out: Array, y: Array, source: Array) -> tuple[Array, Array]:
     lost = jnp.isnan(out)
-    return select(lost, 0, ct), jnp.zeros_like(source) + pulled_back(ct, out, lost)
+    return select(lost, 0, ct), pulled_back(ct, out, lost, source)
 
 
 def nan_where(lost: Array, x: Array) -> Array:

@@ -14,6 +14,7 @@ from jaxseries._core.truncated import Truncated, data_of
 from jaxseries._core.unknown import depending_on, nans
 from jaxseries._kernels.primitives import leading_zeros, product, product_transposed, tail_p
 from jaxseries._kernels.substitution import project_p, substitute_p
+from jaxseries._kernels.zeros import ENDLESS
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
     ceil_div,
@@ -32,6 +33,8 @@ from jaxseries._numbers.scan import scan
 
 # Newton's iteration for the reversion runs at lengths this far apart, down to the shortest.
 _STAGE_RATIO, _SHORTEST_STAGE = 8, 160
+# Each order of a derivative loses about one more term to an unknown tail.
+_MARGIN = 3
 _INVERTIBLE = Domain(
     lambda out, f: jnp.isnan(out[..., 0]),
     "the series has no inverse: it needs a zero constant term and a linear term that is not zero.",
@@ -87,8 +90,11 @@ def _unknown_from(f: Operand, polynomial: bool) -> dict[str, Any]:
 def _compose(f: Array, g: Array, *, name: str, lengths: Any = None, **options: Any) -> Array:
     if lengths is None:
         return _substitute(f, g, **options)
-    # The unknown terms start at the first NaN, such as an earlier composition has left.
-    known = jnp.minimum(for_each_row(lengths, f), leading_zeros(nans(jnp.isnan(f), f)))
+    # A NaN is unknown too, such as an earlier composition has left. The last terms before it may
+    # have no known derivative, and where each term reaches every coefficient, they are left out.
+    finite = leading_zeros(nans(jnp.isnan(f), f))
+    margin = select(fit(g, 1) != 0, jnp.minimum(_MARGIN + finite // 32, finite // 2), 0)
+    known = select(finite < ENDLESS, finite - margin, for_each_row(lengths, f))
     y, lost = _with_unknown_terms(f, g, known, **options)
     return guard(y, lost & (fit(g, 1) != 0), f"jaxseries.{name}: {_TAIL}")
 

@@ -210,7 +210,7 @@ def _(
     slope = product(lower, p, n, method, (False, True))
     x_ct = product_transposed(u_ct, slope, u.shape[-1], method)
     if known:
-        x_ct = shifted(x_ct, -zeros, x.shape[-1]) + pulled_back(ct, out, indices(out) >= end)
+        x_ct = shifted(x_ct, -zeros, x.shape[-1]) + pulled_back(ct, out, indices(out) >= end, x)
     return x_ct, _exponent_cotangent(ct, out, x, p, method), None, *[None] * len(known)
 
 
@@ -312,5 +312,5 @@ def _(ct: Array, out: Array, x: Array, p: Array, *, n: int, method: str) -> tupl
     lower = _series_to_series(x, p - fit(one(p), p.shape[-1]), n=n, method=method)
     slope = product(lower, p, n, method, (False, True))
     x_ct = product_transposed(ct, slope, x.shape[-1], method)
-    unknown = pulled_back(ct, out, jnp.isnan(out))
-    return x_ct + unknown, _exponent_cotangent(ct, out, x, p, method) + unknown
+    p_ct, lost = _exponent_cotangent(ct, out, x, p, method), jnp.isnan(out)
+    return x_ct + pulled_back(ct, out, lost, x), p_ct + pulled_back(ct, out, lost, p)

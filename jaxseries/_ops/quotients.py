@@ -133,7 +133,6 @@ def _(
     lost, zeros = _lost(out, b), leading_zeros(b)
     rows, pole = zeros > 0, fit(lost, 1)
     ct = guard_derivative(ct, rows, _BESIDE_ZEROS)
-    unknown = pulled_back(ct, out, lost)
     r_ct = cancelled_transposed(select(lost, 0, ct), select(pole, jnp.nan, b), size, method)
     y = _continued(out, lost, size) if size > n else out
     a_ct, b_ct = fit(r_ct, a.shape[-1]), -product_transposed(r_ct, y, b.shape[-1], method)
@@ -142,7 +141,10 @@ def _(
         # move.
         spared = indices(out) >= known[..., :1] - known[..., 1:] - zeros
         a_ct += passed_on(ct, nans(spared, ct), nans(indices(a) < leading_zeros(a), ct))
-    a_ct, b_ct = (guard_derivative(v + unknown, rows, _BESIDE_ZEROS) for v in (a_ct, b_ct))
+    a_ct, b_ct = (
+        guard_derivative(v + pulled_back(ct, out, lost, x), rows, _BESIDE_ZEROS)
+        for v, x in ((a_ct, a), (b_ct, b))
+    )
     return a_ct, b_ct, None
 
 

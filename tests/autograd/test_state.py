@@ -55,6 +55,26 @@ class StateTest(testing.TestCase):
         self.assert_close(w.grad, jax.random.normal(jax.random.key(0)))
         self.assert_close(autograd.assign(key, jax.random.key(1)).value, jax.random.key(1))
 
+    def test_the_names_that_savez_reserves(self):
+        values = {"file": 1.0, "allow_pickle": 2.0}
+        blank = persistable(dict.fromkeys(values, 0.0))
+        for saved in (through_a_file(persistable(values)), values):
+            self.assert_close(autograd.values(autograd.load_state(blank, saved)), values)
+
+    def test_keeps_the_sharding(self):
+        sharding = jax.NamedSharding(jax.make_mesh((2,), ("rows",)), jax.P("rows"))
+        data = jax.device_put(np.zeros((2, 3)), sharding)
+        tree = persistable([data, js.Series(data)])
+        loaded = autograd.load_state(tree, {"0": np.ones((2, 3)), "1": np.ones((2, 3))})
+        self.assertEqual([x.sharding for x in jax.tree.leaves(loaded)], [sharding] * 2)
+
+    @parameterized.parameters(
+        (np.int64(2**40), np.int32), (np.float64(1.5), np.int32), (np.float64(1e300), np.float32)
+    )
+    def test_refuses_what_the_dtype_cannot_hold(self, saved, dtype):
+        with jax.enable_x64(False), self.assertRaisesRegex(ValueError, "cannot"):
+            autograd.load_state(persistable([dtype(0)]), {"0": saved})
+
     def test_the_format_is_fixed(self):
         tree = persistable({"a": [js.Series([1, 2], 9)], "b": {"key": jax.random.key(7), "w": 3}})
         self.assert_close(autograd.state(tree), {"a/0": [1, 2], "b/key": [0, 7], "b/w": 3})

@@ -1,4 +1,4 @@
-"""The known faults of series, their functions and their gradients."""
+"""Inputs on which a series, a function or a gradient could easily be silently wrong."""
 
 import math
 from fractions import Fraction
@@ -20,6 +20,10 @@ def pade_value(a):
     return js.evaluate(top, 1.0) / js.evaluate(bottom, 1.0)
 
 
+def thinned(law, p):
+    return law(1 - p + p * Z(law.known))
+
+
 def exported_and_read_back(f, x):
     return jax.export.deserialize(jax.export.export(jax.jit(f))(x).serialize()).call(x)
 
@@ -33,7 +37,7 @@ def x64_inside_jit():
     return under(jax.enable_x64(False), lambda: f(jnp.array([0.0, 1, 1, 0])))
 
 
-FAULTS = {
+ROWS = {
     "an unknown tail is read as zeros: thinning a law": RightOrLoud(
         lambda: js.exp(5 * (Z(10) - 1))(0.5 + Z(10) / 2).coefficient(5),
         math.exp(-2.5) * 2.5**5 / 120,
@@ -64,7 +68,7 @@ FAULTS = {
     "a finite gradient outside the domain": Right(
         lambda: jax.grad(lambda a: js.sqrt(a + Z(4)).log_coefficient(1))(-1.0), np.nan
     ),
-    "a neighbour underflows in a gradient": RightOrLoud(
+    "a neighbour underflows in a gradient": Right(
         lambda: jax.grad(lambda r: js.exp(r * (js.Series(f32([0, 1]), 41) - 1)).log_coefficient(4))(
             f32(100)
         ),
@@ -95,15 +99,15 @@ FAULTS = {
     "a Series exponent goes through exp and log": Right(
         lambda: ((0.01 + Z(13)) ** js.Series(jnp.array([3.0]), 13)).coefficient(12), 0
     ),
-    "like factors at a fixed stride": RightOrLoud(
+    "like factors at a fixed stride": Right(
         lambda: js.prod(jnp.array([[1.0, 1, 0], [1, -1, 0], [1, 0, 1]] * 81), n=81)[80],
         float(math.comb(81, 20)),
         1e-3,
     ),
-    "a quotient's term underflows on the way": RightOrLoud(
+    "a quotient's term underflows on the way": Right(
         lambda: js.div(f32([1e-30]), f32([1e10, -1e11]), n=21)[20], 1e-20, 1e-3, 0
     ),
-    "an operand spans the range": RightOrLoud(
+    "an operand spans the range": Right(
         lambda: js.pow(f32([1e15, 1e-25, 1e-20]), 2.5)[1], 2.5 * 10**-2.5, 1e-3
     ),
     "a constant beside a wide series underflows": Right(
@@ -130,11 +134,7 @@ FAULTS = {
     "serializing an export": Right(
         lambda: exported_and_read_back(js.exp, Z(3)).to_array(), [1, 1, 0.5]
     ),
-}
-
-
-# These resemble the faults, but are right. A fix must not turn them into NaN.
-NEIGHBOURS = {
+    # These resemble the rows that may be NaN, but must have their numbers.
     "thinning a law whose tail is negligible": Right(
         lambda: js.exp(5 * (Z(80) - 1))(0.5 + Z(80) / 2).coefficient(5),
         math.exp(-2.5) * 2.5**5 / 120,
@@ -146,5 +146,59 @@ NEIGHBOURS = {
     "Motzkin's root": Right(
         lambda: js.pow(jnp.array([1.0, -2, -3]), 0.5, n=200)[199],
         lambda: exact_power([1, -2, -3], 0.5, 199),
+    ),
+    "the gradient of a law that is thinned twice": Right(
+        lambda: jax.grad(lambda p: thinned(thinned(js.exp(5 * (Z(80) - 1)), p), p).coefficient(1))(
+            0.5
+        ),
+        5 * (1 - 1.25) * math.exp(-1.25),
+    ),
+    "a binomial's neighbour underflows in a gradient": Right(
+        lambda: jax.grad(
+            lambda q: ((1 - q + q * js.Series(f32([0, 1]), 41)) ** 150).log_coefficient(4)
+        )(f32(0.5)),
+        -284,
+        1e-4,
+    ),
+    "the gradient of a quotient whose first term underflows": Right(
+        lambda: jax.grad(lambda b: 1e20 * js.div(f32([1e-30]), b, n=21)[20])(f32([1e10, -1e11])),
+        [-21e-10, -20e-11],
+        1e-4,
+        0,
+    ),
+    "a quotient's first term underflows, after a zero and in many rows": Right(
+        lambda: js.div(np.tile([0, 1e-300], (2000, 1)), [1e30, -1e31], n=52)[-1, 51], 1e-280, atol=0
+    ),
+    "a divisor spans the range, in many rows": Right(
+        lambda: js.div(np.tile([1e300, 0], (2000, 1)), [1e100, 1e-250], n=2)[-1, 1], -1e-150, atol=0
+    ),
+    "a log's first term underflows": Right(
+        lambda: js.log(f32([1e20, 1e-20, -1e22]), n=12)[11], 1e-30, 1e-5, 0
+    ),
+    "a whole power's partial products underflow": Right(
+        lambda: js.pow(f32([2e-9, 1e31]), 7)[1], 7 * 2e-9**6 * 1e31, 1e-5, 0
+    ),
+    "the odd powers in sinh of a tiny series": Right(
+        lambda: js.sinh([0, 1e-9, 1e-9], n=7)[3:], 1e-27 / 6 * np.array([1, 3, 3, 1]), atol=0
+    ),
+    "the same in tanh": Right(
+        lambda: js.tanh([0, 1e-9, 1e-9], n=7)[3:], -1e-27 / 3 * np.array([1, 3, 3, 1]), atol=0
+    ),
+    "a tiny constant term in softplus": Right(
+        lambda: js.log1p_exp([1e-20, 1], n=4)[3], -1e-20 / 48, atol=0
+    ),
+    "a tiny constant term in a complex sine": Right(
+        lambda: js.sin([1e-20j, 1], n=3), [1e-20j, 1, -0.5e-20j], atol=0
+    ),
+    '"fft" in a composition whose powers grow': Right(
+        lambda: js.compose(np.ones(512), [0, 1, 1], n=512, method="fft")[np.array([10, 511])],
+        lambda: [89, float(mp.fib(512))],
+    ),
+    "a derivative that keeps Padé's lower degrees": Right(
+        lambda: jax.jacfwd(lambda t: js.pade(1 / (1 - t * Z(5)), 2, 2)[1].stored)(0.5), [0, -1, 0]
+    ),
+    "a NaN in a wide series has a NaN derivative": Right(
+        lambda: jax.jacfwd(lambda a: (js.wide([1, np.nan]) + a * (1 + Z(2))).coeffs)(1.0),
+        [1, np.nan],
     ),
 }

@@ -1,4 +1,4 @@
-"""Each known fault still fails, and the inputs that resemble one are right."""
+"""Each known fault still fails, and the other difficult inputs are right, or loud."""
 
 import unittest
 
@@ -9,12 +9,12 @@ from tests.sampling import sampled
 
 
 class FaultsTest(parameterized.TestCase):
-    @sampled(series.FAULTS | taylor.FAULTS, quick=0, ci=24)
+    @sampled(taylor.FAULTS, quick=0, ci=12)
     @unittest.expectedFailure
     def test_known_fault(self, row):
         row.check()
 
-    @sampled(series.NEIGHBOURS | taylor.NEIGHBOURS, quick=0)
+    @sampled(series.ROWS | taylor.NEIGHBOURS, quick=0)
     def test_stays_right(self, row):
         row.check()
 

@@ -204,7 +204,8 @@ ANY_SPAN = (
     "evaluate",
     "rescale",
 )
-# These form exponentials, whose rounding acts like an absolute error in the constant term.
+# These take differences of exponentials, which may lose a few digits before a slower way takes
+# over. That acts like an absolute error in the constant term.
 EXPONENTIAL = {float: ("sinh", "cosh", "tanh", "log1p_exp")}
 EXPONENTIAL[complex] = (*EXPONENTIAL[float], "sin", "cos", "tan")
 # These are chains. The series on the way must not overflow, nor span more than the range.

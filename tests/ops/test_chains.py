@@ -33,6 +33,7 @@ class Link(NamedTuple):
     exact: Callable
     positive: bool = False  # The constant term of x must be.
     estimates: bool = False  # It may keep a coefficient that unknown terms move by 1e-8.
+    cancels: bool = False  # It multiplies x by z and cancels that zero, which costs the last term.
 
 
 def polynomial(*terms):
@@ -76,16 +77,19 @@ LINKS = {
     "cancel": Link(
         lambda x, t, c: js.expm1(times_z(x)) / (t * polynomial(0.0, 1.0, c)),
         lambda x, t, c: ref.div(exactly("expm1", [0, *x])[1:], [t, t * c], LONG),
+        cancels=True,
     ),
     "cancel in the divisor": Link(
         lambda x, t, c: polynomial(0.0, t) / js.sin(times_z(x)),
         lambda x, t, c: ref.div([t], exactly("sin", [0, *x])[1:], LONG),
-        True,
+        positive=True,
+        cancels=True,
     ),
     "root of zeros": Link(
         lambda x, t, c: js.sqrt(times_z(times_z(x))) + t,
         lambda x, t, c: [t, *power(x, 0.5)[:-1]],
-        True,
+        positive=True,
+        cancels=True,
     ),
     "pow": Link(lambda x, t, c: x ** (3 * t * c), lambda x, t, c: power(x, 3 * t * c), True),
     "whole power": Link(
@@ -149,15 +153,14 @@ class Chain:
 
     def count(self, link, x, y, c, known):
         """Returns how many terms of y stay as they are if those of x from `known` on change."""
-        if not known:
+        known -= 3 * (link.estimates and known < N)  # It leaves out the last terms before a NaN.
+        if known <= 0:
             return 0
         sizes = [max(abs(v) for v in x[max(k - 2, 0) : k + 1]) for k in range(LONG)]
         other = [*x[:known], *(s * self.rng.uniform(2, 3) for s in sizes[known:])]
         moved = link.exact(other, mp.mpf(self.t), mp.mpf(c))
         same = [abs(a - b) <= NEGLIGIBLE * abs(b) for a, b in zip(moved, y, strict=True)]
-        # A quotient of zeros loses a term that x has, when z moves x up by one.
-        lost = link in (LINKS["cancel"], LINKS["cancel in the divisor"], LINKS["root of zeros"])
-        return min([*same[: N - lost], False].index(False), known)
+        return min([*same, False].index(False), known - link.cancels)
 
     def run(self, t, wide):
         x = js.Series(jnp.stack(start(t, self.rate, N)))

@@ -4,6 +4,7 @@ import jax
 import mpmath
 import numpy as np
 from absl.testing import absltest, parameterized
+from jax.experimental import checkify
 from scipy import special
 
 import jaxseries as js
@@ -57,13 +58,18 @@ class PadeTest(testing.TestCase):
         self.assertTrue(np.isreal(poles).all() and (poles.real < -1).all())
 
     @slow
-    def test_a_reduced_row_has_the_gradient_of_the_lower_degrees(self):
-        def value(x, degree):
-            a, b = js.pade(x, degree, degree)
+    def test_a_reduced_row_has_a_derivative_only_within_its_degrees(self):
+        def value(x):
+            a, b = js.pade(x, 2, 2)
             return a.sum() / b.sum()
 
-        x = 0.5 ** np.arange(5)
-        self.assert_close(jax.grad(value)(x, 2), jax.grad(value)(x, 1), atol=1e-13)
+        x, k = 0.5 ** np.arange(5), np.arange(5.0)
+        along = jax.jit(lambda t: jax.jvp(value, (x,), (t,))[1])
+        self.assert_close(along(2 * k * x), 4)  # The derivative of 1 / (1 - r) at r = 1/2.
+        self.assertTrue(np.isnan(along((-0.6) ** k)))
+        error, gradient = checkify.checkify(jax.grad(value))(x)
+        self.assertTrue(np.isnan(gradient).any())
+        self.assertIn("lower p and q", error.get())
 
     def test_a_nan_is_not_dropped(self):
         self.assertTrue(np.isnan(js.pade([1, 1, 1, 1, np.nan], 2, 2)[1][1:]).all())

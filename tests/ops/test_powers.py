@@ -5,14 +5,18 @@ from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
+import mpmath as mp
 import numpy as np
 from absl.testing import absltest
+from jax.experimental import checkify
 from scipy import special, stats
 
 import jaxseries as js
 from jaxseries import testing
 from tests import reference as ref
-from tests.sampling import sampled, slow
+from tests.sampling import sampled, slow, trials
+
+_checked_power = jax.jit(checkify.checkify(lambda x, p: js.pow(x, p, n=130)))
 
 
 class PowerTest(testing.TestCase):
@@ -22,6 +26,33 @@ class PowerTest(testing.TestCase):
         for _ in range(20):
             exact = ref.mul(exact, [Fraction(1, 64), 3, 2], 100)
         self.assert_close(js.pow([1 / 64, 3, 2], p, n=100), list(map(float, exact)), rtol=1e-13)
+
+    @slow
+    @trials(quick=1, ci=20, everything=200)
+    def test_past_its_peak_a_fractional_power_is_right_or_nan(self, rng):
+        x, p = rng.uniform(0.1, 1, 4), rng.uniform(0, 40)
+        error, y = _checked_power(x, p)
+        with mp.workdps(300):
+            base = list(map(mp.mpf, x))
+            exact = np.array(ref.power(base, mp.mpf(p), 130, base[0] ** mp.mpf(p)), float)
+        finite = np.isfinite(y)
+        neighbours = np.sqrt(abs(np.roll(exact, 1)) * abs(np.roll(exact, -1)))
+        scale = np.maximum(abs(exact), np.r_[0, neighbours[1:-1], 0])
+        np.testing.assert_array_less(abs(y - exact)[finite], 1e-5 * scale[finite])
+        self.assertTrue(finite[: int(1.5 * p) + 2].all())
+        self.assertEqual("past its peak" in (error.get() or ""), not finite.all())
+
+    @slow
+    def test_a_series_exponent_that_is_constant_in_some_rows(self):
+        def f(p):
+            return (js.Series([0.01, 1], 13) ** js.Series(p)).coeffs
+
+        p = np.pad([[3.0, 0], [0, 1]], [(0, 0), (0, 11)])
+        log = ref.log([0.01, 1], 13, math.log(0.01))
+        cube = ref.pad([1e-6, 3e-4, 3e-2, 1], 13)
+        y, slope = jax.jvp(f, (p,), (np.broadcast_to(np.eye(13)[1], p.shape),))
+        self.assert_close(y, [cube, ref.exp([0, *log], 13, 1)], atol=0)
+        self.assert_close(slope[0], ref.mul(cube, [0, *log], 13), rtol=1e-9)
 
     def test_each_row_has_its_own_exponent(self):
         expected = special.binom([[2], [0.5], [-1.5]], np.arange(5))

@@ -1,11 +1,13 @@
 """Long products."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from absl.testing import absltest
+from jax.experimental import checkify
 from scipy import stats
 
 import jaxseries as js
@@ -46,6 +48,26 @@ class ProductTest(testing.TestCase):
         line = js.prod(np.stack([-cosines, np.ones(64)], -1), n=65)
         chebyshev = np.polynomial.chebyshev.cheb2poly(np.eye(65)[64]) / 2**63
         self.assert_close(line[::2], chebyshev[::2], rtol=1e-12)
+
+    @slow
+    def test_real_factors_in_any_order(self):
+        cosines = np.cos(np.pi * (np.arange(243) + 0.5) / 243)
+        factors = np.stack([np.ones(243), -2 * cosines, np.ones(243)], -1)
+        by_thirds = np.arange(243).reshape(3, 81).T.ravel()
+        orders = by_thirds, np.random.default_rng(0).permutation(243)
+        y = js.prod(np.stack([factors[order] for order in orders], 1), n=487)
+        self.assert_close(y, np.tile([1.0, *[0] * 485, 1], (2, 1)), atol=1e-10)
+
+    @slow
+    def test_noise_is_nan(self):
+        factors = np.float32(np.c_[np.ones(300), np.random.default_rng(0).normal(0, 0.6, (300, 3))])
+        error, y = checkify.checkify(lambda x: js.prod(x, n=901))(factors)
+        exact = functools.reduce(np.convolve, factors.astype(np.longdouble)).astype(float)
+        finite = np.isfinite(y)
+        self.assertIn("rounding noise", error.get())
+        self.assertTrue(finite[:100].all())
+        scale = np.maximum.accumulate(abs(exact)).clip(1e-30)
+        np.testing.assert_array_less(abs(y - exact)[finite], 1e-2 * scale[finite])
 
     def test_memory_is_n_log_n(self):
         residuals = self.residual_bytes(poisson_binomial, jax.ShapeDtypeStruct((10**5,), float))

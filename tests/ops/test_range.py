@@ -4,11 +4,10 @@ An error is judged against the problem's own sensitivity: how far the exact answ
 input is rounded.
 
 Within the span that docs/accuracy.md promises, every result must be right, on inputs that change
-with the seed. Beyond it, a fixed corpus must be right or not finite, but for the listed faults.
+with the seed. Beyond it, a fixed corpus must be right or not finite.
 """
 
 import functools
-import unittest
 import zlib
 from typing import NamedTuple
 
@@ -28,10 +27,6 @@ SLACK, EDGE = 100, 2**26
 SHORT, LONG = 7, 18
 ROWS = 20  # In one call of a program.
 CORPUS_SIZE = 2 * ROWS
-
-# The rows of the corpus with a finite, wrong term. Each has a term that underflows on the way, or
-# a series that spans more than the range of its dtype.
-KNOWN_FAULTS = {"pow/whole": [18]}
 
 
 def corpus_dtype(name):
@@ -197,10 +192,7 @@ class RangeTest(parameterized.TestCase):
     def test_as_right_as_the_input(self, name):
         self.check_drawn_rows(name, corpus_dtype(name), SHORT)
         for i, row in enumerate(corpus(name)):
-            listed = i in KNOWN_FAULTS.get(name, ())
-            faults = complaints(
-                [row], lambda v, listed=listed: v.promised or (v.finite and not listed)
-            )
+            faults = complaints([row], lambda verdict: verdict.promised or verdict.finite)
             self.assertEmpty(faults, f"This is row {i} of the corpus.")
 
     @sampled(
@@ -215,13 +207,6 @@ class RangeTest(parameterized.TestCase):
     )
     def test_other_dtypes_and_lengths(self, name, dtype, n):
         self.check_drawn_rows(name, dtype, n)
-
-    @sampled(
-        {f"{name} {i}": (name, i) for name, rows in KNOWN_FAULTS.items() for i in rows}, quick=0
-    )
-    @unittest.expectedFailure
-    def test_known_fault(self, name, i):
-        self.assertEmpty(complaints([corpus(name)[i]], lambda verdict: verdict.finite))
 
 
 if __name__ == "__main__":

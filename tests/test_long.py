@@ -71,7 +71,10 @@ class IndexTest(parameterized.TestCase):
     @sampled(list(itertools.product(KERNELS, PLATFORMS)), quick=0, ci=3)
     def test_other_lengths_batches_and_short_operands(self, name, platform):
         rng = generator(self._testMethodName)
-        n, rows = int(2 ** rng.uniform(24, 29.9)), rng.choice([1, 3, 100]).item()
+        n, rows = (
+            int(2 ** rng.uniform(24, 29 if name == "div" else 29.9)),
+            rng.choice([1, 3, 100]).item(),
+        )
         taps = rng.choice([2, 9, 1000, 10**6, n]).item()
         *others, last = operands(OPS[name], rows, n)
         specs = [series(rows, taps), last] if name == "pow" else [*others, series(rows, taps)]

@@ -55,7 +55,7 @@ def read(x: Any, place: int, linear: bool) -> Any:
     if not isinstance(x, Framed):
         return x
     if not linear and x.frame.dtype != bool:
-        return wide.without_strays(Wide(x.value, select(x.value == 0, 0, x.frame)))
+        return Wide(x.value, select(x.value == 0, 0, x.frame))
     y = wide.of(x.value, _exponent(x.frame))
     if not (linear and x.value.ndim):
         return y

@@ -5,6 +5,9 @@ by NaN, it spoils every sum over the coefficients, even those that give it no we
 products here are the library's own, in which an exact zero cancels a NaN.
 """
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -39,13 +42,20 @@ def passed_on(derivative: Array, sources: Array, targets: Array) -> Array:
     return _times(_times(derivative, sources).sum(-1, keepdims=True), targets)
 
 
+@functools.partial(jax.checkpoint, prevent_cse=False)  # It keeps no masks from the forward pass.
 def pulled_back(ct: Array, out: Array, lost: Array, operand: Array) -> Array:
     """Returns a cotangent for the operand: NaN in the rows where a `lost` entry has one, or 0.
 
     `out` is NaN at those entries. As a factor, it hands the NaN on to the higher derivatives too.
     """
-    rows = jnp.zeros_like(operand, bool) | lost.any(-1, keepdims=True)
-    return passed_on(ct, select(lost, out, 0), nans(rows, out))
+    if not operand.shape[-1]:
+        return jnp.zeros_like(operand)
+    used = _times(ct, select(lost, out, 0)).sum(-1, keepdims=True)
+    # Forward mode runs this backwards, so each tangent meets the NaN before a sum can cancel it.
+    spread, row = broadcast_batches(
+        jnp.zeros_like(operand) + used, nans(lost.any(-1, keepdims=True), out)
+    )
+    return product(spread, row, operand.shape[-1], "direct", (True, True))
 
 
 @Op

@@ -17,7 +17,7 @@ from jax.extend.core import JaxprEqn
 from jaxseries._core import jaxprs, replay, steps
 from jaxseries._core.replay import bind
 from jaxseries._core.wide_functions import FUNCTIONS, strictly
-from jaxseries._kernels import primitives, reruns, substitution, tail, zeros
+from jaxseries._kernels import primitives, rare, reruns, substitution, tail, zeros
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.wide import product, solve
@@ -298,6 +298,7 @@ _RULES |= {
     "series_exponential": _kernel(solve.exponentiate),
     "series_cancelling_quotient": _around(zeros.divide, primitives.quotient_p, cotangent=False),
     "series_cancelled_quotient": _around(zeros.divide_linearly, primitives.quotient_p),
+    "series_rare": _around(rare.branch),
     "series_shift": _around(zeros.shift),
     "series_zeros": _around(zeros.count),
     "series_substitute": _around(substitution.substitute),

@@ -241,6 +241,7 @@ def widely(f: Callable[..., Any], series: Sequence[Any], others: Sequence[Any] =
     series, others = rebuild(vary_alike(*traced))
     program, shapes = jax.make_jaxpr(f, return_shape=True)(*map(wide.mantissa, series), *others)
     consts = jaxprs.parts(program)[1]
+    series = [wide.without_strays(x) if isinstance(x, Wide) else x for x in series]
     operands = [*consts, *map(framed, series), *others]
     messages: list[str] = []
 

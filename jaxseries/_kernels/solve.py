@@ -24,7 +24,7 @@ from jaxseries._numbers.arrays import (
     magnitude,
     with_constant,
 )
-from jaxseries._numbers.scaling import exponent_bits, power_of_two
+from jaxseries._numbers.scaling import exponent_bits, power_of_two, reach
 
 # Larger exponents are not whole in float32, or their powers too long to multiply out.
 WHOLE_LIMIT = 2**24
@@ -106,6 +106,8 @@ def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, p
     """
     lead, rarely = -_octaves(constant_term(b), plan), _rarely(b, plan)
     start, length = int(first is not None), max(a.shape[-1], b.shape[-1])
+    bottom = int(math.log2(plan.tiny(b.dtype)))
+    most = min(-bottom, int(reach(b.dtype)))
 
     def shifts(_: Any) -> Array:
         # The greatest key is that of the first term that is not zero. Its low bits are the size.
@@ -113,8 +115,8 @@ def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, p
         place, size = jnp.minimum(indices(top), 2**18), _octaves(top, plan) + 2**11
         keys = jnp.where((top != 0) & (place >= start), (2**18 + 1 - place << 12) + size, 0)
         below, above, key = largest(*_room(fit(b, length), plan), keys, plan=plan)
-        short = int(math.log2(plan.tiny(b.dtype))) - ((key & 2**12 - 1) - 2**11 + lead)
-        lift = jnp.where((key > 0) & (short >= 0), short + _MARGIN, 0)
+        short = bottom - ((key & 2**12 - 1) - 2**11 + lead)
+        lift = jnp.where((key > 0) & (short >= 0), jnp.minimum(short + _MARGIN, most), 0)
         return jnp.stack([_clipped(lead, below, above, b.dtype, plan), lift])
 
     shift, lift = rarely(shifts, jnp.stack([lead, 0 * lead]))
@@ -254,21 +256,21 @@ def turn(lead: Array, bits: Array, integer: Array) -> tuple[Array, Array]:
     return turned, jnp.where(integer, unit(quarters * (bits & 3)), 1)
 
 
-def _parts(log_first: Array, plan: Plan, reach: int) -> Array:
+def _parts(log_first: Array, plan: Plan, climbs: int) -> Array:
     """Returns the power of two to divide an exponent by, so that y[0] does not underflow.
 
     The recurrence is linear, so a constant term that underflows would make every term zero.
-    The terms climb through the range of floats at most `reach` times, so from further down they
+    The terms climb through the range of floats at most `climbs` times, so from further down they
     all do underflow.
     """
     excess = log_first / (0.9 * math.log(plan.tiny(log_first.dtype)))
     excess = jnp.where(lax.is_finite(excess) & (excess > 1), jnp.minimum(excess, 2**29), 0)
-    return jnp.minimum(1 << (32 - lax.clz(excess.astype(jnp.int32))), 2 ** _halvings(reach))
+    return jnp.minimum(1 << (32 - lax.clz(excess.astype(jnp.int32))), 2 ** _halvings(climbs))
 
 
-def _halvings(reach: int) -> int:
+def _halvings(climbs: int) -> int:
     """Returns the most squarings that `_parts` asks for."""
-    return min((2 * reach).bit_length(), 30)
+    return min((2 * climbs).bit_length(), 30)
 
 
 def fixed(method: str, plan: Plan) -> bool:

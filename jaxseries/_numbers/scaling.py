@@ -14,7 +14,7 @@ from jaxseries._numbers.arrays import indices, select
 from jaxseries._numbers.casts import with_casts
 
 
-def _reach(dtype: np.dtype) -> np.int32:
+def reach(dtype: np.dtype) -> np.int32:
     """Returns the largest exponent that `power_of_two` can make."""
     return np.int32(min(jnp.finfo(dtype).maxexp - 2, 8 * 126))
 
@@ -27,8 +27,8 @@ def _divmod(exponent: Array, bits: int) -> tuple[Array, Array]:
 
 def power_of_two(exponent: Array, dtype: np.dtype, emulated: bool = True) -> Array:
     """Returns 2^exponent in a real dtype, or near the ends of its range a more moderate power."""
-    info, reach = jnp.finfo(dtype), _reach(dtype)
-    exponent = lax.clamp(-reach, exponent, reach)
+    info, most = jnp.finfo(dtype), reach(dtype)
+    exponent = lax.clamp(-most, exponent, most)
     if info.bits < 64 or not emulated:
         bits = (exponent + (info.maxexp - 1)).astype(f"int{info.bits}") << info.nmant
         return lax.bitcast_convert_type(bits, info.dtype)
@@ -54,7 +54,7 @@ def exponent_of(size: Array) -> Array:
 
 
 def _ldexp(x: Array, exponent: Array) -> Array:
-    limit = 4 * _reach(x.dtype)
+    limit = 4 * reach(x.dtype)
     parts = _divmod(lax.clamp(-limit, exponent, limit), 2)
     # The barrier stops XLA from folding constant factors into one that overflows.
     quarter, rest = lax.optimization_barrier([power_of_two(e, x.dtype) for e in parts])

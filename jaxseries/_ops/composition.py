@@ -1,7 +1,9 @@
 """Composition and reversion."""
 
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -95,32 +97,31 @@ def _compose(f: Array, g: Array, *, name: str, lengths: Any = None, **options: A
     finite = leading_zeros(nans(jnp.isnan(f), f))
     margin = select(fit(g, 1) != 0, jnp.minimum(_MARGIN + finite // 32, finite // 2), 0)
     known = select(finite < ENDLESS, finite - margin, for_each_row(lengths, f))
-    y, lost = _with_unknown_terms(f, g, known, **options)
-    return guard(y, lost & (fit(g, 1) != 0), f"jaxseries.{name}: {_TAIL}")
+    y, lost = _known_part(f, g, known, **options)
+    return guard(_spoilt(y, lost, f, g), lost & (fit(g, 1) != 0), f"jaxseries.{name}: {_TAIL}")
 
 
-def _with_unknown_terms(f: Array, g: Array, known: Array, **options: Any) -> tuple[Array, Array]:
-    """Returns f(g), with NaN where f's terms from `known` on matter, and marks for those."""
+def _known_part(f: Array, g: Array, known: Array, **options: Any) -> tuple[Array, Array]:
+    """Returns f(g) without f's terms from `known` on, and marks the coefficients that need them."""
     head = select(indices(f) < known, f, 0)
     y = _substitute_truncated(head, g, known, **options)
     lost = tail_p.bind(*lax.stop_gradient((y, head, g)), known, method=options["method"])
-    return depending_on(select(lost, np.nan, y), jnp.concatenate([f, g], -1)), lost
+    return y, lost
+
+
+def _spoilt(y: Array, lost: Array, f: Array, g: Array) -> Array:
+    return depending_on(select(lost, np.nan, y), jnp.concatenate([f, g], -1))
 
 
 _substitute, _project = Op.of(substitute_p), Op.of(project_p)
 _substitute_truncated = Op(lambda f, g, known, **options: substitute_p.bind(f, g, **options))
 
 
-def _cotangents(ct: Array, slope: Array, f: Array, g: Array, method: str) -> tuple[Array, Array]:
-    """Returns those of f and g in f(g), given the slope f'(g)."""
-    f_ct = project_p.bind(ct, g, n=f.shape[-1], method=method)
-    return f_ct, product_transposed(ct, slope, g.shape[-1], method)
-
-
 @_substitute.pullback
 def _(ct: Array, out: Array, f: Array, g: Array, *, n: int, method: str) -> tuple[Array, Array]:
     slope = substitute_p.bind(differentiate(f), g, n=n, method=method)
-    return _cotangents(ct, slope, f, g, method)
+    f_ct = project_p.bind(ct, g, n=f.shape[-1], method=method)
+    return f_ct, product_transposed(ct, slope, g.shape[-1], method)
 
 
 @_substitute_truncated.pullback
@@ -128,9 +129,16 @@ def _(
     ct: Array, out: Array, f: Array, g: Array, known: Array, *, n: int, method: str
 ) -> tuple[Array, Array, None]:
     # f' has one known term fewer. So even at g[0] = 0, the last term has no derivative in g[0].
-    slope, lost = _with_unknown_terms(differentiate(f), g, known - 1, n=n, method=method)
+    slope, lost = _known_part(differentiate(f), g, known - 1, n=n, method=method)
     rows, message = lost.any(-1, keepdims=True), f"jaxseries.compose: {_TAIL_OF_SLOPE}"
-    f_ct, g_ct = _cotangents(guard_derivative(ct, rows, message), slope, f, g, method)
+
+    # The NaN is not kept from the forward pass, where `jax.debug_nans` would find it.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def times_slope(ct: Array, slope: Array, f: Array, g: Array) -> Array:
+        return product_transposed(ct, _spoilt(slope, lost, f, g), g.shape[-1], method)
+
+    g_ct = times_slope(guard_derivative(ct, rows, message), slope, f, g)
+    f_ct = project_p.bind(ct, g, n=f.shape[-1], method=method)
     return f_ct, guard_derivative(g_ct, rows, message), None
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import noise
+from jaxseries._kernels.primitives import LONGEST
+from jaxseries._kernels.rare import if_any
 from jaxseries._numbers.arrays import (
-    anywhere,
     indices,
     magnitude,
     one,
@@ -34,7 +35,8 @@ def even_and_odd(t: Array, up: Array, down: Array, start: Array) -> tuple[Array,
     even powers into the odd ones, and there is nothing to lose.
     """
     even, odd = (up + down) / 2, (up - down) / 2
-    if min(t.shape[-1], up.shape[-1]) <= 2:  # One term has one power in each coefficient.
+    # One term has one power in each coefficient. And the recurrence is out of reach near the limit.
+    if min(t.shape[-1], up.shape[-1]) <= 2 or 2 * up.shape[-1] > LONGEST:
         return even, odd
     large, small = (magnitude(lax.stop_gradient(v[..., 1:_HEAD])) for v in (even, odd))
     share = float(jnp.finfo(t.dtype).eps) / noise.tolerance(t.dtype)
@@ -42,24 +44,21 @@ def even_and_odd(t: Array, up: Array, down: Array, start: Array) -> tuple[Array,
     # One of many coefficients may be small by chance. And an odd t loses only exact zeros.
     rows = (lost > int(up.shape[-1] > _HEAD)) & (magnitude(lax.stop_gradient(start)) < share)
     rows &= ((t != 0) & (indices(t) % 2 == 0)).any(-1, keepdims=True)
-
-    def recurred() -> tuple[Array, Array]:
-        cosh, sinh = _coupled(t, up.shape[-1])
-        return select(rows, cosh, even), select(rows, sinh, odd)
-
-    return lax.cond(anywhere(rows), recurred, lambda: (even, odd))
+    n = up.shape[-1]
+    both = if_any(rows, _coupled, t, n=2 * n, dtype=t.dtype, terms=n)
+    return select(rows, both[..., :n], even), select(rows, both[..., n:], odd)
 
 
-def _coupled(t: Array, n: int) -> Array:
-    """Solves cosh' = t' sinh and sinh' = t' cosh, and stacks the two."""
-    taps = reverse(times_degrees(t)[..., 1:n])
+def _coupled(t: Array, terms: int) -> Array:
+    """Solves cosh' = t' sinh and sinh' = t' cosh, and returns the one followed by the other."""
+    taps = reverse(times_degrees(t)[..., 1:terms])
     lags = taps.shape[-1]
     first = jnp.stack([one(t), jnp.zeros_like(one(t))])
 
     def step(recent: Array, k: Array) -> tuple[Array, Array]:
-        terms = select(indices(recent) >= lags - k, taps[None] * recent, 0)
-        new = terms.sum(-1, keepdims=True)[::-1] / k.astype(t.dtype)
+        products = select(indices(recent) >= lags - k, taps[None] * recent, 0)
+        new = products.sum(-1, keepdims=True)[::-1] / k.astype(t.dtype)
         return jnp.concatenate([recent[..., 1:], new], -1), new[..., 0]
 
-    later = scan(step, window(first, 1 - lags, lags), lax.iota(np.int32, n - 1) + 1)[1]
-    return jnp.concatenate([first, jnp.moveaxis(later, 0, -1)], -1)
+    later = scan(step, window(first, 1 - lags, lags), lax.iota(np.int32, terms - 1) + 1)[1]
+    return jnp.concatenate(list(jnp.concatenate([first, jnp.moveaxis(later, 0, -1)], -1)), -1)

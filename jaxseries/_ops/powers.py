@@ -27,11 +27,11 @@ from jaxseries._kernels.primitives import (
     shifted,
 )
 from jaxseries._kernels.product import whole_power
+from jaxseries._kernels.rare import if_any
 from jaxseries._kernels.reruns import may_drown
 from jaxseries._kernels.solve import WHOLE_LIMIT
 from jaxseries._kernels.zeros import ENDLESS, POLYNOMIAL, factored, first_degree
 from jaxseries._numbers.arrays import (
-    anywhere,
     finite_part,
     fit,
     indices,
@@ -220,11 +220,9 @@ def _exponent_cotangent(ct: Array, out: Array, x: Array, p: Array, method: str) 
     slope = product(out, log, n, method)
     # The terms of that product are up to about n^p times as large as their sum.
     spare = math.log(noise.tolerance(x.dtype) / jnp.finfo(x.dtype).eps) / math.log(max(n, 16))
-    fixed = lax.stop_gradient((slope, out, log, p))
-    risky = p.shape[-1] > 1 or anywhere(fixed[3].real > spare)
-    lost = lax.cond(
-        risky, lambda: _cancelled(*fixed[:3], method), lambda: jnp.zeros_like(out, bool)
-    )
+    risky = (lax.stop_gradient(fit(p, 1)).real > spare) | (p.shape[-1] > 1)
+    fixed = lax.stop_gradient((slope, out, log))
+    lost = risky & if_any(risky, _cancelled, *fixed, n=n, dtype=bool, method=method)
     rows, message = lost.any(-1, keepdims=True), f"jaxseries.pow: {_NOISE_IN_SLOPE}"
     ct = guard_derivative(ct, rows, message)
     p_ct = product_transposed(ct, nan_where(lost, slope), p.shape[-1], method)

@@ -17,8 +17,8 @@ from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.guard import guard
 from jaxseries._core.unknown import nan_where
 from jaxseries._kernels import noise
+from jaxseries._kernels.rare import if_any
 from jaxseries._numbers.arrays import (
-    anywhere,
     ceil_div,
     finite_part,
     fit,
@@ -84,12 +84,23 @@ def _widths(count: int) -> list[int]:
     return [count, *reversed(widths)]
 
 
-def _sorted_order(x: Array) -> Array:
-    """Returns the order along the first axis that puts like factors side by side.
+def _in_one_row(x: Array) -> Array:
+    """Lays the factors on the first axis end to end, as a kernel takes them."""
+    return jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], len(x) * x.shape[-1])
+
+
+def _factors(row: Array, count: int) -> Array:
+    """Undoes `_in_one_row`."""
+    return jnp.moveaxis(row.reshape(*row.shape[:-1], count, row.shape[-1] // count), -2, 0)
+
+
+def _sorted_order(row: Array, count: int) -> Array:
+    """Returns the order that puts like factors side by side.
 
     It is by degree, and then by three numbers over the constant term: the linear term, which sorts
     roots around a circle or along a line, the highest term, and the sum of the terms.
     """
+    x = _factors(row, count)
     degree = select(x != 0, indices(x), 0).max(-1, keepdims=True)
     probes = [x[..., 1:2]]
     if x.shape[-1] > 2:
@@ -102,11 +113,12 @@ def _sorted_order(x: Array) -> Array:
     )
     keys = [degree, *(key for pair in zip(angles % _STEPS, logs, strict=True) for key in pair)]
     places = jnp.zeros_like(degree) + indices(degree, -x.ndim)
-    return lax.sort((*keys, places), 0, num_keys=len(keys))[-1]
+    return _in_one_row(lax.sort((*keys, places), 0, num_keys=len(keys))[-1])
 
 
-def _noise(y: Array, x: Array, method: str) -> Array:
-    """Marks the coefficients of y that change too much if the factors x are taken in reverse."""
+def _noise(y: Array, row: Array, count: int, method: str) -> Array:
+    """Marks the coefficients of y that change too much if the factors are taken in reverse."""
+    x = _factors(row, count)
     n, axis, size = y.shape[-1], y.ndim - 1, magnitude(finite_part(y))
     gap = magnitude(finite_part(_tree(x[::-1], n, method) - y))
     # A coefficient may cancel to 0 between larger ones, as those of z^n - 1 do. Their rounding
@@ -122,18 +134,17 @@ def _prod(x: Array, *, n: int, method: str, axis: int) -> Array:
     x = jnp.moveaxis(x, axis, 0)
     if len(x) <= _FEW or x.shape[-1] == 1:
         return _tree(x, n, method)
-    fixed = lax.stop_gradient(x)
-    signed = anywhere(fixed != abs(fixed).astype(x.dtype))  # Nothing cancels without a sign.
-    given = jnp.zeros_like(fit(x, 1), np.int32) + indices(fit(x, 1), -x.ndim)
-    order = lax.cond(signed, lambda: _sorted_order(fixed), lambda: given)
+    row, count = _in_one_row(lax.stop_gradient(x)), len(x)
+    signed = (row != abs(row).astype(x.dtype)).any(-1, keepdims=True)  # Or nothing can cancel.
+    order = if_any(signed, _sorted_order, row, n=count, dtype=np.int32, count=count)
+    order = _factors(select(signed, order, indices(order)), count)
     x = jnp.take_along_axis(x, order, 0, mode="promise_in_bounds")
     y = _tree(x, n, method)
-    check = functools.partial(_noise, *lax.stop_gradient((y, x)), method)
-    lost = lax.cond(signed, check, lambda: jnp.zeros_like(y, bool))
+    fixed = lax.stop_gradient((y, _in_one_row(x)))
+    lost = signed & if_any(signed, _noise, *fixed, n=n, dtype=bool, count=count, method=method)
     return guard(nan_where(lost, y), lost, _NOISE)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
 def _tree(x: Array, n: int, method: str) -> Array:
     """Multiplies along the first axis."""
     unit = fit(jnp.ones_like(x.sum(0, keepdims=True)[..., :1]), x.shape[-1])

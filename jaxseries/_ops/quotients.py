@@ -119,11 +119,6 @@ def _lost(out: Array, b: Array) -> Array:
 _cancelling, _cancelled = Op.of(cancelling_p), Op.of(cancelled_p)
 
 
-def _continued(y: Array, unknown: Array, size: int) -> Array:
-    """Returns `size` terms of a quotient, with NaN in the `unknown` ones and beyond its end."""
-    return nan_where(~fit(~unknown, size), fit(y, size))
-
-
 # In both, b dy = da - y db comes before the shift. So a zero that a and b share may move. If v
 # zeros cancel, term k of dy then needs term k + v of y, which is NaN if it is not at hand.
 @_cancelling.pullback
@@ -134,13 +129,14 @@ def _(
     rows, pole = zeros > 0, fit(lost, 1)
     ct = guard_derivative(ct, rows, _BESIDE_ZEROS)
     r_ct = cancelled_transposed(select(lost, 0, ct), select(pole, jnp.nan, b), size, method)
-    y = _continued(out, lost, size) if size > n else out
+    y = fit(out, size)
+    y = nan_where(rows & (indices(y) >= n), y) if size > n else y
     a_ct, b_ct = fit(r_ct, a.shape[-1]), -product_transposed(r_ct, y, b.shape[-1], method)
     if known.shape[-1] > 1:
         # b is known to fewer terms than a. The further zeros of a make up for that, until they
         # move.
         spared = indices(out) >= known[..., :1] - known[..., 1:] - zeros
-        a_ct += passed_on(ct, nans(spared, ct), nans(indices(a) < leading_zeros(a), ct))
+        a_ct += passed_on(ct, nans(spared, ct), nans(rows & (indices(a) < leading_zeros(a)), ct))
     a_ct, b_ct = (
         guard_derivative(v + pulled_back(ct, out, lost, x), rows, _BESIDE_ZEROS)
         for v, x in ((a_ct, a), (b_ct, b))
@@ -156,8 +152,9 @@ def _(
     # One of the two is a quotient that lacks its last terms, and the other is its adjoint.
     y, adjoint = (reverse(r_ct), reverse(out)) if late else (out, r_ct)
     size = adjoint.shape[-1]
-    unknown = indices(fit(y, size)) >= jnp.minimum(size - leading_zeros(b), y.shape[-1])
-    y = select(unknown, 0, fit(y, size)) + passed_on(y, jnp.full_like(y, jnp.nan), nans(unknown, y))
+    zeros = leading_zeros(b)
+    unknown = (zeros > 0) & (indices(fit(y, size)) >= jnp.minimum(size - zeros, y.shape[-1]))
+    y = select(unknown, 0, fit(y, size)) + passed_on(y, nans(zeros > 0, y), nans(unknown, y))
     return r_ct, -product_transposed(adjoint, y, terms, method)
 
 

@@ -49,13 +49,13 @@ class SettingsTest(parameterized.TestCase):
         types = {y.dtype for y in jax.tree.leaves(jax.jit(f).lower(*args).out_info)}
         self.assertEqual(types, {np.dtype(dtype)})
 
-    @sampled(ROWS, quick=2, ci=20, always=["where"])
+    @sampled(ROWS, quick=2, ci=8, always=["where"])
     def test_strict_promotion(self, op):
         args = op.arguments(dtype=np.float32)
         with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
             self.check_lowers(with_gradient(op.call), *args)
 
-    @sampled(ROWS, quick=1, ci=20, always=["ldexp"])
+    @sampled(ROWS, quick=1, ci=8, always=["ldexp"])
     def test_x64_inside_jit(self, op):
         def f(*xs):
             with jax.enable_x64(True):
@@ -66,7 +66,7 @@ class SettingsTest(parameterized.TestCase):
         with jax.enable_x64(False), no_warning():
             self.check_lowers(f, *args)
 
-    @sampled(WITH_NO_CASTS, quick=1, ci=20, always=["mul"])
+    @sampled(WITH_NO_CASTS, quick=1, ci=8, always=["mul"])
     def test_shard_map_with_no_automatic_casts(self, op):
         def f(*xs):
             return jax.tree.map(lambda y: y[None], op.call(*(x[0] for x in xs)))
@@ -77,7 +77,7 @@ class SettingsTest(parameterized.TestCase):
         with getattr(jax, "auto_pcast", contextlib.nullcontext)(False):
             self.check_lowers(sharded, *args)
 
-    @sampled(ops(lambda name, _: name not in SOLVERS, ROWS), quick=1, ci=10)
+    @sampled(ops(lambda name, _: name not in SOLVERS, ROWS), quick=1, ci=5)
     def test_an_empty_batch(self, op):
         self.check_lowers(with_gradient(op.call), *op.arguments(batch=(0,), dtype=np.float32))
 

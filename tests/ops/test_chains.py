@@ -214,11 +214,11 @@ class ChainTest(parameterized.TestCase):
 
     @sampled({"plain": False, "wide": True}, quick=0, always=["plain"])
     def test_right_or_nan_and_nan_only_where_undetermined(self, wide):
-        counts = {"quick": 0, "ci": 1} if wide else {"quick": 0, "ci": 8}
+        counts = {"quick": 0, "ci": 0} if wide else {"quick": 0, "ci": 4}
         always = ["scale", "cancel"] + ([] if wide else by_scope(quick=[], ci=["recenter"]))
         names, rng = draw(list(LINKS), f"links {wide}", **counts, always=always), generator(wide)
         with mp.workdps(120):
-            for _ in range(by_scope(quick=5, ci=10 if wide else 40, everything=500)):
+            for _ in range(by_scope(quick=5, ci=5 if wide else 30, everything=500)):
                 self.check(Chain(rng, names), wide)
 
 

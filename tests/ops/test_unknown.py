@@ -87,6 +87,13 @@ class DerivativeTest(testing.TestCase):
         self.check(in_both_modes(lambda a: f(a).coeffs, 1.0), expected)
         self.assertIn("do not determine", checkify.checkify(f(1.0).coefficient)(3)[0].get())
 
+    def test_debug_nans_sees_none_in_an_ordinary_gradient(self):
+        def f(a):
+            return js.exp(Z(4))(a * Z(4)).coefficient(2) + js.div([1], jnp.stack([1, -a]), n=4)[3]
+
+        with jax.debug_nans():
+            self.assert_close(jax.grad(f)(1.0), 4)
+
     def test_a_log_that_is_nan_has_none(self):
         def logs(a):
             return (a * Series([1.0, -1, 0])).log_coefficient([0, 1, 2])

@@ -56,7 +56,7 @@ def widely(name, dtype):
         ]
         out = CALLS.get(name, op.call)(*args)
         if name == "pade":
-            return tuple(back(y).coeffs for y in out)
+            return tuple(back(y).stored for y in out)
         return back(out).to_array() if isinstance(out, Series) else out
 
     return f

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxseries._core import steps
-from jaxseries._kernels import primitives
+from jaxseries._kernels import primitives, rare
 from jaxseries._kernels.zeros import factored
 from jaxseries._numbers.arrays import degrees, fit, indices, select
 from jaxseries._numbers.scan import scan
@@ -75,6 +75,11 @@ def _(step: Step, x: Value, g: Value) -> Series:
 
     plain = substitute if step.name == "series_substitute" else project
     return expand(plain, x, g)
+
+
+@rule("series_rare")
+def _(step: Step, *xs: Value) -> Value:
+    return expand(functools.partial(rare.branch, **step.params), *xs)
 
 
 @rule("series_steps")

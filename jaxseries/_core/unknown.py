@@ -5,16 +5,14 @@ by NaN, it spoils every sum over the coefficients, even those that give it no we
 products here are the library's own, in which an exact zero cancels a NaN.
 """
 
-import functools
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxseries._core.op import Op
+from jaxseries._core.upgrades import recomputed
 from jaxseries._kernels.primitives import product
-from jaxseries._numbers.arrays import broadcast_batches, select
+from jaxseries._numbers.arrays import broadcast_batches, select, vary_alike
 
 
 def _times(x: Array, y: Array) -> Array:
@@ -42,7 +40,7 @@ def passed_on(derivative: Array, sources: Array, targets: Array) -> Array:
     return _times(_times(derivative, sources).sum(-1, keepdims=True), targets)
 
 
-@functools.partial(jax.checkpoint, prevent_cse=False)  # It keeps no masks from the forward pass.
+@recomputed
 def pulled_back(ct: Array, out: Array, lost: Array, operand: Array) -> Array:
     """Returns a cotangent for the operand: NaN in the rows where a `lost` entry has one, or 0.
 
@@ -58,13 +56,15 @@ def pulled_back(ct: Array, out: Array, lost: Array, operand: Array) -> Array:
     return product(spread, row, operand.shape[-1], "direct", (True, True))
 
 
-@Op
 def depending_on(y: Array, source: Array) -> Array:
     """Returns y. Where it is NaN, so is its derivative in whatever moves that row of `source`."""
-    return y
+    return _depending_on(*vary_alike(y, source))
 
 
-@depending_on.pullback
+_depending_on = Op(lambda y, source: y)
+
+
+@_depending_on.pullback
 def _(ct: Array, out: Array, y: Array, source: Array) -> tuple[Array, Array]:
     lost = jnp.isnan(out)
     return select(lost, 0, ct), pulled_back(ct, out, lost, source)

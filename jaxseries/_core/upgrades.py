@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax import Array
 from jax.extend import core
 
 from jaxseries._numbers.scan import scan
@@ -27,6 +28,15 @@ class _Alias:
 
     def get_bind_params(self, params: Any) -> dict[str, Any]:
         return {}
+
+
+def recomputed(f: Callable[..., Array]) -> Callable[..., Array]:
+    """Returns f, whose derivative keeps only its operands from the forward pass.
+
+    A pullback must be transposable, which `jax.checkpoint` is not under `jax_remat3`.
+    """
+    checkpointed = jax.checkpoint(f, prevent_cse=False)
+    return lambda *xs: (f if jax.config.values.get("jax_remat3") else checkpointed)(*xs)
 
 
 def classic(jaxpr: Any, carries: Sequence[Any] = ()) -> Any:

@@ -1,9 +1,7 @@
 """Composition and reversion."""
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +12,7 @@ from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.op import Op
 from jaxseries._core.truncated import Truncated, data_of
 from jaxseries._core.unknown import depending_on, nans
+from jaxseries._core.upgrades import recomputed
 from jaxseries._kernels.primitives import leading_zeros, product, product_transposed, tail_p
 from jaxseries._kernels.substitution import project_p, substitute_p
 from jaxseries._kernels.zeros import ENDLESS
@@ -133,7 +132,7 @@ def _(
     rows, message = lost.any(-1, keepdims=True), f"jaxseries.compose: {_TAIL_OF_SLOPE}"
 
     # The NaN is not kept from the forward pass, where `jax.debug_nans` would find it.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
+    @recomputed
     def times_slope(ct: Array, slope: Array, f: Array, g: Array) -> Array:
         return product_transposed(ct, _spoilt(slope, lost, f, g), g.shape[-1], method)
 

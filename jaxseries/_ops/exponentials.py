@@ -1,11 +1,9 @@
 """exp and log."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +12,7 @@ from jaxseries._core import checks
 from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below
 from jaxseries._core.lifting import headroom, lifted
 from jaxseries._core.op import Op, with_slope
+from jaxseries._core.upgrades import recomputed
 from jaxseries._kernels.primitives import exponential_p, integral_p, quotient, quotient_transposed
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
@@ -65,7 +64,7 @@ def _edge(dtype: np.dtype) -> float:
     return math.exp(math.ceil(math.log(jnp.finfo(dtype).tiny)) + headroom(dtype))
 
 
-@functools.partial(jax.checkpoint, prevent_cse=False)
+@recomputed
 def _lowered(y: Array) -> Array:
     """Undoes `_raised`.
 

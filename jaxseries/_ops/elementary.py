@@ -92,7 +92,7 @@ def _hyperbolic(x: Array, sign: int, n: int, method: str) -> Array:
     far = jnp.abs(first.real) > 1
     s, t = (with_constant(v, select(far, v[..., :1] - math.log(2), 0)[..., 0]) for v in (x, -x))
     up, down = _exponentials(s, t, n, method, bounded=True)
-    odd = even_and_odd(s, up, down, first)[1]
+    odd = even_and_odd(s, up, down, first, method)[1]
     # The mean of the exponentials would cancel for small x.
     even = _integral(constant_term(one(x)), product(differentiate(x), odd, n, method))
     a, b = (jnp.cosh(first), _accurate_sinh(first))[::sign]
@@ -144,7 +144,7 @@ def _tanh(x: Array, n: int, method: str) -> Array:
     sign = _decay(first)[0]
     t = with_constant(x, 0)
     e, down = _exponentials(select(far, -2 * sign * x, t), -t, n, method, bounded=False)
-    even, odd = even_and_odd(t, e, down, first)
+    even, odd = even_and_odd(t, e, down, first, method)
     numerator = select(far, -2 * sign * e, _sech_squared(first) * odd)
     denominator = select(far, with_constant(e, 1 + constant_term(e)), even + value * odd)
     return with_constant(quotient(numerator, denominator, n, method), constant_term(value))
@@ -203,7 +203,7 @@ def _softplus(x: Array, n: int, method: str) -> Array:
     near, flipped = abs(first) < 1, first.real > 0
     t, start = select(near, with_constant(x, 0) / 2, 0), first / 2
     up, down = _exponentials(select(near, t, select(flipped, -x, x)), -t, n, method, bounded=False)
-    even, odd = even_and_odd(t, up, down, start)
+    even, odd = even_and_odd(t, up, down, start, method)
     # The divisor is cosh(x / 2) over its constant term, or 1 + exp(-|x|).
     small = select(near, with_constant(even + jnp.tanh(start) * odd, 0), up)
     y = logarithm(small, n=n, method=method, shift=0)

@@ -28,7 +28,9 @@ from jaxseries._numbers.scan import scan
 _HEAD = 64
 
 
-def even_and_odd(t: Array, up: Array, down: Array, start: Array) -> tuple[Array, Array]:
+def even_and_odd(
+    t: Array, up: Array, down: Array, start: Array, method: str
+) -> tuple[Array, Array]:
     """Returns cosh(t) and sinh(t), given up = exp(t) and down = exp(-t).
 
     They are to be combined into a function of `start` + t. Unless that number is tiny, it mixes the
@@ -38,6 +40,8 @@ def even_and_odd(t: Array, up: Array, down: Array, start: Array) -> tuple[Array,
     # One term has one power in each coefficient. And the recurrence is out of reach near the limit.
     if min(t.shape[-1], up.shape[-1]) <= 2 or 2 * up.shape[-1] > LONGEST:
         return even, odd
+    if method == "fft":  # Its errors count against the largest coefficient.
+        return even, odd
     large, small = (magnitude(lax.stop_gradient(v[..., 1:_HEAD])) for v in (even, odd))
     share = float(jnp.finfo(t.dtype).eps) / noise.tolerance(t.dtype)
     lost = (small < share * large).sum(-1, keepdims=True, dtype=np.int32)
@@ -45,11 +49,11 @@ def even_and_odd(t: Array, up: Array, down: Array, start: Array) -> tuple[Array,
     rows = (lost > int(up.shape[-1] > _HEAD)) & (magnitude(lax.stop_gradient(start)) < share)
     rows &= ((t != 0) & (indices(t) % 2 == 0)).any(-1, keepdims=True)
     n = up.shape[-1]
-    both = if_any(rows, _coupled, t, n=2 * n, dtype=t.dtype, terms=n)
+    both = if_any(rows, _coupled, t, n=2 * n, dtype=t.dtype, terms=n, method=method)
     return select(rows, both[..., :n], even), select(rows, both[..., n:], odd)
 
 
-def _coupled(t: Array, terms: int) -> Array:
+def _coupled(t: Array, terms: int, **_: str) -> Array:
     """Solves cosh' = t' sinh and sinh' = t' cosh, and returns the one followed by the other."""
     taps = reverse(times_degrees(t)[..., 1:terms])
     lags = taps.shape[-1]

@@ -94,7 +94,7 @@ def _factors(row: Array, count: int) -> Array:
     return jnp.moveaxis(row.reshape(*row.shape[:-1], count, row.shape[-1] // count), -2, 0)
 
 
-def _sorted_order(row: Array, count: int) -> Array:
+def _sorted_order(row: Array, count: int, **_: str) -> Array:
     """Returns the order that puts like factors side by side.
 
     It is by degree, and then by three numbers over the constant term: the linear term, which sorts
@@ -136,7 +136,7 @@ def _prod(x: Array, *, n: int, method: str, axis: int) -> Array:
         return _tree(x, n, method)
     row, count = _in_one_row(lax.stop_gradient(x)), len(x)
     signed = (row != abs(row).astype(x.dtype)).any(-1, keepdims=True)  # Or nothing can cancel.
-    order = if_any(signed, _sorted_order, row, n=count, dtype=np.int32, count=count)
+    order = if_any(signed, _sorted_order, row, n=count, dtype=np.int32, count=count, method=method)
     order = _factors(select(signed, order, indices(order)), count)
     x = jnp.take_along_axis(x, order, 0, mode="promise_in_bounds")
     y = _tree(x, n, method)

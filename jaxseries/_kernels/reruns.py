@@ -55,13 +55,17 @@ def raise_to(
 def with_reruns(
     power: Callable[[Array], Array], x: Array, n: int, reruns: Sequence[Rerun], always: bool
 ) -> Array:
-    """Returns the amended power. With `always`, the number of passes does not depend on x."""
-    if not reruns:
-        return power(x)
+    """Returns the amended power. With `always`, it takes every pass, and has no branch."""
+    if always or not reruns:
+        y = power(x)
+        for rerun in reruns:
+            for number in range(1, rerun.passes + 1):
+                y = rerun.amend(y, power(rerun.base(jnp.int32(number))))
+        return y
     ends = list(itertools.accumulate((r.passes for r in reruns), initial=1))
     # The loop stops after the last rerun that some row needs. Those before it then do no harm.
     needed = [select(r.rows, end, np.int32(1)) for r, end in zip(reruns, ends[1:], strict=True)]
-    count = ends[-1] if always else reduce_last(functools.reduce(lax.max, needed).ravel(), lax.max)
+    count = reduce_last(functools.reduce(lax.max, needed).ravel(), lax.max)
 
     def run(number: Array, y: Array) -> Array:
         kind = number if ends[-1] == len(ends) else sum((number >= end) * 1 for end in ends[:-1])

@@ -26,6 +26,8 @@ CALLS = {
     "div/zeros": lambda a, b: js.low(_up(a) / _up(b), 5),
     "pow/zeros": lambda x: js.high(js.low(js.pow(_up(x), np.float32(0.5)), 6), 1),
     "pow/series": js.pow,
+    "compose": lambda f, g: js.compose(f, g, polynomial=True),
+    "recenter": lambda x, a: js.recenter(x, a, polynomial=True),
     "revert": lambda f: js.revert(_pinned(f)),
     "prod": lambda x, y: js.prod(js.stack([x, y, x])),
 }

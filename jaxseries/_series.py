@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxseries._core import checks, eager, indexing, read, reading, serialization
+from jaxseries._core import checks, eager, indexing, last_axis, read, reading, serialization
 from jaxseries._core.call import Result
 from jaxseries._core.truncated import Truncated
 from jaxseries._core.widely import widely
@@ -70,7 +70,7 @@ class Series(Truncated):
         # `jnp.asarray` would compile a program for each new shape.
         on_host = isinstance(data, np.ndarray) and eager.is_eager()
         self._leaf = jax.device_put(data.copy()) if on_host else jnp.asarray(data)
-        self._length, self._known = stored, known
+        self._length, self._known, self._has_new_axis = stored, known, False
 
     @classmethod
     @with_casts
@@ -259,26 +259,30 @@ class Series(Truncated):
             terms.append("...")
         return " + ".join([*terms, f"O({_monomial(self._known) or 1})"]).replace("+ -", "- ")
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], tuple[int, int]]:
-        """Splits the series into its leaf, and its known and stored lengths."""
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], tuple[int, int, bool]]:
+        """Splits the series into its leaf, and static data such as its known length."""
+        static = self._known, self._length, self._has_new_axis
         # Checkpoints of other libraries name the leaf by this key, so it never changes.
-        return [(jax.tree_util.GetAttrKey("coeffs"), self._leaf)], (self._known, self._length)
+        return [(jax.tree_util.GetAttrKey("coeffs"), self._leaf)], static
 
     @staticmethod
-    def tree_unflatten(lengths: Sequence[int], leaves: Any) -> Series:
+    def tree_unflatten(static: tuple[int, int, bool], leaves: Any) -> Series:
         """Rebuilds a series with no checks, since JAX passes placeholders as leaves."""
         series = object.__new__(Series)
-        (series._leaf,), (series._known, series._length) = leaves, lengths
+        (series._leaf,), (series._known, series._length, has_new_axis) = leaves, static
+        series._has_new_axis = last_axis.is_new(series._leaf, series._length, has_new_axis)
         return series
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        return None, {"_coeffs": self._leaf, "_known": self._known, "_length": self._length}
+        fields = {"_coeffs": self._leaf, "_known": self._known, "_length": self._length}
+        return None, fields | {"_has_new_axis": self._has_new_axis}
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        """Opens a pickle. Those of version 0.1 do not have the stored length."""
+        """Opens a pickle. Those of version 0.1 have only the coefficients and the known length."""
         fields = state[1]
         self._leaf, self._known = fields["_coeffs"], fields["_known"]
         self._length = fields["_length"] if "_length" in fields else self._leaf.shape[-1]
+        self._has_new_axis = fields.get("_has_new_axis", False)
 
 
 serialization.register(Series, "jaxseries.Series")

@@ -12,19 +12,21 @@ class Truncated:
 
     JAX rebuilds a pytree around whatever leaves a transformation made, and `jacfwd` gives them a
     new last axis. So the number of stored coefficients is static data, and is compared with the
-    leaf whenever that is read.
+    leaf whenever that is read. Where the two lengths happen to agree, `last_axis` has to tell.
     """
 
-    __slots__ = ("_known", "_leaf", "_length")
+    __slots__ = ("_has_new_axis", "_known", "_leaf", "_length")
     _leaf: Any  # An array, plain or wide, or a placeholder of JAX's.
     _length: int  # How many coefficients are stored.
     _known: int
+    _has_new_axis: bool  # The leaf's last axis has the stored length, but holds something else.
 
     @classmethod
     def _of(cls, coeffs: Any, known: int) -> Self:
         """Builds a series from plain or wide coefficients, with no checks."""
         series = object.__new__(cls)
         series._leaf, series._length, series._known = coeffs, coeffs.shape[-1], known
+        series._has_new_axis = False
         return series
 
     @property
@@ -40,12 +42,12 @@ class Truncated:
 
     def _fault(self) -> str:
         """Says why the leaf does not hold this series' coefficients, or returns ""."""
-        leaf = self._leaf
-        if isinstance(leaf, Truncated) or isinstance(wide.mantissa(leaf), Truncated):
-            return "its coefficients have become another Series"
+        leaf, floats = self._leaf, wide.mantissa(self._leaf)
+        if isinstance(floats, Truncated) or not hasattr(floats, "shape"):
+            return f"its coefficients have become a {type(floats).__name__}"
         if isinstance(leaf, wide.Wide) and leaf.exponent.dtype == jax.dtypes.float0:
             return "this is the derivative of a wide series' private leaves"
-        if hasattr(leaf, "shape") and leaf.shape[-1:] != (self._length,):
+        if self._has_new_axis or leaf.shape[-1:] != (self._length,):
             return (
                 f"its leaf has the shape {leaf.shape}, whose last axis is not its {self._length} "
                 "stored coefficients"

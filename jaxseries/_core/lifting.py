@@ -1,4 +1,4 @@
-"""Keeps derivatives right in a series that rises out of underflow, as a wide bell does.
+"""Keeps derivatives right in a series that rises out of underflow, as a Poisson law may.
 
 The derivative of a coefficient is made of earlier ones. Those may have underflowed where it has
 not, and under a logarithm they count as much as it does. So under a derivative, such a row is
@@ -8,7 +8,7 @@ computed at a multiple of its size, and the derivative is taken before that is d
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,17 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxseries._core.jaxprs import with_operands
+from jaxseries._core.unknown import nan_gradient
+from jaxseries._core.upgrades import recomputed
+from jaxseries._numbers.arrays import select
 from jaxseries._numbers.casts import with_casts
 
-# Gets an op's operands. Returns those that give a larger result, and what undoes that.
-Lift = Callable[..., tuple[list[Array], Callable[[Array], Array]]]
+
+class Lifting(NamedTuple):
+    """How to compute an op at a larger size."""
+
+    operands: list[Array]  # They give a multiple of the result.
+    back: Callable[[Array], Array]  # Divides that multiple out.
 
 
 def headroom(dtype: np.dtype) -> int:
@@ -33,7 +40,13 @@ def underflows(log: Array) -> Array:
     return (log < math.log(jnp.finfo(log.dtype).tiny)) & jnp.isfinite(log)
 
 
-def lifted(op: Callable[..., Array], lift: Lift) -> Callable[..., Array]:
+def multiple(log: Array) -> Array:
+    """Returns a power of two of about e^headroom where a number with this log underflows, or 1."""
+    octaves = math.ceil(headroom(log.dtype) / math.log(2))
+    return select(underflows(log.real), 2.0**octaves, jnp.ones_like(log))
+
+
+def lifted(op: Callable[..., Array], lift: Callable[..., Lifting]) -> Callable[..., Array]:
     """Returns the op with derivatives taken at the larger size. Its value alone costs no more.
 
     Wide series need none of this, and pass `wide=True`.
@@ -46,7 +59,14 @@ def lifted(op: Callable[..., Array], lift: Lift) -> Callable[..., Array]:
 
         def at_the_larger_size(*xs: Array) -> Array:
             operands, back = lift(*xs)
-            return back(plain(*operands))
+
+            @recomputed
+            def finish(y: Array, source: Array) -> Array:
+                # A row may underflow as a whole. Its zeros must not then cancel a gradient's NaN.
+                vanished = (y == 0).all(-1, keepdims=True)
+                return nan_gradient(back(y), vanished, source, only_nan=True)
+
+            return finish(plain(*operands), xs[0])
 
         @with_casts
         def push(xs: Sequence[Array], ts: Sequence[Any]) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from jaxseries._core.jaxprs import is_inexact, with_operands
 from jaxseries._kernels import online, primitives
 from jaxseries._kernels.relaxed import Times
 from jaxseries._kernels.stepper import Results, System
-from jaxseries._numbers.arrays import broadcast_batches, fit, reverse, select, vary_alike, window
+from jaxseries._numbers.arrays import fit, reverse, select, vary_alike, window
 from jaxseries._numbers.casts import with_casts
 
 
@@ -167,9 +167,7 @@ def _overflowed(tree: Any) -> Array:
 
 def _spoilt(tangent: Array, where: Array) -> Array:
     """Puts NaN in these steps, by a product in whose transpose a zero cancels it."""
-    factors = select(where, np.nan, 1).astype(tangent.dtype)
-    x, y = broadcast_batches(tangent[..., None], factors[..., None])
-    return primitives.product(x, y, 1, "direct")[..., 0]
+    return primitives.entrywise(tangent, select(where, np.nan, 1).astype(tangent.dtype))
 
 
 @jax.numpy_rank_promotion("allow")

@@ -3,7 +3,7 @@
 import contextvars
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
@@ -120,14 +120,27 @@ def linear(value: Callable[..., Array]) -> Op:
     return op
 
 
-def with_slope(op: Op) -> Callable[[Callable[..., Array]], Op]:
+class Scaled(NamedTuple):
+    """A series as a larger one times a small number, since its own terms might underflow."""
+
+    series: Array
+    factor: Array
+
+
+def times_slope(ct: Array, slope: Array | Scaled, x: Array, method: str) -> Array:
+    """Returns the cotangent of x in f(x), given the slope f'(x)."""
+    if isinstance(slope, Scaled):
+        return times_slope(ct, slope.series, x, method) * slope.factor
+    return product_transposed(ct, slope, x.shape[-1], method)
+
+
+def with_slope(op: Op) -> Callable[[Callable[..., Array | Scaled]], Op]:
     """Gives an op f(x) of one series its pullback, from `slope(out, x, **options)`, or f'(x)."""
 
-    def register(slope: Callable[..., Array]) -> Op:
+    def register(slope: Callable[..., Array | Scaled]) -> Op:
         @op.pullback
         def _(ct: Array, out: Array, x: Array, **options: Any) -> tuple[Array]:
-            factor = slope(out, x, **options)
-            return (product_transposed(ct, factor, x.shape[-1], options["method"]),)
+            return (times_slope(ct, slope(out, x, **options), x, options["method"]),)
 
         return op
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxseries._core import indexing
 from jaxseries._core.guard import guard
-from jaxseries._core.unknown import depending_on
+from jaxseries._core.unknown import depending_on, nan_gradient
 from jaxseries._numbers import logs, wide
 from jaxseries._numbers.arrays import fit, select
 from jaxseries._numbers.casts import with_casts
@@ -22,6 +22,10 @@ _NAN = (
     "determine it, as in the last terms after zeros have cancelled. Start from a longer series."
 )
 _NEGATIVE = "this coefficient is negative, so it has no real log. Call s.slog()."
+_UNDERFLOW = (
+    "this coefficient is 0, and may have underflowed. Its log is then finite: start from a wide "
+    "series, as in js.wide(z)."
+)
 _DERIVATIVE = (
     "jaxseries.Series: this is the derivative of a wide series' private leaves, as jax.jacfwd "
     "returns it. Have the function return s.to_array() or s.log_coefficient(k)."
@@ -34,6 +38,13 @@ def _genuine(x: Any) -> Any:
         return x
     y = wide.without_strays(x)
     return wide.Wide(guard(y.mantissa, wide.stray(x), _DERIVATIVE), y.exponent)
+
+
+def _may_underflow(x: Array) -> Array:
+    """Marks the rows whose zeros may be underflows: all their terms are 0, or one is near that."""
+    size = abs(x)
+    least = select(size > 0, size, np.inf).min(-1, keepdims=True, initial=np.inf)
+    return (least < math.sqrt(jnp.finfo(x.dtype).tiny)) | (least == np.inf)
 
 
 def floats(x: Any) -> Array:
@@ -53,7 +64,10 @@ def slog(x: Any) -> tuple[Array, Array]:
     """Returns the signs of the coefficients, and the logs of their magnitudes."""
     x = _genuine(x)
     sign, size = logs.slog(x)
-    return sign, depending_on(size, wide.mantissa(x).real)
+    source = wide.mantissa(x).real
+    if not isinstance(x, wide.Wide):
+        size = nan_gradient(size, (x == 0) & _may_underflow(x), source)
+    return sign, depending_on(size, source)
 
 
 def coefficient(coeffs: Any, known: int, k: Any, logarithm: bool = False) -> Array:
@@ -78,6 +92,9 @@ def _coefficient(coeffs: Any, k: Array, last: Array, name: str) -> Array:
     y = logs.log(chosen) if name == "log_coefficient" else wide.plain(chosen)
     y = depending_on(y, wide.mantissa(coeffs))
     causes = {_BEYOND: ~known, _NAN: jnp.isnan(wide.mantissa(chosen)), _NEGATIVE: jnp.isnan(y)}
+    if name == "log_coefficient" and not isinstance(coeffs, wide.Wide):
+        causes[_UNDERFLOW] = (chosen == 0) & (k < stored) & _may_underflow(coeffs)
+        y = nan_gradient(y, causes[_UNDERFLOW], coeffs)
     for cause, entries in causes.items():
         y = guard(y, entries, f"jaxseries.{name}: {cause}")
     return y.reshape(*coeffs.shape[:-1], *shape) if shape else y[..., 0]

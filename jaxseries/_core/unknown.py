@@ -5,20 +5,26 @@ by NaN, it spoils every sum over the coefficients, even those that give it no we
 products here are the library's own, in which an exact zero cancels a NaN.
 """
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.interpreters import ad
 
 from jaxseries._core.op import Op
 from jaxseries._core.upgrades import recomputed
-from jaxseries._kernels.primitives import product
-from jaxseries._numbers.arrays import broadcast_batches, select, vary_alike
+from jaxseries._kernels.primitives import define, entrywise, product, set_transpose
+from jaxseries._numbers.arrays import broadcast_batches, fit, select, vary_alike
+from jaxseries._numbers.casts import with_casts
 
 
 def _times(x: Array, y: Array) -> Array:
     """Multiplies entry by entry, with 0 times NaN equal to 0."""
-    x, y = broadcast_batches(x[..., None], y[..., None])
-    return product(x, y, 1, "direct", (True, True))[..., 0]
+    return entrywise(x, y, cancel=(True, True))
 
 
 def nans(mask: Array, like: Array) -> Array:
@@ -73,3 +79,37 @@ def _(ct: Array, out: Array, y: Array, source: Array) -> tuple[Array, Array]:
 def nan_where(lost: Array, x: Array) -> Array:
     """Returns x with NaN in the `lost` coefficients, and in their derivatives."""
     return depending_on(select(lost, np.nan, x), x)
+
+
+@with_casts
+def nan_gradient(y: Array, marks: Array, source: Array, only_nan: bool = False) -> Array:
+    """Returns y. A gradient that uses one of its marked entries is NaN in that row of `source`.
+
+    Forward mode is left alone. It cannot see whether an entry is used, so a NaN there would spoil
+    a result that gives the entry no weight. With `only_nan`, only a cotangent of NaN counts.
+    """
+    return _nan_gradient(only_nan, *vary_alike(y, marks, source))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _nan_gradient(only_nan: bool, y: Array, marks: Array, source: Array) -> Array:
+    return y
+
+
+@_nan_gradient.defjvp
+@with_casts
+def _(only_nan: bool, xs: Sequence[Array], ts: Sequence[Array]) -> tuple[Array, Array]:
+    y, marks, _ = xs
+    zeros = _nan_backward_p.bind(ts[2], marks, n=y.shape[-1], only_nan=only_nan)
+    return _nan_gradient(only_nan, *xs), ts[0] + zeros
+
+
+def _nan_backward(ct: Array, t: Any, marks: Array, *, n: int, only_nan: bool) -> Any:
+    used = (marks & (jnp.isnan(ct) if only_nan else ct != 0)).any(-1, keepdims=True)
+    return nans(used, ct) + jnp.zeros_like(fit(ct, t.aval.shape[-1])), None
+
+
+# It maps every tangent to zeros, and only its transpose gives NaN.
+_nan_backward_p = define("series_nan_backward", lambda t, _, n, **__: jnp.zeros_like(fit(t, n)))
+ad.defjvp(_nan_backward_p, lambda t, _, *marks, **kw: _nan_backward_p.bind(t, *marks, **kw), None)
+set_transpose(_nan_backward_p, _nan_backward)

@@ -174,6 +174,12 @@ def product(
     return product_p.bind(x, y, n=n, method=method, start=0, cotangents=cancel)
 
 
+def entrywise(x: Array, y: Array, cancel: tuple[bool, bool] = (False, False)) -> Array:
+    """Multiplies entry by entry, with `cancel` as in `product`. A zero cotangent cancels too."""
+    x, y = broadcast_batches(x[..., None], y[..., None])
+    return product(x, y, 1, "direct", cancel)[..., 0]
+
+
 def product_transposed(ct: Array, y: Array, n: int, method: str, start: int = 0) -> Array:
     """Returns the cotangent of the n coefficients of x in x y.
 

@@ -65,9 +65,11 @@ def _clipped(shift: Array, below: Array, above: Array, dtype: np.dtype, plan: Pl
 
 def _factors(like: Array, plan: Plan, *shifts: Array) -> list[Array]:
     """Returns 2 to each power, on a last axis."""
-    factors = [power_of_two(v, like.dtype, emulated=plan.narrow) for v in shifts]
-    if not plan.crowded(like.shape[:-1]):  # Or XLA compiles them into each of their readers.
-        factors = lax.optimization_barrier(factors)
+    if plan.crowded(like.shape[:-1]):  # Each is then fused into the pass that reads it.
+        factors = [power_of_two(v, like.dtype, emulated=plan.narrow) for v in shifts]
+    else:  # One kernel makes them all, and XLA does not compile them into each of their readers.
+        together = power_of_two(jnp.stack(shifts), like.dtype, emulated=plan.narrow)
+        factors = list(lax.optimization_barrier(together))
     return [v.astype(like.dtype)[..., None] for v in factors]
 
 

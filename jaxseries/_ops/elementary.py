@@ -13,8 +13,9 @@ from jax import Array, lax
 from jax.scipy import special
 
 from jaxseries._core.call import Call, Domain, Operand, Result
-from jaxseries._core.op import Op, with_slope
-from jaxseries._kernels.primitives import product, product_transposed, quotient
+from jaxseries._core.lifting import Lifting, lifted, multiple
+from jaxseries._core.op import Op, Scaled, times_slope, with_slope
+from jaxseries._kernels.primitives import product, quotient
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
     constant_term,
@@ -40,7 +41,9 @@ def _singular(out: Array, x: Array) -> Array:
     return jnp.isfinite(x[..., :2]).all(-1) & ~jnp.isfinite(out[..., :2]).all(-1)
 
 
-def _define(name: str, op: Op, example: str, needs: str = "", at: float = 0) -> _Function:
+def _define(
+    name: str, op: Callable[..., Array], example: str, needs: str = "", at: float = 0
+) -> _Function:
     """Returns a public function. `needs` says what its constant term must satisfy."""
     cause = f"outside the domain: the constant term must {needs}."
     domain = Domain(_singular, cause) if needs else None
@@ -125,54 +128,81 @@ sinh = _define("sinh", _sinh, "z + 0.166667 z^3")
 cosh = _define("cosh", _cosh, "1 + 0.5 z^2")
 
 
-def _decay(x: Array) -> tuple[Array, Array]:
-    """Returns the sign s of x's real part, and exp(-2 s x), which cannot overflow."""
-    sign = select(x.real < 0, -jnp.ones_like(x), 1)
-    return sign, jnp.exp(-2 * sign * x)
+def _side(x: Array) -> Array:
+    """Returns the sign of x's real part, or 1 at 0."""
+    return select(x.real < 0, -jnp.ones_like(x), 1)
 
 
-def _sech_squared(x: Array) -> Array:
+def _log_decay(x: Array) -> Array:
+    """Returns 2 x or -2 x, whichever has an exponential that cannot overflow."""
+    return -2 * _side(x) * x
+
+
+def _sech_squared(x: Array, size: Array) -> Array:
+    """Returns size / cosh(x)^2. The size is 1 unless x is far from 0."""
     far = jnp.abs(x.real) > 1
-    decay = _decay(x)[1]
-    return select(far, 4 * decay / (1 + decay) ** 2, 1 / jnp.cosh(select(far, 0, x)) ** 2)
+    decay = jnp.exp(_log_decay(x) + jnp.log(size))
+    return select(far, 4 * decay / (1 + decay / size) ** 2, 1 / jnp.cosh(select(far, 0, x)) ** 2)
+
+
+@Op
+def _times_tanh(x: Array, size: Array, n: int, method: str) -> Array:
+    """Returns size tanh(x). The size is 1 unless the terms of tanh(x) start by underflowing.
+
+    Near 0 it uses the addition theorem, which keeps parity. Elsewhere it uses
+    tanh(x) = s - 2 s e / (1 + e), where s is the sign of x[0] and e = exp(-2 s x).
+    """
+    first = x[..., :1]
+    value, far, sign = jnp.tanh(first), jnp.abs(first.real) > 1, _side(first)
+    t = with_constant(x, 0)
+    outer = with_constant(-2 * sign * x, constant_term(_log_decay(first) + jnp.log(size)))
+    up, down = _exponentials(select(far, outer, t), -t, n, method, bounded=False)
+    even, odd = even_and_odd(t, up, down, first, method)
+    e = up / size
+    numerator = select(far, -2 * sign * up, _sech_squared(first, size) * odd)
+    denominator = select(far, with_constant(e, 1 + constant_term(e)), even + value * odd)
+    return with_constant(quotient(numerator, denominator, n, method), constant_term(size * value))
+
+
+@_times_tanh.pullback
+def _(ct: Array, out: Array, x: Array, size: Array, n: int, method: str) -> tuple[Array, None]:
+    # With tanh(x) = c + w, the slope is 1 - c^2 - w (2 c + w). The first w carries the size.
+    rest, y = with_constant(out, 0), out / size
+    slope = -product(rest, with_constant(y, 2 * constant_term(y)), n, method)
+    slope = with_constant(slope, constant_term(_sech_squared(x[..., :1], size)))
+    return times_slope(ct, slope, x, method), None
+
+
+def _larger_tanh(x: Array, _: Array) -> Lifting:
+    size = multiple(_log_decay(x[..., :1]))
+    return Lifting([x, size], lambda y: y / size)
 
 
 def _tanh(x: Array, n: int, method: str) -> Array:
-    """Near 0 uses the addition theorem, which keeps parity; elsewhere s - 2 s e / (1 + e)."""
-    first = x[..., :1]
-    value, far = jnp.tanh(first), jnp.abs(first.real) > 1
-    sign = _decay(first)[0]
-    t = with_constant(x, 0)
-    e, down = _exponentials(select(far, -2 * sign * x, t), -t, n, method, bounded=False)
-    even, odd = even_and_odd(t, e, down, first, method)
-    numerator = select(far, -2 * sign * e, _sech_squared(first) * odd)
-    denominator = select(far, with_constant(e, 1 + constant_term(e)), even + value * odd)
-    return with_constant(quotient(numerator, denominator, n, method), constant_term(value))
+    return lifted(_times_tanh, _larger_tanh)(x, one(x), n=n, method=method)
 
 
-def _tan(x: Array, n: int, method: str) -> Array:
-    if jnp.iscomplexobj(x):
-        return -1j * _tanh(1j * x, n, method)
+@Op
+def _real_tan(x: Array, n: int, method: str) -> Array:
     value = jnp.tan(x[..., :1])
     even, odd = _cos_and_sin(x, n, method)
     y = quotient((1 + value * value) * odd, even - value * odd, n, method)
     return with_constant(y, constant_term(value))
 
 
-@with_slope(Op(_tanh))
-def _tanh_op(out: Array, x: Array, n: int, method: str) -> Array:
-    return with_constant(-product(out, out, n, method), _sech_squared(constant_term(x)))
+@with_slope(_real_tan)
+def _(out: Array, x: Array, n: int, method: str) -> Array:
+    return with_constant(product(out, out, n, method), 1 + jnp.square(jnp.tan(constant_term(x))))
 
 
-@with_slope(Op(_tan))
-def _tan_op(out: Array, x: Array, n: int, method: str) -> Array:
-    first = constant_term(x)
-    secant = _sech_squared(1j * first) if jnp.iscomplexobj(x) else 1 + jnp.square(jnp.tan(first))
-    return with_constant(product(out, out, n, method), secant)
+def _tan(x: Array, n: int, method: str) -> Array:
+    if jnp.iscomplexobj(x):
+        return -1j * _tanh(1j * x, n, method)
+    return _real_tan(x, n=n, method=method)
 
 
-tan = _define("tan", _tan_op, "z + 0.333333 z^3")
-tanh = _define("tanh", _tanh_op, "z - 0.333333 z^3")
+tan = _define("tan", _tan, "z + 0.333333 z^3")
+tanh = _define("tanh", _tanh, "z - 0.333333 z^3")
 
 
 def log1p_exp(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
@@ -215,10 +245,13 @@ def _softplus(x: Array, n: int, method: str) -> Array:
 
 @_softplus.pullback
 def _(ct: Array, out: Array, x: Array, n: int, method: str) -> tuple[Array]:
-    sign, decay = _decay(constant_term(x) / 2)
-    first = select(sign.real < 0, decay, 1) / (1 + decay)
-    logistic = restarted(_tanh_op(x / 2, n=n, method=method) / 2, first)
-    return (product_transposed(ct, logistic, x.shape[-1], method),)
+    # The slope is the logistic function (1 + tanh(x / 2)) / 2, whose constant term would cancel.
+    start = x[..., :1]
+    size = multiple(_log_decay(start / 2))
+    decay = jnp.exp(_log_decay(start / 2) + jnp.log(size))
+    first = select(start.real < 0, decay, size) / (1 + decay / size)
+    logistic = restarted(_times_tanh(x / 2, size, n=n, method=method) / 2, constant_term(first))
+    return (times_slope(ct, Scaled(logistic, 1 / size), x, method),)
 
 
 def _square(x: Array, n: int, method: str) -> Array:
@@ -264,7 +297,7 @@ class _Inverse:
     def value(self, x: Array, n: int, method: str) -> Array:
         # The slope may underflow where its product with x' does not.
         base, shrink = self._base(x, n, method)
-        rate = differentiate(x) * shrink
+        rate = differentiate(x * shrink)
         if self.branch is None:
             rate = quotient(lax.optimization_barrier(rate) * shrink, base, n, method)
         else:
@@ -272,11 +305,11 @@ class _Inverse:
         y = _integral(self.first(constant_term(x)), rate)
         return nan_like(y, y)
 
-    def slope(self, out: Array, x: Array, n: int, method: str) -> Array:
+    def slope(self, out: Array, x: Array, n: int, method: str) -> Scaled:
         base, shrink = self._base(x, n, method)
         if self.branch is None:
-            return nan_like(quotient(shrink, base, n, method) * shrink, out)
-        return nan_like(self._root(base, x, n, method) * shrink, out)
+            return Scaled(nan_like(quotient(shrink, base, n, method), out), shrink)
+        return Scaled(nan_like(self._root(base, x, n, method), out), shrink)
 
 
 def _inverse(name: str, form: tuple[Any, ...], *documentation: Any) -> _Function:
@@ -302,10 +335,10 @@ def _settled(x: Array) -> Array:
     """Replaces x by a constant, whose square is finite, where erf is flat to any order."""
     first, far = x[..., :1], 2**20
     flat = jnp.abs(first.real) - jnp.abs(first.imag) > far
-    return select(flat, arrays.fit(far * _decay(first)[0], x.shape[-1]), x)
+    return select(flat, arrays.fit(far * _side(first), x.shape[-1]), x)
 
 
-def _gaussian(x: Array, n: int, method: str, boost: Array | int = 0) -> Array:
+def _gaussian(x: Array, n: int, method: str, boost: Array) -> Array:
     """Returns erf'(x) e^boost."""
     t = -_square(x, n, method)
     t = with_constant(t, constant_term(t[..., :1] + boost))
@@ -320,7 +353,7 @@ def _erf(x: Array) -> Array:
     small, total = select(near, x, 0), jnp.zeros_like(x)
     for k in reversed(range(30)):
         total = total * small * small + (-1) ** k / (math.factorial(k) * (2 * k + 1))
-    sign = _decay(x)[0]
+    sign = _side(x)
     far = sign * (1 - jnp.exp(-x * x) * special.wofz(1j * sign * x))
     return select(near, 2 / math.sqrt(math.pi) * small * total, far)
 
@@ -336,5 +369,11 @@ def _erf_op(x: Array, n: int, method: str) -> Array:
     return nan_like(y, y)
 
 
-with_slope(_erf_op)(lambda out, x, n, method: _gaussian(_settled(x), n, method))
+@with_slope(_erf_op)
+def _(out: Array, x: Array, n: int, method: str) -> Scaled:
+    x = _settled(x)
+    size = multiple(-jnp.square(x[..., :1]))
+    return Scaled(_gaussian(x, n, method, jnp.log(size)), 1 / size)
+
+
 erf = _define("erf", _erf_op, "1.12838 z - 0.376126 z^3")

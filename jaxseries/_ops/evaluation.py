@@ -15,7 +15,7 @@ from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, linear
 from jaxseries._core.truncated import Truncated, data_of
 from jaxseries._kernels.plan import power_of_two
-from jaxseries._kernels.primitives import product, product_transposed
+from jaxseries._kernels.primitives import entrywise, product, product_transposed
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import (
     blocks_of,
@@ -34,16 +34,10 @@ _UNROLLED = 16  # So few terms make one fused kernel.
 _ZEROS = True, False  # Padding cancels an infinite z.
 
 
-def _times(x: Array, y: Array) -> Array:
-    """Multiplies entry by entry. A zero of x cancels inf and NaN, as does a zero cotangent."""
-    x, y = broadcast_batches(x[..., None], y[..., None])
-    return product(x, y, 1, "direct", _ZEROS)[..., 0]
-
-
 def _times_powers(x: Array, r: Array) -> Array:
     """Returns x[k] r^k, where r has one term."""
     mantissa, exponent = powers(r, x.shape[-1])
-    return times_power_of_two(_times(x, mantissa), exponent)
+    return times_power_of_two(entrywise(x, mantissa, _ZEROS), exponent)
 
 
 def _within_floats(function: str, x: Operand, name: str, r: Any) -> tuple[Operand, Any]:
@@ -92,7 +86,9 @@ def _horner(x: Array, z: Array, *, n: int) -> Array:
     # Horner's rule again, in z^width, which may be out of range.
     mantissa, exponent = (v[..., 1] for v in powers(z, 2, width))
     return run(
-        lambda y: times_power_of_two(_times(y, mantissa), exponent), sums[..., -1], sums[..., :-1]
+        lambda y: times_power_of_two(entrywise(y, mantissa, _ZEROS), exponent),
+        sums[..., -1],
+        sums[..., :-1],
     )
 
 
@@ -103,7 +99,7 @@ _evaluate = Op(_horner)
 def _(ct: Array, out: Array, x: Array, z: Array, *, n: int) -> tuple[Array, Array]:
     slope = _evaluate(differentiate(x), z, n=n)
     (x_ct,) = jax.linear_transpose(lambda x: _horner(x, z, n=n), x)(ct)
-    (z_ct,) = jax.linear_transpose(lambda z: _times(z[..., 0], slope), z)(ct)
+    (z_ct,) = jax.linear_transpose(lambda z: entrywise(z[..., 0], slope, _ZEROS), z)(ct)
     return x_ct, z_ct
 
 

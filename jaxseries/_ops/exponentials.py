@@ -1,7 +1,6 @@
 """exp and log."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,9 +9,8 @@ from jax import Array, lax
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below
-from jaxseries._core.lifting import headroom, lifted
+from jaxseries._core.lifting import Lifting, headroom, lifted
 from jaxseries._core.op import Op, with_slope
-from jaxseries._core.upgrades import recomputed
 from jaxseries._kernels.primitives import exponential_p, integral_p, quotient, quotient_transposed
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
@@ -52,21 +50,20 @@ def exponential(out: Array, x: Array, **_: Any) -> Array:
     return out
 
 
-def _raised(x: Array) -> tuple[list[Array], Callable[[Array], Array]]:
+def _larger_exponential(x: Array) -> Lifting:
     """Moves x[0] halfway up to the log of `_edge`, but by no more than the headroom."""
     below = math.log(_edge(x.dtype)) - lax.stop_gradient(fit(x, 1)).real
     step = jnp.clip(finite_part(below) / 2, 0, headroom(x.dtype)).astype(x.dtype)
-    return [x + fit(step, x.shape[-1])], _lowered
+    return Lifting([x + fit(step, x.shape[-1])], _at_its_own_size)
 
 
 def _edge(dtype: np.dtype) -> float:
-    """Returns the size below which a constant term is `_raised`: the headroom above underflow."""
+    """Returns the size below which a constant term is lifted: the headroom above underflow."""
     return math.exp(math.ceil(math.log(jnp.finfo(dtype).tiny)) + headroom(dtype))
 
 
-@recomputed
-def _lowered(y: Array) -> Array:
-    """Undoes `_raised`.
+def _at_its_own_size(y: Array) -> Array:
+    """Undoes `_larger_exponential`.
 
     A step of half the way leaves the other half, so the result shows how long the step was. A
     gradient then keeps nothing from the forward pass but that result.
@@ -76,7 +73,7 @@ def _lowered(y: Array) -> Array:
     return y * factor.astype(y.dtype)
 
 
-liftable_exponential = lifted(exponential, _raised)
+liftable_exponential = lifted(exponential, _larger_exponential)
 
 
 def expm1(

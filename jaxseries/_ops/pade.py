@@ -15,7 +15,8 @@ from jaxseries._core.call import Call, Operand
 from jaxseries._core.guard import guard_derivative
 from jaxseries._core.op import Op
 from jaxseries._core.unknown import nans, passed_on
-from jaxseries._kernels.primitives import define, product_transposed, set_transpose
+from jaxseries._kernels import noise
+from jaxseries._kernels.primitives import define, product_transposed, set_transpose, shifted
 from jaxseries._numbers import linalg
 from jaxseries._numbers.arrays import (
     blocks_of,
@@ -79,9 +80,7 @@ def pade(x: Operand, p: int, q: int) -> tuple[Any, Any]:
 
 def _shifted(x: Array, shift: Array) -> Array:
     """Returns z^shift x, at the same length, with a shift of either sign for each row."""
-    return jnp.take_along_axis(
-        x, indices(x) - shift, -1, mode="fill", fill_value=0, wrap_negative_indices=False
-    )
+    return shifted(x, -shift, x.shape[-1])
 
 
 def _toeplitz(x: Array, p: int, q: int, drop: Array) -> Array:
@@ -119,17 +118,15 @@ def _singular(x: Array, p: int, q: int, drop: Array) -> Array:
     The test is the spectral radius of |T^-1| |T|, which no rescaling of z changes. A coefficient
     far below both its neighbours counts as a rounded zero.
     """
-    size = jnp.abs(x)
-    root, length = jnp.sqrt(size), x.shape[-1]
-    size = jnp.maximum(size, window(root, -1, length) * window(root, 1, length))
+    size, length = noise.envelope(jnp.abs(x)), x.shape[-1]
     matrix = _toeplitz(x, p, q, drop)
     inverse = jnp.abs(linalg.solve(matrix, _identity(matrix)))
     growth = jnp.matmul(inverse, _toeplitz(size, p, q, drop), precision="highest")
     vector = jnp.ones_like(growth[..., 0])
     for _ in range(4):
         vector = _apply(growth, vector / vector.max(-1, keepdims=True))
-    noise = _NOISE * (length - 2 * drop) * jnp.finfo(x.dtype).eps
-    return ~(vector.max(-1, keepdims=True) * noise < 1)
+    rounding = _NOISE * (length - 2 * drop) * jnp.finfo(x.dtype).eps
+    return ~(vector.max(-1, keepdims=True) * rounding < 1)
 
 
 def _defect(x: Array, *, p: int, q: int, **_: Any) -> Array:

@@ -1,5 +1,6 @@
 """Roots and powers. Each slope p x^(p-1) is a power too, so a short base stays cheap."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +14,8 @@ from jaxseries._core import checks, eager, read
 from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below, for_each_row
 from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.jaxprs import is_inexact
-from jaxseries._core.lifting import headroom, lifted, underflows
-from jaxseries._core.op import Op
+from jaxseries._core.lifting import Lifting, headroom, lifted, underflows
+from jaxseries._core.op import Op, Scaled, times_slope
 from jaxseries._core.truncated import Truncated
 from jaxseries._core.unknown import nan_where, pulled_back
 from jaxseries._kernels import noise
@@ -40,6 +41,7 @@ from jaxseries._numbers.arrays import (
     select,
     with_constant,
 )
+from jaxseries._numbers.scaling import power_of_two
 from jaxseries._ops.exponentials import exponential, logarithm
 from jaxseries._ops.linear import part
 from jaxseries._ops.products import square, times
@@ -47,6 +49,8 @@ from jaxseries._ops.quotients import inverse
 
 # Whole powers up to this one are unrolled, so that their first products are short.
 _UNROLLED = 4
+# A constant term of so many octaves is taken out of a slope.
+_LARGE = 16
 _ROOTS: dict[complex, str] = {0.5: "sqrt", -0.5: "rsqrt"}
 _BASE = Domain(
     lambda out, x, p: at_or_below(x, 0) & ~jnp.isfinite(out).all(-1),
@@ -200,18 +204,40 @@ def _(
     if known:  # The zeros stay where they are.
         zeros, start, end = factored(leading_zeros(x), p, known[0], n)
         u, u_ct = shifted(x, zeros, min(x.shape[-1], n)), shifted(ct, start, n, end - start)
-    if kind == "rsqrt":  # Another kind of power might take another branch.
-        lower = quotient(out, u, n, method)
-    else:
-        # The slope is 0 for p = 0, even where x has no inverse.
-        flat = (p == 0) & ((kind == "whole") | (fit(u, 1) == 0))
-        less = select(flat, 0, p - 1), select(flat, 0, bits - 1)
-        lower = power_p.bind(u, *less, kind="rsqrt" if kind == "sqrt" else kind, **options)
-    slope = product(lower, p, n, method, (False, True))
-    x_ct = product_transposed(u_ct, slope, u.shape[-1], method)
+    x_ct = times_slope(u_ct, _slope(out, u, p, bits, kind, **options), u, method)
     if known:
         x_ct = shifted(x_ct, -zeros, x.shape[-1]) + pulled_back(ct, out, indices(out) >= end, x)
     return x_ct, _exponent_cotangent(ct, out, x, p, method), None, *[None] * len(known)
+
+
+def _slope(
+    out: Array, x: Array, p: Array, bits: Array, kind: str, **options: Any
+) -> Array | Scaled:
+    """Returns p x^(p-1). For a large x[0], that may underflow where x^p does not."""
+    n, method = options["n"], options["method"]
+
+    def times_p(lower: Array) -> Array:
+        return product(lower, p, n, method, (False, True))
+
+    if kind == "rsqrt":  # Another kind of power might take another branch.
+        shrink = _shrinking(x, 1)
+        return Scaled(times_p(quotient(out, x * shrink, n, method)), shrink)
+    # The slope is 0 for p = 0, even where x has no inverse.
+    flat = (p == 0) & ((kind == "whole") | (fit(x, 1) == 0))
+    less, bits = select(flat, 0, p - 1), select(flat, 0, bits - 1)
+    lower = functools.partial(power_p.bind, kind="rsqrt" if kind == "sqrt" else kind, **options)
+    if kind == "whole":
+        return times_p(lower(x, less, bits))
+    shrink = select(less.real < 0, _shrinking(x, jnp.maximum(-less.real, 1)), 1)
+    factor = select(shrink == 1, 1, shrink**-less)
+    return Scaled(times_p(lower(x * shrink, less, bits)), factor)
+
+
+def _shrinking(x: Array, root: Array | int) -> Array:
+    """Returns a power of two near this root of 1 / x[0], if x[0] is large, and otherwise 1."""
+    octaves = jnp.log2(magnitude(finite_part(fit(x, 1))))
+    octaves = lax.stop_gradient(select(octaves > _LARGE, octaves / root, 0))
+    return power_of_two(-octaves.astype(np.int32), x.dtype).astype(x.dtype)
 
 
 def _exponent_cotangent(ct: Array, out: Array, x: Array, p: Array, method: str) -> Array:
@@ -237,7 +263,7 @@ def _cancelled(result: Array, power: Array, log: Array, method: str) -> Array:
     return noise.drowned(result, error / 2, method, magnitude(finite_part(power)))
 
 
-def _raised(x: Array, p: Array, *rest: Array) -> tuple[list[Array], Callable[[Array], Array]]:
+def _larger_power(x: Array, p: Array, *rest: Array) -> Lifting:
     """Multiplies the base by a number, where the power's first term underflows."""
     size = abs(lax.stop_gradient(fit(x, 1)))
     exponent = lax.stop_gradient(p).real
@@ -246,10 +272,10 @@ def _raised(x: Array, p: Array, *rest: Array) -> tuple[list[Array], Callable[[Ar
     # A large exponent amplifies the rounding of the new constant term, so undo what was done to it.
     change = select(low, (lax.optimization_barrier(size * factor) - size) / size, 0)
     back = jnp.exp(-p * select(change > -0.5, jnp.log1p(change), jnp.log(factor)).astype(p.dtype))
-    return [x * factor.astype(x.dtype), p, *rest], lambda y: y * select(low, back, 1)
+    return Lifting([x * factor.astype(x.dtype), p, *rest], lambda y: y * select(low, back, 1))
 
 
-_lifted_power = lifted(_power, _raised)
+_lifted_power = lifted(_power, _larger_power)
 
 
 def _general_power(x: Array, p: Array, bits: Array, *known: Array, **options: Any) -> Array:

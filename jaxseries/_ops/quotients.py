@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Domain, Operand, Result, for_each_row
 from jaxseries._core.guard import guard_derivative
-from jaxseries._core.lifting import headroom, lifted, underflows
+from jaxseries._core.lifting import Lifting, headroom, lifted, underflows
 from jaxseries._core.op import Op
 from jaxseries._core.unknown import nan_where, nans, passed_on, pulled_back
 from jaxseries._kernels.primitives import (
@@ -97,18 +97,18 @@ def div(a: Operand, b: Operand, *, n: int | None = None, method: str = "auto") -
 
 def _cancel(a: Array, b: Array, *, n: int, lengths: Any, deep: bool, **options: Any) -> Array:
     size = n + b.shape[-1] - 1 if deep else n
-    quotient = lifted(_cancelling, _raised)
+    quotient = lifted(_cancelling, _larger_quotient)
     return quotient(a[..., :size], b, for_each_row(lengths, a), n=n, size=size, **options)
 
 
-def _raised(a: Array, b: Array, known: Array) -> tuple[list[Array], Callable[[Array], Array]]:
+def _larger_quotient(a: Array, b: Array, known: Array) -> Lifting:
     """Divides b by a power of two, where the quotient's first term underflows."""
     info = jnp.finfo(a.dtype)
     first = lax.stop_gradient(jnp.log(abs(fit(a, 1))) - jnp.log(abs(fit(b, 1))))
     needed = select(underflows(first), math.log(info.tiny) - first + headroom(a.dtype), 0)
     octaves = jnp.minimum(needed / math.log(2), 0.75 * info.maxexp).astype(np.int32)
     factor = power_of_two(-octaves, a.dtype).astype(a.dtype)
-    return [a, b * factor, known], lambda y: y * factor
+    return Lifting([a, b * factor, known], lambda y: y * factor)
 
 
 def _lost(out: Array, b: Array) -> Array:

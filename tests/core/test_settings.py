@@ -33,8 +33,8 @@ def on_wide_series(op):
 ROWS = SERIES_OPS | {
     f"wide {name}": on_wide_series(op) for name, op in SERIES_OPS.items() if name not in _NOT_WIDE
 }
-# Without the casts, JAX's own `pad` fails in these rows' code, and its derivative rules in pade.
-WITH_NO_CASTS = ops(lambda name, op: not name.endswith(("/zeros", "pade")), ROWS)
+# Without the casts, JAX's own `pad` fails in the code of these rows.
+WITH_NO_CASTS = ops(lambda name, _: not name.endswith("/zeros"), ROWS)
 
 
 @contextlib.contextmanager
@@ -66,7 +66,7 @@ class SettingsTest(parameterized.TestCase):
         with jax.enable_x64(False), no_warning():
             self.check_lowers(f, *args)
 
-    @sampled(WITH_NO_CASTS, quick=1, ci=8, always=["mul"])
+    @sampled(WITH_NO_CASTS, quick=1, ci=8, always=["mul", "pade"])
     def test_shard_map_with_no_automatic_casts(self, op):
         def f(*xs):
             return jax.tree.map(lambda y: y[None], op.call(*(x[0] for x in xs)))

@@ -45,7 +45,8 @@ _AFFINE = """
     approx_top_k complex concatenate dynamic_slice dynamic_update_slice gather optimization_barrier
     pad reduce_window_max reduce_window_min rem scatter scatter-add scatter-max scatter-min
     scatter-sub select_and_gather_add select_and_scatter_add select_n series_guard
-    series_guard_derivative series_ldexp series_pade_imbalance series_shift stack tap
+    series_guard_derivative series_ldexp series_nan_backward series_pade_imbalance series_shift
+    stack tap
 """.split()  # noqa: SIM905
 # A product of matrices is unrolled up to so many pairs of coefficients.
 _PAIRS = 100

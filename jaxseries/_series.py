@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxseries._core import checks, eager, indexing, last_axis, read, reading, serialization
+from jaxseries._core import checks, eager, indexing, last_axis, read, readout, serialization
 from jaxseries._core.call import Result
 from jaxseries._core.truncated import Truncated
 from jaxseries._core.widely import widely
@@ -84,12 +84,12 @@ class Series(Truncated):
     @property
     def coeffs(self) -> Array:
         """All the known coefficients, on the last axis. Wide ones are rounded to floats."""
-        return reading.floats(self._padded())
+        return readout.floats(self._padded())
 
     @property
     def stored(self) -> Array:
         """The coefficients up to those that are known to be zero, and so are not stored."""
-        return reading.floats(self._coeffs)
+        return readout.floats(self._coeffs)
 
     @property
     def nonzero(self) -> int:
@@ -140,7 +140,7 @@ class Series(Truncated):
           >>> print(((1 + js.Series.variable(10)) ** 2).coefficient([1, 5]))
           [2. 0.]
         """
-        return reading.coefficient(self._coeffs, self._known, k)
+        return readout.coefficient(self._coeffs, self._known, k)
 
     def log_coefficient(self, k: ArrayLike | Sequence[Any]) -> Array:
         """Returns the log of `coefficient(k)`: -inf at 0, and NaN if it is real and negative.
@@ -151,14 +151,14 @@ class Series(Truncated):
           >>> print(f"{js.exp(js.wide(js.Series.variable(1001))).log_coefficient(1000):.2f}")
           -5912.13
         """
-        return reading.coefficient(self._coeffs, self._known, k, logarithm=True)
+        return readout.coefficient(self._coeffs, self._known, k, logarithm=True)
 
     def slog(self) -> tuple[Array, Array]:
         """Returns the sign and the log of the magnitude of every known coefficient.
 
         As in `jnp.linalg.slogdet`, a zero gives 0 and -inf, and a complex sign has modulus 1.
         """
-        return reading.slog(self._padded())
+        return readout.slog(self._padded())
 
     def __call__(self, z: Series | ArrayLike) -> Result:
         """Evaluates the known terms at z. A `Series` z gives the composition."""
@@ -251,8 +251,9 @@ class Series(Truncated):
             return f"Series({self._leaf!r}, known={self._known})"
         values, bits = np.asarray(data), np.zeros(data.shape, int)
         if isinstance(self._coeffs, wide.Wide):
-            bits = np.asarray(self._coeffs.exponent) - wide.BIAS
-            values = np.where((values != 0) & (bits == -wide.BIAS), np.nan, values)
+            numbers = wide.Wide(values, np.asarray(self._coeffs.exponent))  # type: ignore[arg-type]
+            values = np.where(wide.stray(numbers), np.nan, values)
+            bits = np.asarray(numbers.exponent) - wide.BIAS
         degrees = np.flatnonzero(values != 0)
         terms = [_term(values[k].item(), int(bits[k]), int(k)) for k in degrees[:_SHOWN_TERMS]]
         if len(degrees) > _SHOWN_TERMS:

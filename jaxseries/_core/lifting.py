@@ -19,6 +19,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.unknown import nan_gradient
 from jaxseries._core.upgrades import recomputed
+from jaxseries._kernels.primitives import all_zero
 from jaxseries._numbers.arrays import select
 from jaxseries._numbers.casts import with_casts
 
@@ -63,8 +64,7 @@ def lifted(op: Callable[..., Array], lift: Callable[..., Lifting]) -> Callable[.
             @recomputed
             def finish(y: Array, source: Array) -> Array:
                 # A row may underflow as a whole. Its zeros must not then cancel a gradient's NaN.
-                vanished = (y == 0).all(-1, keepdims=True)
-                return nan_gradient(back(y), vanished, source, only_nan=True)
+                return nan_gradient(back(y), all_zero(y), source, only_nan=True)
 
             return finish(plain(*operands), xs[0])
 

@@ -17,7 +17,7 @@ from jax.interpreters import ad
 
 from jaxseries._core.op import Op
 from jaxseries._core.upgrades import recomputed
-from jaxseries._kernels.primitives import define, entrywise, product, set_transpose
+from jaxseries._kernels.primitives import all_zero, define, entrywise, product, set_transpose
 from jaxseries._numbers.arrays import broadcast_batches, fit, select, vary_alike
 from jaxseries._numbers.casts import with_casts
 
@@ -105,7 +105,7 @@ def _(only_nan: bool, xs: Sequence[Array], ts: Sequence[Array]) -> tuple[Array, 
 
 
 def _nan_backward(ct: Array, t: Any, marks: Array, *, n: int, only_nan: bool) -> Any:
-    used = (marks & (jnp.isnan(ct) if only_nan else ct != 0)).any(-1, keepdims=True)
+    used = ~all_zero(select(marks & jnp.isnan(ct) if only_nan else marks, ct, 0))
     return nans(used, ct) + jnp.zeros_like(fit(ct, t.aval.shape[-1])), None
 
 

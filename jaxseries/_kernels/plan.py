@@ -147,6 +147,10 @@ class Plan:
         share = 0 if jax.export.is_symbolic_dim(rows) else self.room // max(rows, 1)
         return dataclasses.replace(self, room=max(share, 2 * n), batch_axes=len(batch))
 
+    def forbids_branches(self, method: str) -> bool:
+        """Says whether the program may have no branch, and no loop of unknown count."""
+        return self.waits and method == "fft"
+
     def crowded(self, batch: tuple[Any, ...]) -> bool:
         """Says whether a CPU has so many rows that each pass through memory counts."""
         rows = math.prod(batch)

@@ -221,6 +221,11 @@ def leading_zeros(x: Array) -> Array:
     return _zeros_p.bind(lax.stop_gradient(x))
 
 
+def all_zero(x: Array) -> Array:
+    """Marks the rows of zeros. This is one kernel to compile, where XLA makes four of `all`."""
+    return leading_zeros(x) == zeros.ENDLESS
+
+
 def _transpose_product(ct: Array, *xs: Any, method: str, start: int, **_: Any) -> Any:
     i = int(ad.is_undefined_primal(xs[1]))
     result = product_transposed(ct, xs[1 - i], xs[i].aval.shape[-1], method, start)

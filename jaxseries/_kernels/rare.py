@@ -14,7 +14,6 @@ from jax import Array, lax
 
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.primitives import define
-from jaxseries._kernels.solve import fixed
 from jaxseries._numbers.arrays import broadcast_batches
 
 
@@ -47,7 +46,7 @@ def branch(
     """Is the kernel of `if_any`. The marks of the rows are its last operand."""
     *xs, rows = operands
     run = functools.partial(step, *xs, method=method, **dict(options))
-    if plan and fixed(method, plan):
+    if plan and plan.forbids_branches(method):
         return run()
     blank = jnp.zeros((*rows.shape[:-1], n), dtype)
     return lax.cond(rows.any(), run, lambda: blank)

@@ -49,7 +49,8 @@ def raise_to(
     if x.shape[-1] > 1 and options["kind"] not in ("sqrt", "rsqrt") and method != "fft":
         reruns.append(levelled(x, p, plan))
     power = functools.partial(solve.raise_to, p=p, bits=bits, n=n, method=method, plan=plan)
-    return with_reruns(functools.partial(power, **options), x, n, reruns, solve.fixed(method, plan))
+    always = plan.forbids_branches(method)
+    return with_reruns(functools.partial(power, **options), x, n, reruns, always)
 
 
 def with_reruns(
@@ -116,10 +117,12 @@ def levelled(x: Array, p: Array, plan: Plan) -> Rerun:
     scale, reach = fit(size, 1), jnp.maximum(abs(p), 1)
     # The tilt is the greatest number of octaves that a term gains on the first, for each degree.
     rate = (size - scale).astype(np.float32) / jnp.maximum(indices(x), 1).astype(np.float32)
-    rate = select(live & (indices(x) > 0), jnp.round(rate).astype(np.int32) - 2 * bottom + 4, 0)
+    offset = 4 - 2 * bottom  # It makes every rate positive, as `largest` needs.
+    rate = select(live & (indices(x) > 0), jnp.round(rate).astype(np.int32) + offset, 0)
     found = largest(jnp.maximum(size, 0), jnp.maximum(-size, 0), rate, plan=plan)
     above, below, tilt = (v[..., None] for v in found)
-    tilt += 2 * bottom - 4
+    tilt -= offset
+    # A row needs the pass if something large multiplies its terms, and their powers span the range.
     lifts = jnp.maximum(above * jnp.maximum(p, 1), scale * p) > _EDGE
     rows = lifts & ((above + below) * reach > -bottom - _EDGE) & fit(live, 1)
     rows &= reach < _LARGEST_LEVELLED
@@ -128,11 +131,12 @@ def levelled(x: Array, p: Array, plan: Plan) -> Rerun:
         """Returns y[k] 2^(sign (octaves + tilt k)), in three steps that each fit a float."""
         total = sign * (octaves + tilt * jnp.minimum(indices(y), 2**18))
         for _ in range(3):
-            step = total.clip(bottom + 20, -bottom - 20)
+            step = total.clip(bottom + _EDGE, -bottom - _EDGE)
             y, total = y * power_of_two(step, y.dtype, plan.narrow).astype(y.dtype), total - step
         return y
 
     def amend(y: Array, level: Array) -> Array:
+        # The power of 2^s is 2^(s p). Its whole octaves are exact, and the rest is near 1.
         whole = jnp.round(p)
         rest = scale * (p - whole)
         octaves = (scale * whole + jnp.round(rest)).astype(np.int32)

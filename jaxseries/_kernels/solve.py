@@ -32,6 +32,8 @@ WHOLE_LIMIT = 2**24
 _MARGIN = 20
 # A divisor that starts within so many octaves of 1 moves only terms at the edge out of range.
 _NEAR = 4
+# One of the `_keys` has so many bits for the octaves, and the rest for a place up to this one.
+_KEY_BITS, _LAST_PLACE = 12, 2**18
 
 
 def recur(e: Equation, n: int, method: str, plan: Plan) -> Array:
@@ -100,6 +102,22 @@ def _leveling(x: Array, first: Array, plan: Plan) -> Array:
     return _factors(x, plan, _clipped(shift - lead, *_room(first, plan), x.dtype, plan) + lead)[0]
 
 
+def _keys(x: Array, start: int, plan: Plan) -> Array:
+    """Returns integers whose greatest is that of x's first term from `start` on that is not 0.
+
+    The low bits of each hold its term's octaves. So a maximum finds the size of that first term,
+    and can share a pass with other maxima. A zero has the key 0.
+    """
+    place = jnp.minimum(indices(x), _LAST_PLACE)
+    keys = ((_LAST_PLACE + 1 - place) << _KEY_BITS) + _octaves(x, plan) + 2 ** (_KEY_BITS - 1)
+    return jnp.where((x != 0) & (place >= start), keys, 0)
+
+
+def _octaves_in(key: Array) -> Array:
+    """Returns the octaves that one of the `_keys` holds."""
+    return (key & (2**_KEY_BITS - 1)) - 2 ** (_KEY_BITS - 1)
+
+
 def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, plan: Plan) -> Array:
     """Returns a / b or, given its `first` term, the integral of a' / b.
 
@@ -112,12 +130,10 @@ def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, p
     most = min(-bottom, int(reach(b.dtype)))
 
     def shifts(_: Any) -> Array:
-        # The greatest key is that of the first term that is not zero. Its low bits are the size.
-        top = fit(a, length)
-        place, size = jnp.minimum(indices(top), 2**18), _octaves(top, plan) + 2**11
-        keys = jnp.where((top != 0) & (place >= start), (2**18 + 1 - place << 12) + size, 0)
+        keys = _keys(fit(a, length), start, plan)
         below, above, key = largest(*_room(fit(b, length), plan), keys, plan=plan)
-        short = bottom - ((key & 2**12 - 1) - 2**11 + lead)
+        # The quotient starts with a's first term over b[0], which is so many octaves too small.
+        short = bottom - (_octaves_in(key) + lead)
         lift = jnp.where((key > 0) & (short >= 0), jnp.minimum(short + _MARGIN, most), 0)
         return jnp.stack([_clipped(lead, below, above, b.dtype, plan), lift])
 
@@ -228,7 +244,7 @@ def raise_to(
         y = _multiply_out(root(), parts, _halvings(4 * n), _sparing(method), plan, even=True)
     else:
         whole = integer & (p.real >= 0) & (p.real < WHOLE_LIMIT)
-        branchless = n <= plan.stepwise[0] or fixed(method, plan)
+        branchless = n <= plan.stepwise[0] or plan.forbids_branches(method)
         y = root() if branchless else lax.cond(whole.all(), lambda: zeros, root)
         y, phase = jnp.where(whole[..., None], base, y), jnp.where(whole, 1, phase)
         short = n <= 2 * plan.direct_total  # A direct product then takes no longer than the solve.
@@ -275,11 +291,6 @@ def _halvings(climbs: int) -> int:
     return min((2 * climbs).bit_length(), 30)
 
 
-def fixed(method: str, plan: Plan) -> bool:
-    """Says whether the program may have no branch, and no loop of unknown count."""
-    return plan.waits and method == "fft"
-
-
 def _sparing(method: str) -> str:
     """Returns the method for a rare path, which is not worth compiling a certified product."""
     return "direct" if method == "auto" else method
@@ -289,7 +300,7 @@ def _multiply_out(
     x: Array, exponent: Array, steps: int, method: str, plan: Plan, even: bool = False
 ) -> Array:
     """Raises each row to a whole power, a power of two if `even`, in at most so many products."""
-    if fixed(method, plan):
+    if plan.forbids_branches(method):
         return _whole_power(x, exponent, method, plan, even, steps)
     if at_least(x.shape[:-1], 2):  # A shared loop, or one that keeps x, would copy the batch.
         return _whole_power(x, exponent, method, plan, even)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxseries._core import read, reading
+from jaxseries._core import read, readout
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, linear
 from jaxseries._core.truncated import Truncated, data_of
@@ -60,7 +60,7 @@ def evaluate(x: Operand, z: ArrayLike) -> Array:
       [ 1.  6. 17.]
     """
     x, z = _within_floats("evaluate", x, "z", z)
-    return reading.floats(
+    return readout.floats(
         Call("evaluate", {"x": x}, {"z": z}, broadcast=vary_alike).plain(_evaluate)
     )
 

@@ -129,7 +129,7 @@ def _checked(
         negative = (select(indices(x) == zeros, x, 0) < 0).any(-1, keepdims=True)
         causes[_NEGATIVE] = negative & (p != jnp.round(p))
     if may_drown(x, n, options):
-        # Noise comes between finite terms. An overflow has an inf, or lasts to the end.
+        # A NaN has other causes if the base is not finite, or if the power has overflowed.
         sound = (jnp.isfinite(x) & ~jnp.isinf(fit(y, x.shape[-1]))).all(-1, keepdims=True)
         causes[_NOISE] = (
             sound & jnp.isnan(y) & (zeros == 0) & (p.real > 0) & (p != jnp.round(p.real))

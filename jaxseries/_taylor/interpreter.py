@@ -147,6 +147,7 @@ def _as_wide(step: Step, xs: list[Value]) -> list[Value]:
     names = (eqn.primitive.name for eqn in jaxprs.with_nested(step.eqn))
     if one is None or _LEAVING_THE_RANGE.isdisjoint(names):
         return xs
+    # A value is wide if it depends on a wide one, as this select does without ever choosing it.
     return [
         lax.select(
             np.False_,

@@ -23,6 +23,8 @@ from tests.sampling import by_scope, generator, sampled
 DTYPES = np.float32, np.complex64, np.float64, np.complex128
 # The error may be this many times the sensitivity, and the range's ends are this far away.
 SLACK, EDGE = 100, 2**26
+# A power is NaN where its estimated error is above this share, in float32.
+NOISE = 1e-4
 # Up to 8 terms are straight-line code. From 17 on, composition forms powers.
 SHORT, LONG = 7, 18
 ROWS = 20  # In one call of a program.
@@ -130,6 +132,8 @@ class Judge:
                 bound = SLACK * float(self.info.eps) * spread + tiny * EDGE
                 finite = bool(np.isfinite(actual[k]))
                 right = finite and abs(actual[k].item() - wanted) <= bound
+                if not finite and self.name.startswith("pow") and bound > NOISE * abs(wanted):
+                    break  # A power this ill-conditioned is rounding noise, and NaN.
                 what = f"the derivative in {entry}" if i else "the value"
                 yield Verdict(
                     promised or (self.name in ANY_SPAN and not i),

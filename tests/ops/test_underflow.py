@@ -54,7 +54,7 @@ class BesideAnUnderflowTest(testing.TestCase):
                 for t in (mp.mpf(0), step)
             )
             expected = np.array([float((v / u - 1) / step) for u, v in zip(y, moved, strict=True)])
-            held = np.array([1e-35 < abs(u) for u in y])
+            held = np.array([abs(u) > 1e-35 for u in y])
         held &= abs(expected) > 1e-3
         self.assertTrue(held.any())
         for found in jax.jit(lambda t: (jax.jacfwd(logs)(t), jax.jacrev(logs)(t)))(np.float32(0)):

@@ -12,6 +12,7 @@ from jax import Array
 from jaxseries._core import indexing
 from jaxseries._core.guard import guard
 from jaxseries._core.unknown import depending_on, nan_gradient
+from jaxseries._kernels.primitives import all_zero
 from jaxseries._numbers import logs, wide
 from jaxseries._numbers.arrays import fit, select
 from jaxseries._numbers.casts import with_casts
@@ -42,9 +43,8 @@ def _genuine(x: Any) -> Any:
 
 def _may_underflow(x: Array) -> Array:
     """Marks the rows whose zeros may be underflows: all their terms are 0, or one is near that."""
-    size = abs(x)
-    least = select(size > 0, size, np.inf).min(-1, keepdims=True, initial=np.inf)
-    return (least < math.sqrt(jnp.finfo(x.dtype).tiny)) | (least == np.inf)
+    tiny_terms = select(abs(x) < math.sqrt(jnp.finfo(x.dtype).tiny), x, 0)
+    return all_zero(x) | ~all_zero(tiny_terms)
 
 
 def floats(x: Any) -> Array:

@@ -111,7 +111,8 @@ def levelled(x: Array, p: Array, plan: Plan) -> Rerun:
     It is on 2^-s x(2^-t z), whose first term is about 1 and its largest. Nothing large then
     multiplies what underflows, so the result holds wherever it is well within the range.
     """
-    info, p, bottom = jnp.finfo(x.dtype), p.real, int(math.log2(plan.tiny(x.dtype)))
+    info, bottom = jnp.finfo(x.dtype), int(math.log2(plan.tiny(x.dtype)))
+    exponent, p = p, p.real
     live = (x != 0) & jnp.isfinite(x)
     size = select(live, exponent_bits(magnitude(x), plan.narrow), 0)
     scale, reach = fit(size, 1), jnp.maximum(abs(p), 1)
@@ -136,11 +137,14 @@ def levelled(x: Array, p: Array, plan: Plan) -> Rerun:
         return y
 
     def amend(y: Array, level: Array) -> Array:
-        # The power of 2^s is 2^(s p). Its whole octaves are exact, and the rest is near 1.
+        # Of the factor 2^(s p), the whole octaves are exact, and the rest has a size near 1.
         whole = jnp.round(p)
         rest = scale * (p - whole)
         octaves = (scale * whole + jnp.round(rest)).astype(np.int32)
-        values = tilted(level * jnp.exp2(rest - jnp.round(rest)).astype(y.dtype), octaves, 1)
+        factor = jnp.exp2(rest - jnp.round(rest)).astype(y.dtype)
+        if jnp.iscomplexobj(y):
+            factor *= jnp.exp(1j * math.log(2) * scale * exponent.imag)
+        values = tilted(level * factor, octaves, 1)
         holds = jnp.isfinite(level) & (magnitude(level) > 2.0 ** (bottom + info.nmant))
         return select(rows & holds & ~jnp.isnan(y), values, y)
 

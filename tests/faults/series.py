@@ -178,6 +178,11 @@ ROWS = {
     "a whole power's partial products underflow": Right(
         lambda: js.pow(f32([2e-9, 1e31]), 7)[1], 7 * 2e-9**6 * 1e31, 1e-5, 0
     ),
+    "a complex power of a base that spans the range": Right(
+        lambda: js.pow(np.complex64([1e15, 1e-25, 1e-20]), 2.5 + 1j)[:2],
+        [1e15 ** (2.5 + 1j), (2.5 + 1j) * 1e15 ** (1.5 + 1j) * 1e-25],
+        1e-4,
+    ),
     "the odd powers in sinh of a tiny series": Right(
         lambda: js.sinh([0, 1e-9, 1e-9], n=7)[3:], 1e-27 / 6 * np.array([1, 3, 3, 1]), atol=0
     ),

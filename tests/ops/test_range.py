@@ -45,13 +45,15 @@ class Verdict(NamedTuple):
 def draw(rng, kind, n, dtype):
     """Returns an argument whose constant term, size and growth rate may be anywhere in range."""
     imaginary, top = np.issubdtype(dtype, np.complexfloating), np.finfo(dtype).maxexp - 3
-    bottom = -top + 26 * imaginary  # The smaller part of a complex number must be normal too.
+    # The smaller part of a complex number must be normal too, and so must a Pade table's products.
+    bottom = -top + 26 * (imaginary or kind == "g")
 
     def exponent():
         return max(rng.uniform(-1, 1) * rng.choice([2, 8, top / 8, top]), bottom)
 
     if kind == "p":
-        return np.array(rng.uniform(-1, 1) * rng.choice([1, 5, 50]), dtype)
+        p = rng.uniform(-1, 1) * rng.choice([1, 5, 50])
+        return np.array(p + 1j * rng.choice([0, rng.uniform(-3, 3)]) if imaginary else p, dtype)
     first, k = exponent(), np.arange(n)
     size = first if kind == "g" else rng.choice([first, exponent()])
     e = np.where(k > 0, size + k * exponent() / rng.choice([1, n]), first)

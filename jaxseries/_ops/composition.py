@@ -11,7 +11,7 @@ from jaxseries._core.call import Call, Domain, Operand, Result, for_each_row
 from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.op import Op
 from jaxseries._core.truncated import Truncated, data_of
-from jaxseries._core.unknown import depending_on, nans
+from jaxseries._core.unknown import depending_on, nans, pulled_back
 from jaxseries._core.upgrades import recomputed
 from jaxseries._kernels.primitives import leading_zeros, product, product_transposed, tail_p
 from jaxseries._kernels.substitution import project_p, substitute_p
@@ -178,8 +178,8 @@ def _recenter(x: Array, a: Array, **options: Any) -> Array:
 def revert(f: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns the g with f(g(z)) = z.
 
-    The result is NaN unless f[0] = 0 and f[1] != 0. The gradient in f[0] is 0. The method "fft"
-    means "auto" here.
+    The result is NaN unless f[0] = 0 and f[1] != 0. The gradient in f[0] is then 0. The method
+    "fft" means "auto" here.
 
     Examples:
       >>> print(js.revert([0, 1, -1], n=6))
@@ -245,7 +245,9 @@ def _revert(f: Array, *, n: int, method: str) -> Array:
 
 @_revert.pullback
 def _(ct: Array, out: Array, f: Array, *, n: int, method: str) -> tuple[Array]:
+    unknown = pulled_back(ct, out, jnp.isnan(fit(out, 1)), f)  # Where there is no inverse.
     # From f(g) = z: dg = -g' g^j df[j] = -(g^(j+1))' df[j] / (j + 1). f[0] is pinned at 0.
     ct, terms = arrays.times_degrees(arrays.window(ct, -1, n + 1)), f.shape[-1]
     products = project_p.bind(ct, out, n=terms + 1, method=method)
-    return (with_constant(-arrays.over_degrees(arrays.window(products, 1, terms), 1), 0),)
+    f_ct = -arrays.over_degrees(arrays.window(products, 1, terms), 1)
+    return (with_constant(f_ct, 0) + unknown,)

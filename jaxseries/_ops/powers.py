@@ -169,6 +169,8 @@ def pow(
     """
     if isinstance(p, Truncated):
         call = Call("pow", {"x": x, "p": p}, n=n, method=method)
+        if call.stored[1] <= 1:  # A constant is a number like any other, and may cancel zeros.
+            return _apply(call, _to_constant, True, kind="any", wide=call.wide)
         return call.run(_to_series, call.length(), domain=_SERIES_EXPONENT)
     value = read.numbers("pow", "p", p)
     bits = value if isinstance(value, Array) else read.low_bits(p)
@@ -306,10 +308,15 @@ def through_exp_and_log(x: Array, p: Array, *, n: int, method: str) -> Array:
     return exponential(exponent, n=n, method=method, bounded=False)
 
 
+def _to_constant(x: Array, p: Array, *known: Array, **options: Any) -> Array:
+    """Returns x^p, where p is a series of one term."""
+    return _general_power(x, p, p, *known, **options)
+
+
 def _to_series(x: Array, p: Array, *, n: int, method: str) -> Array:
     """Returns x^p, where p is a series."""
-    if p.shape[-1] == 1:
-        return _general_power(x, p, p, n=n, method=method, kind="any")
+    if p.shape[-1] == 1:  # The result has one term.
+        return _to_constant(x, p, n=n, method=method, kind="any")
     if x.shape[-1] == 1:
         return through_exp_and_log(x, p, n=n, method=method)
     return _series_to_series(x, p, n=n, method=method)

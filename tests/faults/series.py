@@ -183,6 +183,12 @@ ROWS = {
         [1e15 ** (2.5 + 1j), (2.5 + 1j) * 1e15 ** (1.5 + 1j) * 1e-25],
         1e-4,
     ),
+    "a constant Series exponent cancels zeros": Right(
+        lambda: ((Z(5) ** 2 * (1 + Z(5)) ** 2) ** js.Series([0.5], 5)).coeffs, [0, 1, 1, 0, np.nan]
+    ),
+    "a series with no inverse has a finite derivative": Right(
+        lambda: jax.jacfwd(lambda a: js.revert(a + Z(3)).coeffs)(1.0), [np.nan] * 3
+    ),
     "the odd powers in sinh of a tiny series": Right(
         lambda: js.sinh([0, 1e-9, 1e-9], n=7)[3:], 1e-27 / 6 * np.array([1, 3, 3, 1]), atol=0
     ),

@@ -145,7 +145,8 @@ class Series(Truncated):
     def log_coefficient(self, k: ArrayLike | Sequence[Any]) -> Array:
         """Returns the log of `coefficient(k)`: -inf at 0, and NaN if it is real and negative.
 
-        On a wide series, it is right where the coefficient itself would under- or overflow.
+        On a wide series, it is right where the coefficient itself would under- or overflow. On a
+        plain one, an underflow gives -inf, and NaN in a gradient that uses it.
 
         Examples:
           >>> print(f"{js.exp(js.wide(js.Series.variable(1001))).log_coefficient(1000):.2f}")

@@ -64,8 +64,11 @@ def _is_of_jax(frame: FrameType, name: str) -> bool:
 
 def _out_axis(leaf: Any, vmap: FrameType, unflatten: FrameType) -> int | None:
     """Returns the entry of a `vmap`'s `out_axes` that is for this leaf."""
+    out_axes = vmap.f_locals["out_axes"]
+    if isinstance(out_axes, int):
+        return out_axes
     structure, leaves = (unflatten.f_locals[name] for name in ("treedef", "leaves"))
     places = jax.tree.unflatten(structure, range(len(leaves)))
-    axes = jax.tree.broadcast(vmap.f_locals["out_axes"], places, is_leaf=lambda x: x is None)
+    axes = jax.tree.broadcast(out_axes, places, is_leaf=lambda x: x is None)
     pairs = zip(leaves, structure.flatten_up_to(axes), strict=True)
     return next(axis for candidate, axis in pairs if candidate is leaf)

@@ -29,6 +29,7 @@ class Lifting(NamedTuple):
 
     operands: list[Array]  # They give a multiple of the result.
     back: Callable[[Array], Array]  # Divides that multiple out.
+    rows: Array | bool  # Marks the rows in which a result of zeros alone is an underflow.
 
 
 def headroom(dtype: np.dtype) -> int:
@@ -59,12 +60,12 @@ def lifted(op: Callable[..., Array], lift: Callable[..., Lifting]) -> Callable[.
             return plain(*arrays)
 
         def at_the_larger_size(*xs: Array) -> Array:
-            operands, back = lift(*xs)
+            operands, back, rows = lift(*xs)
 
             @recomputed
             def finish(y: Array, source: Array) -> Array:
                 # A row may underflow as a whole. Its zeros must not then cancel a gradient's NaN.
-                return nan_gradient(back(y), all_zero(y), source, only_nan=True)
+                return nan_gradient(back(y), rows & all_zero(y), source, only_nan=True)
 
             return finish(plain(*operands), xs[0])
 

@@ -175,7 +175,7 @@ def _(ct: Array, out: Array, x: Array, size: Array, n: int, method: str) -> tupl
 
 def _larger_tanh(x: Array, _: Array) -> Lifting:
     size = multiple(_log_decay(x[..., :1]))
-    return Lifting([x, size], lambda y: y / size)
+    return Lifting([x, size], lambda y: y / size, False)
 
 
 def _tanh(x: Array, n: int, method: str) -> Array:

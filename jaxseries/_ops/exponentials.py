@@ -54,7 +54,7 @@ def _larger_exponential(x: Array) -> Lifting:
     """Moves x[0] halfway up to the log of `_edge`, but by no more than the headroom."""
     below = math.log(_edge(x.dtype)) - lax.stop_gradient(fit(x, 1)).real
     step = jnp.clip(finite_part(below) / 2, 0, headroom(x.dtype)).astype(x.dtype)
-    return Lifting([x + fit(step, x.shape[-1])], _at_its_own_size)
+    return Lifting([x + fit(step, x.shape[-1])], _at_its_own_size, True)
 
 
 def _edge(dtype: np.dtype) -> float:

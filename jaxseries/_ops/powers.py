@@ -274,7 +274,7 @@ def _larger_power(x: Array, p: Array, *rest: Array) -> Lifting:
     # A large exponent amplifies the rounding of the new constant term, so undo what was done to it.
     change = select(low, (lax.optimization_barrier(size * factor) - size) / size, 0)
     back = jnp.exp(-p * select(change > -0.5, jnp.log1p(change), jnp.log(factor)).astype(p.dtype))
-    return Lifting([x * factor.astype(x.dtype), p, *rest], lambda y: y * select(low, back, 1))
+    return Lifting([x * factor.astype(x.dtype), p, *rest], lambda y: y * select(low, back, 1), low)
 
 
 _lifted_power = lifted(_power, _larger_power)

@@ -108,7 +108,7 @@ def _larger_quotient(a: Array, b: Array, known: Array) -> Lifting:
     needed = select(underflows(first), math.log(info.tiny) - first + headroom(a.dtype), 0)
     octaves = jnp.minimum(needed / math.log(2), 0.75 * info.maxexp).astype(np.int32)
     factor = power_of_two(-octaves, a.dtype).astype(a.dtype)
-    return Lifting([a, b * factor, known], lambda y: y * factor)
+    return Lifting([a, b * factor, known], lambda y: y * factor, octaves > 0)
 
 
 def _lost(out: Array, b: Array) -> Array:

@@ -51,6 +51,14 @@ class LastAxisTest(parameterized.TestCase):
         ("out_axes of -2", lambda: jax.vmap(Series, out_axes=-2)(ROWS)),
         ("unmapped", lambda: jax.vmap(lambda a: Series(ROWS), out_axes=None)(X)),
         ("one of two", lambda: jax.vmap(lambda x: (x, Series(x)), out_axes=(-1, 0))(ROWS)[1]),
+        (
+            "beside None",
+            lambda: jax.vmap(lambda x: ([None, Series(x)], None), 0, (0, -1))(ROWS)[0][1],
+        ),
+        (
+            "a Series of axes",
+            lambda: jax.vmap(Series, 0, jax.tree.map(lambda _: 0, Series(X)))(ROWS),
+        ),
         ("jacfwd in a number", lambda: jax.jacfwd(lambda a: Series(a * ROWS))(1.0)),
         ("jacrev in a number", lambda: jax.jacrev(lambda a: Series(a * ROWS))(1.0)),
         ("jacfwd in a Series", lambda: jax.jacfwd(lambda s: ROWS @ s.coeffs)(Series(X))),

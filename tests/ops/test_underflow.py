@@ -68,6 +68,13 @@ class BesideAnUnderflowTest(testing.TestCase):
         hessian = jax.jit(jax.hessian(f))(np.float32([1, -2.5]))
         np.testing.assert_allclose(hessian, [[2.5, 1], [1, 0]], atol=1e-3)
 
+    def test_the_higher_derivatives_of_the_log_of_a_tiny_coefficient(self):
+        def f(a):
+            return (a * Series([1e-300, 1e300])).log_coefficient([0, 1])
+
+        third = jax.jit(jax.jacfwd(jax.hessian(f)))(1.0)
+        np.testing.assert_allclose(third, [2, 2])
+
 
 class AtAnUnderflowTest(testing.TestCase):
     @sampled(
@@ -103,6 +110,14 @@ class AtAnUnderflowTest(testing.TestCase):
 
         found = jax.jit(derivatives)(np.float32(2))
         np.testing.assert_allclose(found, [stats.poisson.logpmf(2, 4), -1, -1, -0.5], rtol=1e-5)
+
+    @slow
+    def test_a_quotient_that_is_exactly_zero_is_no_underflow(self):
+        def last(a):
+            z = Series.variable(4)
+            return js.exp(z)(a * z / (1 - z)).coefficient(3)
+
+        self.assert_close(jax.jit(jax.grad(last))(0.0), 1)
 
     def test_slog_of_a_nan_has_no_derivative(self):
         def logs(a):

@@ -146,7 +146,7 @@ class Series(Truncated):
         """Returns the log of `coefficient(k)`: -inf at 0, and NaN if it is real and negative.
 
         On a wide series, it is right where the coefficient itself would under- or overflow. On a
-        plain one, an underflow gives -inf, and NaN in a gradient that uses it.
+        plain one, the log is then infinite, and a gradient that uses it is NaN.
 
         Examples:
           >>> print(f"{js.exp(js.wide(js.Series.variable(1001))).log_coefficient(1000):.2f}")

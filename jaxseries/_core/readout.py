@@ -23,9 +23,9 @@ _NAN = (
     "determine it, as in the last terms after zeros have cancelled. Start from a longer series."
 )
 _NEGATIVE = "this coefficient is negative, so it has no real log. Call s.slog()."
-_UNDERFLOW = (
-    "this coefficient is 0, and may have underflowed. Its log is then finite: start from a wide "
-    "series, as in js.wide(z)."
+_OUT_OF_RANGE = (
+    "this coefficient is 0 or inf, and may have left the range of floats. Its log is then finite: "
+    "start from a wide series, as in js.wide(z)."
 )
 _DERIVATIVE = (
     "jaxseries.Series: this is the derivative of a wide series' private leaves, as jax.jacfwd "
@@ -41,10 +41,13 @@ def _genuine(x: Any) -> Any:
     return wide.Wide(guard(y.mantissa, wide.stray(x), _DERIVATIVE), y.exponent)
 
 
-def _may_underflow(x: Array) -> Array:
-    """Marks the rows whose zeros may be underflows: all their terms are 0, or one is near that."""
+def _out_of_range(entries: Array, x: Array) -> Array:
+    """Marks the entries of the plain series x that may have overflowed or underflowed.
+
+    A zero counts as exact, unless all of its row is 0, or another term there is near to that.
+    """
     tiny_terms = select(abs(x) < math.sqrt(jnp.finfo(x.dtype).tiny), x, 0)
-    return all_zero(x) | ~all_zero(tiny_terms)
+    return jnp.isinf(entries) | ((entries == 0) & (all_zero(x) | ~all_zero(tiny_terms)))
 
 
 def floats(x: Any) -> Array:
@@ -66,7 +69,7 @@ def slog(x: Any) -> tuple[Array, Array]:
     sign, size = logs.slog(x)
     source = wide.mantissa(x).real
     if not isinstance(x, wide.Wide):
-        size = nan_gradient(size, (x == 0) & _may_underflow(x), source)
+        size = nan_gradient(size, _out_of_range(x, x), source)
     return sign, depending_on(size, source)
 
 
@@ -93,8 +96,8 @@ def _coefficient(coeffs: Any, k: Array, last: Array, name: str) -> Array:
     y = depending_on(y, wide.mantissa(coeffs))
     causes = {_BEYOND: ~known, _NAN: jnp.isnan(wide.mantissa(chosen)), _NEGATIVE: jnp.isnan(y)}
     if name == "log_coefficient" and not isinstance(coeffs, wide.Wide):
-        causes[_UNDERFLOW] = (chosen == 0) & (k < stored) & _may_underflow(coeffs)
-        y = nan_gradient(y, causes[_UNDERFLOW], coeffs)
+        causes[_OUT_OF_RANGE] = (k < stored) & _out_of_range(chosen, coeffs)
+        y = nan_gradient(y, causes[_OUT_OF_RANGE], coeffs)
     for cause, entries in causes.items():
         y = guard(y, entries, f"jaxseries.{name}: {cause}")
     return y.reshape(*coeffs.shape[:-1], *shape) if shape else y[..., 0]

@@ -25,11 +25,12 @@ def log(x: Any) -> Array:
         size = times_ln2(x.exponent - wide.BIAS + high.astype(np.int32), y.real)
         y = lax.complex(size, y.imag) if jnp.iscomplexobj(y) else size
     else:
-        # The second term is 0, and has the derivatives. Those of `log` itself may form 1 / m^2,
-        # which overflows where they do not.
+        # The log1p is 0, and has the derivatives. Those of `log` itself may form 1 / m^2, which
+        # overflows where they do not.
         finite = select(jnp.isinf(m), 1, m)
         fixed = lax.stop_gradient(finite)
-        y = jnp.log(lax.stop_gradient(m)) + jnp.log1p((finite - fixed) / fixed)
+        y = jnp.log(fixed) + jnp.log1p((finite - fixed) / fixed)
+        y += jnp.log(select(jnp.isinf(m), m, 1))
     return select(zero, -np.inf, select(unknown, np.nan, y))
 
 

@@ -33,8 +33,10 @@ def on_wide_series(op):
 ROWS = SERIES_OPS | {
     f"wide {name}": on_wide_series(op) for name, op in SERIES_OPS.items() if name not in _NOT_WIDE
 }
-# Without the casts, JAX's own `pad` fails in the code of these rows.
-WITH_NO_CASTS = ops(lambda name, _: not name.endswith("/zeros"), ROWS)
+# Without the casts, JAX's own `pad` fails in the code of these rows. So does its linear solve in
+# older versions, which `pade` needs.
+_FAILING_IN_JAX = ("/zeros",) if jax.__version_info__ >= (0, 12) else ("/zeros", "pade")
+WITH_NO_CASTS = ops(lambda name, _: not name.endswith(_FAILING_IN_JAX), ROWS)
 
 
 @contextlib.contextmanager
@@ -66,7 +68,7 @@ class SettingsTest(parameterized.TestCase):
         with jax.enable_x64(False), no_warning():
             self.check_lowers(f, *args)
 
-    @sampled(WITH_NO_CASTS, quick=1, ci=8, always=["mul", "pade"])
+    @sampled(WITH_NO_CASTS, quick=1, ci=8, always=["mul"])
     def test_shard_map_with_no_automatic_casts(self, op):
         def f(*xs):
             return jax.tree.map(lambda y: y[None], op.call(*(x[0] for x in xs)))

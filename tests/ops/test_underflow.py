@@ -82,13 +82,14 @@ class AtAnUnderflowTest(testing.TestCase):
             "in the first terms": lambda a: poisson(100 * a).log_coefficient(2),
             "in every term": lambda a: poisson(1000 * a).log_coefficient(2),
             "of a power": lambda a: (line(a / 2, 0.5) ** 1000).log_coefficient(2),
+            "an overflow": lambda a: js.inv(line(a, -1e10)).log_coefficient(4),
             "in slog": lambda a: poisson(100 * a).slog()[1][2],
         },
         quick=1,
     )
     def test_the_gradient_of_the_log_is_nan(self, f):
         value, gradient = jax.jit(jax.value_and_grad(f))(np.float32(1))
-        self.assertEqual(value, -np.inf)
+        self.assertTrue(np.isinf(value))
         self.assertTrue(np.isnan(gradient))
 
     def test_checkify_names_the_cause(self):

@@ -2,6 +2,9 @@
 
 Factors with signs can cancel: (1 + z)^k (1 - z)^k is far smaller than either half. So the tree
 gives every partial product a fair sample of the factors, whatever order they came in.
+
+Factors of different sizes can leave the range of floats on the way: two tiny ones underflow before
+two huge ones bring them back. So the large factors first hand powers of two to the small ones.
 """
 
 import functools
@@ -25,7 +28,9 @@ from jaxseries._numbers.arrays import (
     indices,
     magnitude,
     select,
+    window,
 )
+from jaxseries._numbers.scaling import times_power_of_two
 from jaxseries._numbers.scan import scan
 from jaxseries._ops.linear import part
 from jaxseries._ops.products import times
@@ -47,8 +52,8 @@ _NOISE = (
 def prod(x: Operand, axis: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns the product of the series along one batch axis, by a tree of products.
 
-    The order of the factors does not matter. If their signs cancel so far that a coefficient is
-    rounding noise, it is NaN.
+    The factors may come in any order, and differ in size by any amount. If their signs cancel so
+    far that a coefficient is rounding noise, it is NaN.
 
     Args:
       x: a batch of series. An empty one gives 1.
@@ -65,7 +70,7 @@ def prod(x: Operand, axis: int = 0, *, n: int | None = None, method: str = "auto
     batch = call.arrays[0].shape[:-1]
     index = checks.batch_axis("prod", axis, len(batch), call.series is None)
     stored = max(call.stored[0] - 1, 0) * batch[index] + 1
-    return call.run(_prod, call.length(), stored, axis=index)
+    return call.run(_prod, call.length(), stored, axis=index, wide=call.wide)
 
 
 def _widths(count: int) -> list[int]:
@@ -116,11 +121,11 @@ def _sorted_order(row: Array, count: int, **_: str) -> Array:
     return _in_one_row(lax.sort((*keys, places), 0, num_keys=len(keys))[-1])
 
 
-def _noise(y: Array, row: Array, count: int, method: str) -> Array:
+def _noise(y: Array, row: Array, count: int, method: str, wide: bool) -> Array:
     """Marks the coefficients of y that change too much if the factors are taken in reverse."""
     x = _factors(row, count)
     n, axis, size = y.shape[-1], y.ndim - 1, magnitude(finite_part(y))
-    gap = magnitude(finite_part(_tree(x[::-1], n, method) - y))
+    gap = magnitude(finite_part(_tree(x[::-1], n, method, wide) - y))
     # A coefficient may cancel to 0 between larger ones, as those of z^n - 1 do. Their rounding
     # errors are then its own. If the product is cut short, a larger one may be just beyond.
     scale = lax.cummax(size, axis)
@@ -130,26 +135,63 @@ def _noise(y: Array, row: Array, count: int, method: str) -> Array:
     return noise.drowned(y, noise.envelope(gap) - rounding, method, scale)
 
 
-def _prod(x: Array, *, n: int, method: str, axis: int) -> Array:
+def _prod(x: Array, *, n: int, method: str, axis: int, wide: bool) -> Array:
     x = jnp.moveaxis(x, axis, 0)
     if len(x) <= _FEW or x.shape[-1] == 1:
-        return _tree(x, n, method)
+        return _tree(x, n, method, wide)
     row, count = _in_one_row(lax.stop_gradient(x)), len(x)
     signed = (row != abs(row).astype(x.dtype)).any(-1, keepdims=True)  # Or nothing can cancel.
     order = if_any(signed, _sorted_order, row, n=count, dtype=np.int32, count=count, method=method)
     order = _factors(select(signed, order, indices(order)), count)
     x = jnp.take_along_axis(x, order, 0, mode="promise_in_bounds")
-    y = _tree(x, n, method)
+    y = _tree(x, n, method, wide)
     fixed = lax.stop_gradient((y, _in_one_row(x)))
-    lost = signed & if_any(signed, _noise, *fixed, n=n, dtype=bool, count=count, method=method)
+    check = functools.partial(if_any, n=n, dtype=bool, count=count, method=method, wide=wide)
+    lost = signed & check(signed, _noise, *fixed)
     return guard(nan_where(lost, y), lost, _NOISE)
 
 
-def _tree(x: Array, n: int, method: str) -> Array:
+def _octaves_to_gain(x: Array) -> Array:
+    """Returns the log2 of a scale for each factor on the first axis. The logs add up to zero.
+
+    A factor's size lies between its first term and the sum of its magnitudes. All sizes are read at
+    the same share of that span: the one that brings their product nearest to 1. When each size is
+    1, a further factor can only lower a product's first term and raise its sum. So no partial
+    product reaches further toward either end of the range than the whole.
+    """
+    terms, info = magnitude(finite_part(x)), jnp.finfo(x.dtype)
+    lead = select(terms > 0, indices(x), x.shape[-1] - 1).min(-1, keepdims=True)
+    ends = jnp.stack([select(indices(x) == lead, terms, 0), terms]).sum(-1)
+    first, total = jnp.log2(select(ends > 0, ends, 1).clip(info.tiny, info.max))
+    span = total - first
+    share = -first.sum(0, keepdims=True) / jnp.maximum(span.sum(0, keepdims=True), 1)
+    size = first + share.clip(0, 1) * span
+    # Only what cancels is handed over. The sizes that remain are all on one side of 1.
+    excess, lack = jnp.maximum(size, 0), jnp.maximum(-size, 0)
+    excesses, lacks = (jnp.maximum(v.sum(0, keepdims=True), 1) for v in (excess, lack))
+    return jnp.minimum(excesses, lacks) * (lack / lacks - excess / excesses)
+
+
+def _balanced(x: Array, widths: list[int]) -> Array:
+    """Scales the factors by powers of two whose product is 1, for a tree of these widths."""
+    batch, levels = x.shape[1:-1], range(len(widths))
+    gains = _octaves_to_gain(lax.stop_gradient(x)).reshape(*widths, *batch)
+    # Rounding to whole octaves must not add up within a partial product. So the gains are laid out
+    # on the last axis with each partial product in one run, and their running sum is rounded.
+    backwards = [-1 - level for level in levels]
+    runs = jnp.moveaxis(gains, levels, backwards).reshape(*batch, len(x))
+    sums = jnp.round(runs[..., :-1].cumsum(-1)).astype(np.int32).clip(-(2**29), 2**29)
+    whole = (fit(sums, len(x)) - window(sums, -1, len(x))).reshape(*batch, *widths[::-1])
+    return times_power_of_two(x, jnp.moveaxis(whole, backwards, levels).reshape(len(x), *batch, 1))
+
+
+def _tree(x: Array, n: int, method: str, wide: bool) -> Array:
     """Multiplies along the first axis."""
     unit = fit(jnp.ones_like(x.sum(0, keepdims=True)[..., :1]), x.shape[-1])
     widths = _widths(len(x))
     x = jnp.concatenate([x, jnp.repeat(unit, math.prod(widths) - len(x), 0)])
+    if len(x) > 2 and not wide:
+        x = _balanced(x[..., :n], widths)
     for left, width in zip(range(len(widths), 0, -1), widths, strict=True):
         x = x.reshape(width, len(x) // width, *x.shape[1:])
         level = functools.partial(_fold, n=min(n, width * (x.shape[-1] - 1) + 1), method=method)

@@ -1,6 +1,7 @@
 """Long products."""
 
 import functools
+import itertools
 import math
 
 import jax
@@ -12,7 +13,7 @@ from scipy import stats
 
 import jaxseries as js
 from jaxseries import testing
-from tests.sampling import by_scope, sampled, slow
+from tests.sampling import by_scope, generator, sampled, slow
 
 
 def poisson_binomial(p):
@@ -57,6 +58,31 @@ class ProductTest(testing.TestCase):
         orders = by_thirds, np.random.default_rng(0).permutation(243)
         y = js.prod(np.stack([factors[order] for order in orders], 1), n=487)
         self.assert_close(y, np.tile([1.0, *[0] * 485, 1], (2, 1)), atol=1e-10)
+
+    def test_tiny_and_huge_factors_in_any_order(self):
+        sizes = np.array([1e-200, 1e-200, 1e200, 1e200])
+        factors = sizes[:, None] * np.array([[1, 1], [1, 2], [1, 1], [1, 3]])
+        orders = np.array(list(itertools.permutations(range(4))))
+        y, pull_back = jax.vjp(lambda x: js.prod(x, 1, n=5), factors[orders])
+        self.assert_close(y, np.tile([1.0, 7, 17, 17, 6], (24, 1)))
+        # The sum of the coefficients is the product of the factors at z = 1: 2 * 3 * 2 * 4.
+        slopes = 48 / factors.sum(-1, keepdims=True).repeat(2, -1)
+        self.assert_close(pull_back(jnp.ones_like(y))[0] / slopes[orders], np.ones((24, 4, 2)))
+
+    @sampled([7, 27, 729], quick=0, ci=3)
+    def test_sizes_that_cancel_only_in_the_whole_product(self, count):
+        rng = generator(count)
+        octaves = rng.uniform(-1, 1, (30, count)) * rng.choice([1, 10, 60], (30, 1))
+        # These repeat at the tree's stride, and each is too near 1 to gain a whole octave alone.
+        octaves[0] = np.resize([-0.9, 0.9, 0], count)
+        sizes = 2 ** (octaves - octaves.mean(-1, keepdims=True))
+        factors = np.float32(np.stack([sizes, sizes * rng.uniform(0.1, 1, sizes.shape)], -1))
+        exact = [
+            functools.reduce(lambda y, f: np.convolve(y, f)[:5], row / row[:, :1])
+            * 2 ** np.log2(row[:, 0]).sum()
+            for row in factors.astype(float)
+        ]
+        np.testing.assert_allclose(js.prod(factors, 1, n=5), exact, rtol=1e-4)
 
     @slow
     def test_noise_is_nan(self):

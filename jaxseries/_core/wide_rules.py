@@ -34,6 +34,9 @@ _MOVES = """
     reshape rev scatter select_n slice split squeeze stack tile transpose unstack
 """
 _CHEAP = "abs add add_any complex conj div imag max min mul neg real sub"
+# XLA fuses a chain of these into one kernel. From a few dozen links on, that kernel's time on a CPU
+# grows so steeply with the chain that it may never finish. So a chain is cut after this many.
+_LONGEST_CHAIN = 16
 # Entries within so many bits of the largest go through a linear primitive together.
 _BAND = 48
 
@@ -53,16 +56,24 @@ def widened(x: Any) -> Any:
 
 def run(plan: Plan, jaxpr: Any, *operands: Any) -> list[Any]:
     """Runs a jaxpr on wide and plain arrays."""
+    # How many cheap functions lie behind each result, by its id. Keeping it keeps the id unique.
+    chains: dict[int, tuple[int, Any]] = {}
 
     def handle(eqn: JaxprEqn, xs: list[Any]) -> Sequence[Any]:
         name = eqn.primitive.name
         if not any(isinstance(x, Wide) for x in xs):
             return bind(eqn, xs)
+        chain = max((chains[id(x)][0] for x in xs if id(x) in chains), default=0)
         if name in FUNCTIONS:
             y = FUNCTIONS[name](lambda *xs: bind(eqn, xs)[0], *map(widened, xs))
-            return [y if name in _CHEAP.split() else wide.settled(y)]
-        out = _RULES.get(name, _on_floats)(plan, eqn, *xs)
-        return out if isinstance(out, list) else [out]
+            if name not in _CHEAP.split() or chain + 1 == _LONGEST_CHAIN:
+                return [wide.settled(y)]
+            ys, chain = [y], chain + 1
+        else:
+            out = _RULES.get(name, _on_floats)(plan, eqn, *xs)
+            ys = out if isinstance(out, list) else [out]
+        chains.update((id(y), (chain, y)) for y in ys)
+        return ys
 
     return replay.run(handle, _carried, jaxpr, *operands)
 

@@ -55,6 +55,20 @@ class SmokeTest(testing.TestCase):
         expected = stats.poisson.logpmf(5, 2000), 5 / 2000 - 1
         self.assert_close(jax.jit(jax.value_and_grad(f))(2000.0), expected)
 
+    def test_a_long_chain_of_wide_arithmetic_finishes(self):
+        def geometric_sum(x):
+            total = x
+            for _ in range(30):
+                total = total * x * x + x
+            return total
+
+        def as_ops_and_as_one_function(x):
+            return geometric_sum(x).to_array(), js.taylor(geometric_sum, x).to_array()
+
+        x = 0.9 + 0.1j
+        found = jax.jit(as_ops_and_as_one_function)(js.wide(js.Series([x])))
+        self.assert_close(found, ([x * (1 - x**62) / (1 - x**2)],) * 2)
+
     def test_checkify_names_a_cause(self):
         error, _ = jax.jit(checkify.checkify(jax.grad(lambda x: js.log(x).sum())))(-np.ones(3))
         self.assertIn("jaxseries.log", error.get())

@@ -21,6 +21,7 @@ from jaxseries._kernels import primitives, rare, reruns, substitution, tail, zer
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.wide import product, solve
+from jaxseries._kernels.wide.fusion import LONGEST_CHAIN, settled
 from jaxseries._numbers import transcendental, wide
 from jaxseries._numbers.arrays import broadcast_batches, select
 from jaxseries._numbers.wide import BIAS, Wide, each
@@ -34,9 +35,6 @@ _MOVES = """
     reshape rev scatter select_n slice split squeeze stack tile transpose unstack
 """
 _CHEAP = "abs add add_any complex conj div imag max min mul neg real sub"
-# XLA fuses a chain of these into one kernel. From a few dozen links on, that kernel's time on a CPU
-# grows so steeply with the chain that it may never finish. So a chain is cut after this many.
-_LONGEST_CHAIN = 16
 # Entries within so many bits of the largest go through a linear primitive together.
 _BAND = 48
 
@@ -66,8 +64,8 @@ def run(plan: Plan, jaxpr: Any, *operands: Any) -> list[Any]:
         chain = max((chains[id(x)][0] for x in xs if id(x) in chains), default=0)
         if name in FUNCTIONS:
             y = FUNCTIONS[name](lambda *xs: bind(eqn, xs)[0], *map(widened, xs))
-            if name not in _CHEAP.split() or chain + 1 == _LONGEST_CHAIN:
-                return [wide.settled(y)]
+            if name not in _CHEAP.split() or chain + 1 == LONGEST_CHAIN:
+                return [settled(y, plan)]
             ys, chain = [y], chain + 1
         else:
             out = _RULES.get(name, _on_floats)(plan, eqn, *xs)
@@ -225,7 +223,7 @@ def _sum_of(times: Callable[[Array, Array], Array], a: Array, b: Array) -> Array
 
 def _kernel(f: Callable[..., Wide]) -> _Rule:
     return lambda plan, eqn, *xs: f(
-        *(wide.settled(widened(x)) for x in xs), plan=plan, **eqn.params
+        *(settled(widened(x), plan) for x in xs), plan=plan, **eqn.params
     )
 
 

@@ -20,6 +20,7 @@ from jaxseries._core import jaxprs, trees, wide_rules
 from jaxseries._core.frames import Framed, frame_of, framed, inverted, read, value_of, write
 from jaxseries._core.guard import guard
 from jaxseries._kernels.primitives import lowered
+from jaxseries._kernels.wide.fusion import settled
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import indices, select, vary_alike
 from jaxseries._numbers.casts import with_casts
@@ -81,7 +82,7 @@ def _compiled(params: tuple[tuple[str, Any], ...], *leaves: Array) -> list[Array
 def _run(*leaves: Array, plan: Any, jaxpr: Any, tree: Any) -> list[Array]:
     xs, frames = tree.unflatten(leaves)
     operands = (read(x, i, frames is not None) for i, x in enumerate(xs))
-    ys = wide_rules.run(plan, jaxpr, *map(wide.settled, operands))
+    ys = wide_rules.run(plan, jaxpr, *(settled(x, plan) for x in operands))
     ys = [
         y if isinstance(y, Wide) else jnp.asarray(y, aval.dtype)
         for y, aval in zip(ys, jaxpr.out_avals, strict=True)

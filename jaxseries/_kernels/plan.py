@@ -48,6 +48,7 @@ class Plan:
         products, and triangles are solved by substitution.
       probes: nobody has measured the transform's error, so each certified kernel does.
       narrow: float64 may have only float32's range, as a pair of float32 has.
+      barriers: XLA fuses nothing across an optimization barrier.
       map_rows: batch rows run one after another, which keeps each in cache and lets it take its
         own branches. Otherwise they are vectorized, as a sharded batch needs.
       shared: all calls of a one-row kernel with equal shapes use one compiled copy.
@@ -102,6 +103,7 @@ class Plan:
     library: bool = True
     probes: bool = False
     narrow: bool = False
+    barriers: bool = True
     map_rows: bool = True
     shared: bool = True
     alike: tuple[int, int] = (2**16, 2**20)
@@ -293,6 +295,7 @@ if jax.__version_info__ < (0, 12):
     CPU = Plan(shared=hasattr(jax, "Inline"), span=16, chunk=1024, tile=512, base=(64, 64))
     CPU = dataclasses.replace(CPU, gathered=(4, 2**15), sparse=32, listed=(0, 0))
     CPU = dataclasses.replace(CPU, pairs=0, abreast=(256, 0))
+    CPU = dataclasses.replace(CPU, barriers=jax.__version_info__ >= (0, 11, 1))
 SHARDED_CPU = dataclasses.replace(CPU, map_rows=False, shared=False)
 # Chosen from the counts of the compiled programs, and not timed on a device.
 GPU = Plan(

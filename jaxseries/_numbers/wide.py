@@ -74,11 +74,6 @@ def mantissa(x: Any) -> Array:
     return x.mantissa if isinstance(x, Wide) else x
 
 
-def settled(x: Any) -> Any:
-    """Returns x. XLA would otherwise compile a wide number's long history into each reader."""
-    return lax.optimization_barrier(x) if isinstance(x, Wide) else x
-
-
 def zeros(shape: Sequence[int], dtype: np.dtype) -> Wide:
     """Returns zeros."""
     return Wide(lax.full(shape, 0, dtype), lax.full(shape, 0, np.int32))

@@ -8,7 +8,7 @@ from absl.testing import absltest
 import jaxseries as js
 from jaxseries import Series, testing
 from tests.op_table import SERIES_OPS, loss, with_gradient
-from tests.sampling import sampled, slow
+from tests.sampling import sampled
 
 
 def _up(x):
@@ -85,18 +85,6 @@ class WideTest(testing.TestCase):
     @sampled(list(TABLE), quick=0, ci=4, always=["erf"])
     def test_complex_float32_under_vmap(self, name):
         self.check(name, np.complex64, jax.vmap, 2e-4, batch=(2,))
-
-    @slow
-    def test_a_long_chain_of_arithmetic(self):
-        def geometric_sum(x):
-            total = x
-            for _ in range(30):
-                total = total * x * x + x
-            return total
-
-        x = 0.9 + 0.1j
-        y = jax.jit(lambda s: js.taylor(geometric_sum, s))(js.wide(Series([x])))
-        self.assert_close(y.to_array(), [x * (1 - x**62) / (1 - x**2)])
 
     @sampled(list(TABLE), quick=0, ci=1)
     def test_hessian(self, name):

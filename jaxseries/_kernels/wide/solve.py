@@ -14,6 +14,7 @@ from jaxseries._kernels.product import correction, whole_power
 from jaxseries._kernels.recurrence import Equation
 from jaxseries._kernels.wide import direct
 from jaxseries._kernels.wide.direct import Weights
+from jaxseries._kernels.wide.fusion import settled
 from jaxseries._kernels.wide.product import (
     convolve,
     each_row,
@@ -70,7 +71,7 @@ def _plainly_first(plainly: Any, widely: Any, taps: Wide, rhs: Wide, plan: Plan)
 
 def _quotient(a: Wide, b: Wide, method: str, plan: Plan) -> Wide:
     size, lead = extremes(a)[1], b.exponent[..., :1] - BIAS
-    a, b = wide.settled(wide.shifted(a, -size)), wide.settled(wide.shifted(b, -lead))
+    a, b = settled(wide.shifted(a, -size), plan), settled(wide.shifted(b, -lead), plan)
 
     def plainly() -> Array:
         top, bottom = wide.plain(a), wide.plain(b)
@@ -94,7 +95,7 @@ def _growth(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
         x, weights = wide.shifted(x, BIAS - x.exponent[..., :1]), Weights(p[..., 0], unit[..., 0])
     # The terms in y[0] = 1.
     factors = wide.mul(wide.of(degrees(x.mantissa)), wide.of(weights.lag[..., None]))
-    x, rhs = wide.settled(x), wide.fitted(wide.settled(wide.mul(x, factors)), n)
+    x, rhs = settled(x, plan), wide.fitted(settled(wide.mul(x, factors), plan), n)
 
     def plainly() -> Array:
         e = Equation("exponential" if p is None else "power", unit, unit, wide.plain(x), p)
@@ -124,7 +125,7 @@ def divide(a: Wide, b: Wide, *, n: int, method: str, plan: Plan, cotangent: bool
 
 def _grown(first: Wide, x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
     """Returns `first` times `_growth`, which a row's inf or NaN spoils from there on."""
-    first = wide.settled(first)
+    first = settled(first, plan)
     if x.shape[-1] == 1:
         return wide.fitted(first, n)
     bad = ~jnp.isfinite(x.mantissa)

@@ -1,7 +1,7 @@
 """Keeps XLA from fusing a wide number's whole history into the kernel that reads it.
 
 One wide sum or product is dozens of operations. Fused, they are compiled again for each reader. And
-on a CPU, the kernel of a chain of a few dozen sums and products may never finish.
+on a CPU, the kernel of a long chain of sums and products may never finish.
 """
 
 from typing import Any
@@ -13,8 +13,8 @@ from jaxseries._kernels.loops import once_if
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.wide import Wide, each
 
-# The most sums and products in a row that are left to fuse.
-LONGEST_CHAIN = 16
+# The most sums and products in a row that are left to fuse. Twice as many complex ones can hang.
+LONGEST_CHAIN = 8
 
 
 def settled(x: Any, plan: Plan) -> Any:

@@ -4,9 +4,10 @@
 leaf's shape shows it. But the Jacobian of n coefficients in n parameters has the shape of a batch
 of n series, and JAX does not tell a pytree who is rebuilding it. So for such a square leaf, this
 module looks at the call stack. It leans on the names of three of JAX's functions and of their
-variables, and no other module does.
+variables, and no other module does. Before it first relies on them, it checks that they still hold.
 """
 
+import functools
 import inspect
 from types import FrameType
 from typing import Any
@@ -32,7 +33,43 @@ def is_new(leaf: Any, length: int, was_new: bool) -> bool:
         return was_new
     if length not in shape[:-1]:  # No other axis could hold the coefficients.
         return False
-    return was_new or (shape[-1] == length and _was_just_added(leaf))
+    if was_new or shape[-1] != length:
+        return was_new
+    if not _knows_this_jax():
+        raise NotImplementedError(
+            f"Series: with JAX {jax.__version__}, a leaf of the shape {shape} cannot be told from "
+            "a Jacobian. Upgrade jaxseries, or pass s.to_array() through the transformation."
+        )
+    return _was_just_added(leaf)
+
+
+@jax.tree_util.register_pytree_node_class
+class _Probe:
+    """Stands in for a `Series`, and notes what this module makes of its leaf."""
+
+    def __init__(self, leaf: Any, has_new_axis: bool = False):
+        self.leaf, self.has_new_axis = leaf, has_new_axis
+
+    def tree_flatten(self) -> tuple[list[Any], None]:
+        return [self.leaf], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: Any) -> "_Probe":
+        (leaf,) = leaves
+        return cls(leaf, getattr(leaf, "shape", ()) == (2, 2) and _was_just_added(leaf))
+
+
+@functools.cache
+def _knows_this_jax() -> bool:
+    """Says whether each transformation that can add a last axis is seen to do so."""
+    seen = []
+
+    def transform(x: jax.Array) -> None:
+        last = jax.vmap(lambda _: _Probe(x), out_axes=-1)
+        seen.extend(f(x).has_new_axis for f in (jax.jacfwd(_Probe), jax.jacrev(_Probe), last))
+
+    jax.eval_shape(transform, jax.ShapeDtypeStruct((2,), "float32"))
+    return all(seen)
 
 
 def _was_just_added(leaf: Any) -> bool:

@@ -1,6 +1,7 @@
 """A new last axis is told from a batch, even where their shapes are the same."""
 
 import pickle
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import Series
+from jaxseries._core import last_axis
 
 X = np.array([1.0, 2, 5])
 ROWS = np.outer(X, X) + np.arange(3)
@@ -69,6 +71,14 @@ class LastAxisTest(parameterized.TestCase):
     )
     def test_a_square_batch_is_read(self, f):
         np.testing.assert_array_equal(f().coeffs, ROWS)
+
+    def test_a_jax_that_has_renamed_its_functions_is_refused(self):
+        last_axis._knows_this_jax.cache_clear()
+        self.addCleanup(last_axis._knows_this_jax.cache_clear)
+        with mock.patch.object(last_axis, "_is_of_jax", return_value=False):
+            with self.assertRaisesRegex(NotImplementedError, "to_array"):
+                jax.jacfwd(quadratic)(X)
+            np.testing.assert_array_equal(jax.vmap(Series)(ROWS[:2]).coeffs, ROWS[:2])
 
     def test_the_leaf_is_the_jacobian(self):
         (leaf,) = jax.tree.leaves(jax.jacfwd(quadratic)(X))

@@ -54,7 +54,9 @@ def widened(x: Any) -> Any:
 
 def run(plan: Plan, jaxpr: Any, *operands: Any) -> list[Any]:
     """Runs a jaxpr on wide and plain arrays."""
-    # How many cheap functions lie behind each result, by its id. Keeping it keeps the id unique.
+    # XLA fuses a chain of cheap functions into one kernel, so a long one is cut by `settled`. This
+    # maps the id of each result to the length of the chain that it ends. It holds the result too,
+    # or Python could give the same id to a later one.
     chains: dict[int, tuple[int, Any]] = {}
 
     def handle(eqn: JaxprEqn, xs: list[Any]) -> Sequence[Any]:

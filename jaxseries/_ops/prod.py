@@ -20,6 +20,7 @@ from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.guard import guard
 from jaxseries._core.unknown import nan_where
 from jaxseries._kernels import noise
+from jaxseries._kernels.primitives import leading_zeros
 from jaxseries._kernels.rare import if_any
 from jaxseries._numbers.arrays import (
     ceil_div,
@@ -52,7 +53,7 @@ _NOISE = (
 def prod(x: Operand, axis: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns the product of the series along one batch axis, by a tree of products.
 
-    The factors may come in any order, and differ in size by any amount. If their signs cancel so
+    The factors may come in any order, and tiny ones may offset huge ones. If their signs cancel so
     far that a coefficient is rounding noise, it is NaN.
 
     Args:
@@ -154,13 +155,17 @@ def _prod(x: Array, *, n: int, method: str, axis: int, wide: bool) -> Array:
 def _octaves_to_gain(x: Array) -> Array:
     """Returns the log2 of a scale for each factor on the first axis. The logs add up to zero.
 
-    A factor's size lies between its first term and the sum of its magnitudes. All sizes are read at
-    the same share of that span: the one that brings their product nearest to 1. When each size is
-    1, a further factor can only lower a product's first term and raise its sum. So no partial
-    product reaches further toward either end of the range than the whole.
+    A product underflows first in its leading term, which is the product of the factors' leading
+    terms. It cannot overflow before the product of their sums of magnitudes does. So the aim is
+    that each factor has a leading term of at most 1, and a sum of at least 1. Every further factor
+    then moves a partial product away from 1 at both ends, and if the whole fits, so do its parts.
+
+    To that end, each factor's *size* is brought to 1. Its log lies a `share` of the way from that
+    of the leading term to that of the sum. All factors have the same share: the one for which the
+    product of their sizes is nearest to 1.
     """
     terms, info = magnitude(finite_part(x)), jnp.finfo(x.dtype)
-    lead = select(terms > 0, indices(x), x.shape[-1] - 1).min(-1, keepdims=True)
+    lead = leading_zeros(terms)
     ends = jnp.stack([select(indices(x) == lead, terms, 0), terms]).sum(-1)
     first, total = jnp.log2(select(ends > 0, ends, 1).clip(info.tiny, info.max))
     span = total - first

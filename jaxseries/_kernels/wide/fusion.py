@@ -18,7 +18,7 @@ LONGEST_CHAIN = 8
 
 
 def settled(x: Any, plan: Plan) -> Any:
-    """Returns x. If it is wide, it is stored before anything reads it."""
+    """Returns x. If it is wide, it is written to memory before anything reads it."""
     if not isinstance(x, Wide):
         return x
     if plan.barriers:

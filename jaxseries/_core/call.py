@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxseries._core import checks, eager, read
+from jaxseries._core.domains import Domain, out_of_range
 from jaxseries._core.guard import guard
 from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.op import compiled
@@ -28,18 +29,6 @@ _ABSENT = object()
 # Padding copies the operands. Beyond this many entries, that is worth it only where each
 # coefficient costs as much as a product of this many terms.
 _LARGE, _COSTLY = 2**16, 1024
-
-
-class Domain(NamedTuple):
-    """Where a function is undefined, for `checkify`."""
-
-    outside: Callable[..., Array]  # Gets the result, then the op's arrays.
-    cause: str
-
-
-def at_or_below(x: Array, edge: float) -> Array:
-    """Marks the rows whose constant term is `edge` or, if real, less."""
-    return x[..., 0] == edge if jnp.iscomplexobj(x) else x[..., 0] <= edge
 
 
 def _execute(job: tuple[Any, ...], exponent: Array | None, known: Any, *values: Any) -> Any:
@@ -176,10 +165,24 @@ class Call:
         out = self._apply(op, options, domain, used, stored, stored)
         return self.series._of(out, known)
 
-    def solve(self, op: Callable[..., Array], constant: bool = True, **arguments: Any) -> Result:
+    def causes(self, *domains: Domain | None, cancelling: int | None = None) -> tuple[Domain, ...]:
+        """Returns a solve's domains and, unless it is wide, `out_of_range`."""
+        last = None if self.wide else out_of_range(cancelling)
+        return tuple(domain for domain in (*domains, last) if domain is not None)
+
+    def solve(
+        self,
+        op: Callable[..., Array],
+        constant: bool = True,
+        *,
+        domain: Domain | None = None,
+        cancelling: int | None = None,
+        **arguments: Any,
+    ) -> Result:
         """Applies a function of one series that, if `constant`, maps constants to constants."""
         short = constant and self.series is not None and self.stored[0] <= 1
-        return self.run(op, self.length(), 1 if short else None, **arguments)
+        causes = self.causes(domain, cancelling=cancelling)
+        return self.run(op, self.length(), 1 if short else None, domain=causes, **arguments)
 
     def plain(self, op: Callable[..., Array], domain: Domain | None = None, **options: Any) -> Any:
         """Applies an op to the whole operands, and returns its array as it is."""

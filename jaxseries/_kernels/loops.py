@@ -29,6 +29,16 @@ def take_row(x: Array, row: Index, start: Index, length: int) -> Array:
     return lax.dynamic_slice(x, (row, start), (1, length), allow_negative_indices=False).ravel()
 
 
+def slid(x: Array, start: Array, n: int) -> Array:
+    """Is `window`, with a start for each row."""
+    batch, axis = tuple(range(x.ndim - 1)), (x.ndim - 1,)
+    # Unsigned, a degree cannot overflow, and a negative one lies beyond the end.
+    k = start.astype(np.uint32) + lax.broadcasted_iota(np.uint32, (*x.shape[:-1], n), x.ndim - 1)
+    axes = lax.GatherDimensionNumbers((), axis, axis, batch, batch)
+    values = lax.gather(x, k[..., None], axes, (1,) * x.ndim, mode="clip")
+    return lax.select(k < x.shape[-1], values, lax.full_like(values, 0))
+
+
 def entry(x: Array, *index: Index) -> Array:
     """Returns `x[index]` for traced indices."""
     shape, corner = x.shape[len(index) :], _corner(x, index)

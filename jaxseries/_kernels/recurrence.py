@@ -65,6 +65,13 @@ class Equation:
         """Says whether the equation has a term b z y'. An integral is solved for z y' itself."""
         return self.kind in ("exponential", "power")
 
+    def multiplied(self, factor: Array) -> "Equation":
+        """Returns the equation whose solution is this one's times a number."""
+        if self.varying:
+            return dataclasses.replace(self, first=self.first * factor)
+        r_scale = self.scale if self.r_scale is None else self.r_scale
+        return dataclasses.replace(self, first=self.first * factor, r_scale=r_scale * factor)
+
     def squeezed(self) -> "Equation":
         """Returns the form whose `taps` and `rhs` take the batch on the last axes."""
         r = self.r[..., 0] if self.kind == "power" else self.r

@@ -43,11 +43,12 @@ def raise_to(
     x: Array, p: Array, bits: Array, *, n: int, method: str, plan: Plan, **options: Any
 ) -> Array:
     """Is `solve.raise_to`, with NaN for noise, and right for a base that spans the range."""
-    x, reruns = x[..., :n], []
+    x, reruns, noisy = x[..., :n], [], jnp.array(False)
     if may_drown(x, n, options):
         reruns.append(nudged(x, p, n, method))
+        noisy = reruns[0].rows
     if x.shape[-1] > 1 and options["kind"] not in ("sqrt", "rsqrt") and method != "fft":
-        reruns.append(levelled(x, p, plan))
+        reruns.append(levelled(x, p, noisy, plan))
     power = functools.partial(solve.raise_to, p=p, bits=bits, n=n, method=method, plan=plan)
     always = plan.forbids_branches(method)
     return with_reruns(functools.partial(power, **options), x, n, reruns, always)
@@ -105,11 +106,12 @@ def nudged(x: Array, p: Array, n: int, method: str) -> Rerun:
     return Rerun(rows, 1 if info.bits == 64 else 2, base, amend)
 
 
-def levelled(x: Array, p: Array, plan: Plan) -> Rerun:
+def levelled(x: Array, p: Array, noisy: Array, plan: Plan) -> Rerun:
     """Returns the pass for a base whose powers underflow on the way, beside terms that are large.
 
     It is on 2^-s x(2^-t z), whose first term is about 1 and its largest. Nothing large then
-    multiplies what underflows, so the result holds wherever it is well within the range.
+    multiplies what underflows, so the result holds wherever it is well within the range. In the
+    `noisy` rows, a NaN may stand for rounding noise, which this pass has too. So there it stays.
     """
     info, bottom = jnp.finfo(x.dtype), int(math.log2(plan.tiny(x.dtype)))
     exponent, p = p, p.real
@@ -146,6 +148,6 @@ def levelled(x: Array, p: Array, plan: Plan) -> Rerun:
             factor *= jnp.exp(1j * math.log(2) * scale * exponent.imag)
         values = tilted(level * factor, octaves, 1)
         holds = jnp.isfinite(level) & (magnitude(level) > 2.0 ** (bottom + info.nmant))
-        return select(rows & holds & ~jnp.isnan(y), values, y)
+        return select(rows & holds & ~(noisy & jnp.isnan(y)), values, y)
 
     return Rerun(rows, 1, lambda _: select(rows, tilted(x, scale, -1), x), amend)

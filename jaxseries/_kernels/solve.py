@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import blocked, stepwise
-from jaxseries._kernels.loops import at_least, jitted, largest, once_if, reduce_last
+from jaxseries._kernels import blocked, stepwise, terms, valleys
+from jaxseries._kernels.loops import at_least, jitted, largest, once_if, reduce_last, slid
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import convolve, correction, whole_power
 from jaxseries._kernels.recurrence import Equation
@@ -22,18 +22,15 @@ from jaxseries._numbers.arrays import (
     fit,
     indices,
     magnitude,
+    select,
     with_constant,
 )
-from jaxseries._numbers.scaling import exponent_bits, power_of_two, reach
+from jaxseries._numbers.scaling import MARGIN, octaves, power_of_two, reach
 
 # Larger exponents are not whole in float32, or their powers too long to multiply out.
 WHOLE_LIMIT = 2**24
-# Octaves of room at each end of the range, for the factors k in a recurrence and for its sums.
-_MARGIN = 20
 # A divisor that starts within so many octaves of 1 moves only terms at the edge out of range.
 _NEAR = 4
-# One of the `_keys` has so many bits for the octaves, and the rest for a place up to this one.
-_KEY_BITS, _LAST_PLACE = 12, 2**18
 
 
 def recur(e: Equation, n: int, method: str, plan: Plan) -> Array:
@@ -48,20 +45,23 @@ def recur(e: Equation, n: int, method: str, plan: Plan) -> Array:
     return e.result(blocked.solve(e.formed(n), method, plan))
 
 
-def _octaves(x: Array, plan: Plan) -> Array:
-    """Returns the exponent of two of each number, and 0 for 0, inf and NaN."""
-    size = magnitude(x)
-    return jnp.where((size > 0) & lax.is_finite(size), exponent_bits(size, plan.narrow), 0)
+def _solved(e: Equation, n: int, method: str, plan: Plan) -> Array:
+    """Is `recur`, with care for terms that underflow before a climb."""
+    plainly = functools.partial(recur, n=n, method=method, plan=plan)
+    # With two terms, a solution has one peak. And "fft" promises nothing about a valley.
+    if e.x.shape[-1] <= 2 or method == "fft":
+        return plainly(e)
+    return valleys.solve(plainly, e, n, plan)
 
 
 def _room(x: Array, plan: Plan) -> tuple[Array, Array]:
     """Returns how many octaves each number is from 1, down and up."""
-    return jnp.maximum(-_octaves(x, plan), 0), jnp.maximum(_octaves(x, plan), 0)
+    return jnp.maximum(-octaves(x, plan.narrow), 0), jnp.maximum(octaves(x, plan.narrow), 0)
 
 
 def _clipped(shift: Array, below: Array, above: Array, dtype: np.dtype, plan: Plan) -> Array:
     """Limits a shift by octaves to what leaves numbers with this `_room` in range."""
-    edge = -int(math.log2(plan.tiny(dtype))) - _MARGIN
+    edge = -int(math.log2(plan.tiny(dtype))) - MARGIN
     return jnp.clip(shift, jnp.minimum(below - edge, 0), jnp.maximum(edge - above, 0))
 
 
@@ -82,7 +82,7 @@ def _rarely(b: Array, plan: Plan) -> Callable[..., Any]:
     """
     if not plan.crowded(b.shape[:-1]):
         return lambda step, state: step(state)
-    far = abs(_octaves(constant_term(b), plan)) > _NEAR
+    far = abs(octaves(constant_term(b), plan.narrow)) > _NEAR
     return functools.partial(once_if, reduce_last(far.ravel(), lax.bitwise_or))
 
 
@@ -92,7 +92,7 @@ def _leveling(x: Array, first: Array, plan: Plan) -> Array:
     The terms of the recurrence are x[0] times as large as those of y, and may be out of range when
     y is not. That of `first`, which is y[0], stays in range even if some of x cannot.
     """
-    lead = -_octaves(constant_term(x), plan)
+    lead = -octaves(constant_term(x), plan.narrow)
 
     def keeping_all(lead: Array) -> Array:
         below, above = largest(*_room(x, plan), plan=plan)
@@ -102,39 +102,24 @@ def _leveling(x: Array, first: Array, plan: Plan) -> Array:
     return _factors(x, plan, _clipped(shift - lead, *_room(first, plan), x.dtype, plan) + lead)[0]
 
 
-def _keys(x: Array, start: int, plan: Plan) -> Array:
-    """Returns integers whose greatest is that of x's first term from `start` on that is not 0.
-
-    The low bits of each hold its term's octaves. So a maximum finds the size of that first term,
-    and can share a pass with other maxima. A zero has the key 0.
-    """
-    place = jnp.minimum(indices(x), _LAST_PLACE)
-    keys = ((_LAST_PLACE + 1 - place) << _KEY_BITS) + _octaves(x, plan) + 2 ** (_KEY_BITS - 1)
-    return jnp.where((x != 0) & (place >= start), keys, 0)
-
-
-def _octaves_in(key: Array) -> Array:
-    """Returns the octaves that one of the `_keys` holds."""
-    return (key & (2**_KEY_BITS - 1)) - 2 ** (_KEY_BITS - 1)
-
-
 def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, plan: Plan) -> Array:
     """Returns a / b or, given its `first` term, the integral of a' / b.
 
     b is levelled as in `_leveling`. The quotient's first term may still underflow, and would take
     all its descendants with it. Then a is lifted by a power of two, and the result brought back.
     """
-    lead, rarely = -_octaves(constant_term(b), plan), _rarely(b, plan)
+    lead, rarely = -octaves(constant_term(b), plan.narrow), _rarely(b, plan)
     start, length = int(first is not None), max(a.shape[-1], b.shape[-1])
     bottom = int(math.log2(plan.tiny(b.dtype)))
     most = min(-bottom, int(reach(b.dtype)))
 
     def shifts(_: Any) -> Array:
-        keys = _keys(fit(a, length), start, plan)
+        top = fit(a, length)
+        keys = terms.earliest_first((top != 0) & (indices(top) >= start), octaves(top, plan.narrow))
         below, above, key = largest(*_room(fit(b, length), plan), keys, plan=plan)
         # The quotient starts with a's first term over b[0], which is so many octaves too small.
-        short = bottom - (_octaves_in(key) + lead)
-        lift = jnp.where((key > 0) & (short >= 0), jnp.minimum(short + _MARGIN, most), 0)
+        short = bottom - (terms.earliest(key, length).size + lead)
+        lift = jnp.where((key > 0) & (short >= 0), jnp.minimum(short + MARGIN, most), 0)
         return jnp.stack([_clipped(lead, below, above, b.dtype, plan), lift])
 
     shift, lift = rarely(shifts, jnp.stack([lead, 0 * lead]))
@@ -143,7 +128,7 @@ def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, p
         e = Equation("quotient", fit(a, 1) * up / fit(b, 1), scale, b, a, r_scale)
     else:
         e = Equation("integral", first, jnp.where(jnp.isnan(first), jnp.nan, scale), b, a, r_scale)
-    return rarely(lambda y: jnp.where(indices(y) < start, y, y * down), recur(e, n, method, plan))
+    return rarely(lambda y: jnp.where(indices(y) < start, y, y * down), _solved(e, n, method, plan))
 
 
 def divide(
@@ -163,7 +148,7 @@ def divide(
 
 
 def integrate(a: Array, b: Array, first: Array, *, n: int, method: str, plan: Plan) -> Array:
-    """Returns the integral of a' / b that starts with `first`. If that is NaN, all of it is."""
+    """Returns log(b), from a' = b' and its `first` term. If that is NaN, all of it is."""
     return _quotient(a[..., :n], b[..., :n], first, n=n, method=method, plan=plan)
 
 
@@ -181,7 +166,7 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
     x, scale = x[..., :n], jnp.ones_like(fit(x, 1))
     first = jnp.exp(fit(x, 1))
     if bounded:
-        return recur(Equation("exponential", first, scale, x), n, method, plan)
+        return _solved(Equation("exponential", first, scale, x), n, method, plan)
     low = reduce_last((magnitude(first) < plan.tiny(x.dtype) ** 0.85).ravel(), lax.bitwise_or)
 
     def rarely(f: Callable[[Any], Any], state: Any) -> Any:
@@ -199,7 +184,7 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
         return _multiply_out(y, parts(), _halvings(n), _sparing(method), plan, even=True)
 
     first, scale = rarely(root, (first, scale))
-    return rarely(square, recur(Equation("exponential", first, scale, x), n, method, plan))
+    return rarely(square, _solved(Equation("exponential", first, scale, x), n, method, plan))
 
 
 def raise_to(
@@ -225,7 +210,7 @@ def raise_to(
 
     def solve(first: Array, p: Array) -> Array:
         e = Equation("power", first[..., None], _leveling(x, first, plan), x, p[..., None])
-        return recur(e, n, method, plan)
+        return _solved(e, n, method, plan)
 
     base = jnp.where(p[..., None] == 0, with_constant(zeros, 1), fit(x, n))
     steps = 2 * (most.bit_length() - 1)
@@ -307,6 +292,18 @@ def _multiply_out(
     return jitted(_whole_power, plan, "method", "plan")(x, exponent, method=method, plan=plan)
 
 
+def _lacks_terms(y: Array, a: Array, b: Array, plan: Plan) -> Array:
+    """Marks the coefficients of y = a b that are spoilt if a's leading zeros are underflows.
+
+    The last of those zeros is the largest, and it counts if a large term of b multiplies it.
+    """
+    n, info = y.shape[-1], jnp.finfo(y.dtype)
+    zeros = n - largest(_countdown(a != 0, n), plan=plan)[0][..., None]
+    partner = magnitude(slid(b, 1 - zeros, n))
+    faint = plan.tiny(y.dtype) / float(info.eps)
+    return (zeros > 0) & (partner > 2.0**MARGIN) & (y != 0) & (magnitude(y) < faint * partner)
+
+
 def _whole_power(
     x: Array, exponent: Array, method: str, plan: Plan, even: bool = False, steps: int | None = None
 ) -> Array:
@@ -315,10 +312,16 @@ def _whole_power(
         plan = dataclasses.replace(plan, shared=False)
     if even:  # It is a rare path, and one segment has the least to compile.
         plan = dataclasses.replace(plan, unrolled=n)
-    times = functools.partial(convolve, n=n, method=method, plan=plan)
+    lead = x[..., :1]
+
+    def times(a: Array, b: Array) -> Array:
+        y = convolve(a, b, n=n, method=method, plan=plan)
+        if method == "fft":
+            return y
+        return select((lead != 0) & _lacks_terms(y, a, b, plan), np.nan, y)
+
     if even or method == "fft":
         return whole_power(x, exponent, lambda a, b: times(a, a if even else b), steps)
-    lead = x[..., :1]
 
     def anchored(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
         y, k, first = times(a[0], b[0]), a[1] + b[1], fit(a[0], 1) * fit(b[0], 1)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import reruns, solve
-from jaxseries._kernels.loops import at_least, jitted, once_if, reduce_last
+from jaxseries._kernels.loops import at_least, jitted, once_if, reduce_last, slid
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import fit, indices, select, window
 
@@ -32,16 +32,6 @@ def count(*xs: Array, **_: Any) -> Array:
     return ENDLESS - reduce_last(left, lax.max)[..., None]
 
 
-def _slide(x: Array, start: Array, n: int) -> Array:
-    """Is `window`, with a start for each row."""
-    batch, axis = tuple(range(x.ndim - 1)), (x.ndim - 1,)
-    # Unsigned, a degree cannot overflow, and a negative one lies beyond the end.
-    k = start.astype(np.uint32) + lax.broadcasted_iota(np.uint32, (*x.shape[:-1], n), x.ndim - 1)
-    axes = lax.GatherDimensionNumbers((), axis, axis, batch, batch)
-    values = lax.gather(x, k[..., None], axes, (1,) * x.ndim, mode="clip")
-    return lax.select(k < x.shape[-1], values, lax.full_like(values, 0))
-
-
 def _looks_first(x: Array, plan: Plan) -> bool:
     """Says whether it pays to look for a row that needs a shift, before shifting them all."""
     return plan.map_rows and at_least(x.shape[:-1], plan.lanes)
@@ -57,7 +47,7 @@ def shift(
     """Returns n coefficients of each row from `start` on, and `fill` in those from `end` on."""
 
     def slide(x: Array) -> Array:
-        y = _slide(x, start, n)
+        y = slid(x, start, n)
         return y if end is None else lax.select(indices(y) < end, y, lax.full_like(y, fill))
 
     if not _looks_first(x, plan):

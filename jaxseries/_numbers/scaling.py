@@ -10,8 +10,11 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxseries._numbers.arrays import indices, select
+from jaxseries._numbers.arrays import indices, magnitude, select
 from jaxseries._numbers.casts import with_casts
+
+# Octaves of room at each end of the range, for the factors k in a recurrence and for its sums.
+MARGIN = 20
 
 
 def reach(dtype: np.dtype) -> np.int32:
@@ -45,6 +48,12 @@ def exponent_bits(size: Array, narrow: bool) -> Array:
     info = jnp.finfo(np.float32 if narrow else size.dtype)
     bits = lax.bitcast_convert_type(size.astype(info.dtype), np.dtype(f"int{info.bits}"))
     return ((bits - 1) >> info.nmant).astype(np.int32) + info.minexp
+
+
+def octaves(x: Array, narrow: bool) -> Array:
+    """Returns the `exponent_bits` of each number's magnitude, and 0 for 0, inf and NaN."""
+    size = magnitude(x)
+    return jnp.where((size > 0) & lax.is_finite(size), exponent_bits(size, narrow), 0)
 
 
 def exponent_of(size: Array) -> Array:

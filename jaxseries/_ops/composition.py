@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxseries._core.call import Call, Domain, Operand, Result, for_each_row
+from jaxseries._core.call import Call, Operand, Result, for_each_row
+from jaxseries._core.domains import Domain
 from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.op import Op
 from jaxseries._core.truncated import Truncated, data_of

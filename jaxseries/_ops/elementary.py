@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import special
 
-from jaxseries._core.call import Call, Domain, Operand, Result
+from jaxseries._core.call import Call, Operand, Result
+from jaxseries._core.domains import Domain
 from jaxseries._core.lifting import Lifting, lifted, multiple
 from jaxseries._core.op import Op, Scaled, times_slope, with_slope
 from jaxseries._kernels.primitives import product, quotient

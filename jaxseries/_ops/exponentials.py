@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._core import checks
-from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below
+from jaxseries._core.call import Call, Operand, Result
+from jaxseries._core.domains import Domain, at_or_below
 from jaxseries._core.lifting import Lifting, headroom, lifted
 from jaxseries._core.op import Op, with_slope
 from jaxseries._kernels.primitives import exponential_p, integral_p, quotient, quotient_transposed

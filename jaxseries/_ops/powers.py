@@ -11,7 +11,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxseries._core import checks, eager, read
-from jaxseries._core.call import Call, Domain, Operand, Result, at_or_below, for_each_row
+from jaxseries._core.call import Call, Operand, Result, for_each_row
+from jaxseries._core.domains import Domain, at_or_below
 from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.jaxprs import is_inexact
 from jaxseries._core.lifting import Lifting, headroom, lifted, underflows
@@ -109,6 +110,7 @@ def _apply(call: Call, power: Callable[..., Array], cancels: bool, **options: An
     """Applies a power. If it `cancels` zeros, its exponent may be positive and not whole."""
     if cancels:
         options |= {"lengths": (int(min(call.known[0], POLYNOMIAL)),), "whole": (0,)}
+        options["cancelling"] = 0
     return call.solve(_checked, power=power, name=call.name, **options)
 
 
@@ -191,7 +193,8 @@ def pow(
     if not general and (p == -1 or (whole and p.real <= _UNROLLED)):
         op, options = _small_power, {"p": int(p.real)}
     if whole and (call.series is not None or not general):
-        return call.run(op, call.length(), max(call.stored[0] - 1, 0) * int(p.real) + 1, **options)
+        stored = max(call.stored[0] - 1, 0) * int(p.real) + 1
+        return call.run(op, call.length(), stored, domain=call.causes(), **options)
     return _apply(call, op, general or (p.real > 0 and p.real % 1 != 0), **options)
 
 

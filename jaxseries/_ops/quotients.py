@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._core import checks
-from jaxseries._core.call import Call, Domain, Operand, Result, for_each_row
+from jaxseries._core.call import Call, Operand, Result, for_each_row
+from jaxseries._core.domains import Domain
 from jaxseries._core.guard import guard_derivative
 from jaxseries._core.lifting import Lifting, headroom, lifted, underflows
 from jaxseries._core.op import Op
@@ -92,7 +93,8 @@ def div(a: Operand, b: Operand, *, n: int | None = None, method: str = "auto") -
     deep = first > length
     whole = (0, 1) if deep else ()
     options: dict[str, Any] = {"lengths": lengths, "deep": deep, "wide": call.wide}
-    return call.run(_cancel, length, whole=whole, domain=_CANCELLING, **options)
+    causes = call.causes(*_CANCELLING, cancelling=1)
+    return call.run(_cancel, length, whole=whole, domain=causes, **options)
 
 
 def _cancel(a: Array, b: Array, *, n: int, lengths: Any, deep: bool, **options: Any) -> Array:
@@ -196,7 +198,7 @@ def div1p(
     """
     call = Call("div1p", {"a": a, "b": b}, n=n, method=method)
     shift = checks.count("div1p", "shift", shift)
-    known, domain = call.length(shift), None if shift else _DIVISOR_1P
+    known, domain = call.length(shift), call.causes(None if shift else _DIVISOR_1P)
     return call.run(_div1p, known, domain=domain, shift=min(shift, known))
 
 

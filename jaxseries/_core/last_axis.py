@@ -62,7 +62,7 @@ class _Probe:
 @functools.cache
 def _knows_this_jax() -> bool:
     """Says whether each transformation that can add a last axis is seen to do so."""
-    seen = []
+    seen: list[bool] = []
 
     def transform(x: jax.Array) -> None:
         last = jax.vmap(lambda _: _Probe(x), out_axes=-1)

@@ -21,7 +21,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import terms
-from jaxseries._kernels.loops import largest, once_if, reduce_each, reduce_last
+from jaxseries._kernels.loops import largest, once_if, reduce_each, reduce_last, seldom_repeated
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.recurrence import Equation
 from jaxseries._kernels.terms import Term
@@ -51,10 +51,9 @@ def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:
     """Returns n coefficients of the solution. `plainly` solves an equation in one pass."""
 
     def with_lifts(y: Array) -> Array:
-        first = _first_term(e, plan)
-        start = _Passes(jnp.array(True), jnp.zeros_like(first.size), y)
-        step = functools.partial(_next_pass, plainly, e, first, plan)
-        return lax.while_loop(lambda passes: passes.again, step, start).y
+        start = _Passes(jnp.array(True), jnp.zeros_like(e.first, np.int32), y)
+        step = functools.partial(_next_pass, plainly, e, plan)
+        return seldom_repeated(lambda passes: passes.again, step, start, plan).y
 
     if not plan.crowded(e.x.shape[:-1]):
         return with_lifts(jnp.zeros_like(fit(e.x, n)))
@@ -63,12 +62,12 @@ def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:
     return once_if(_falls_and_climbs(y, e, plan), with_lifts, y)
 
 
-def _next_pass(plainly: Solver, e: Equation, first: Term, plan: Plan, passes: _Passes) -> _Passes:
+def _next_pass(plainly: Solver, e: Equation, plan: Plan, passes: _Passes) -> _Passes:
     """Solves each row at its lift, and chooses the next one."""
     dtype, lift = e.x.dtype, passes.lift
     up, down = (power_of_two(v, dtype, plan.narrow).astype(dtype) for v in (lift, -lift))
     lifted = plainly(e.multiplied(up))
-    survey = _survey(lifted, e, first, lift, plan)
+    survey = _survey(lifted, e, lift, plan)
     y = select(survey.doubtful, np.nan, lifted * down)
     # A coefficient that overflows at this lift stays as the pass before has left it.
     y = select((lift == 0) | jnp.isfinite(lifted), y, passes.y)
@@ -83,12 +82,13 @@ def _next_pass(plainly: Solver, e: Equation, first: Term, plan: Plan, passes: _P
     return _Passes(in_any_row, select(again, higher, lift), y)
 
 
-def _survey(y: Array, e: Equation, first: Term, lift: Array, plan: Plan) -> _Survey:
+def _survey(y: Array, e: Equation, lift: Array, plan: Plan) -> _Survey:
     """Looks for a valley before the peak of y, which is e's solution at this lift.
 
     What underflows in a valley would have had descendants. They would climb at most as far as the
     peak does, which descends from the first term.
     """
+    first = _first_term(e, plan)
     k, size, start = indices(y), octaves(y, plan.narrow), first.size + lift
     live = (y != 0) & jnp.isfinite(y) & (k > first.degree)
     # Each sum is divided by the equation's lead, and so is what underflows in it.

@@ -76,9 +76,10 @@ def once_if(wanted: Array, f: Callable[[T], T], state: T) -> T:
     return _in_place(lax.while_loop)(lambda s: s[0], lambda s: (~s[0], f(s[1])), (wanted, state))[1]
 
 
-def seldom_repeated(wanted: Callable[[T], Array], f: Callable[[T], T], state: T, plan: Plan) -> T:
+def seldom_repeated(wanted: Callable[[T], Array], f: Callable[[T], T], state: T) -> T:
     """Is `lax.while_loop`, with less to compile, for a loop that mostly takes one step."""
-    return (_in_place(lax.while_loop) if plan.cheap_loops else lax.while_loop)(wanted, f, state)
+    with jax.named_scope("at_least_once"):  # For whoever counts the steps of a compiled program.
+        return _in_place(lax.while_loop)(wanted, f, state)
 
 
 def apart(f: Callable[[], T], always: Array) -> T:

@@ -106,7 +106,8 @@ class Near:
         """
         tile, count = self._tile, head.shape[-1]
         # Past the last tap this reads zeros.
-        first, late = fit(self._r.taps, count), take(self._late_taps, start, tile + count)
+        late = take(self._late_taps, start, tile + count)
+        first = window(self._late_taps, self._plan.head, count)  # So no other copy stays in memory.
         terms = (
             magnitude(window(a, j, 1) * window(b, count - j, tile))
             for a, b in ((first, y), (head, late))

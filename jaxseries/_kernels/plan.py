@@ -136,7 +136,7 @@ class Plan:
     near: int = 256
     radix: tuple[int, int] = (96, 16)
     pairs: int = 4
-    segments: int = 16
+    segments: int = 14
     wide_tiles: tuple[int, int, int] = (64, 256, 8)
     relaxed: tuple[int, int, int] = (2048, 128, 8)
     gathered: tuple[int, int] = (3, 2**14)

@@ -53,10 +53,10 @@ def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:
     def with_lifts(y: Array) -> Array:
         start = _Passes(jnp.array(True), jnp.zeros_like(e.first, np.int32), y)
         step = functools.partial(_next_pass, plainly, e, plan)
-        return seldom_repeated(lambda passes: passes.again, step, start, plan).y
+        return seldom_repeated(lambda passes: passes.again, step, start).y
 
     if not plan.crowded(e.x.shape[:-1]):
-        return with_lifts(jnp.zeros_like(fit(e.x, n)))
+        return with_lifts(fit(e.x, n))  # The first pass replaces all of it.
     # Many short rows have no time for the loop's passes through memory, so they look first.
     y = plainly(e)
     return once_if(_falls_and_climbs(y, e, plan), with_lifts, y)

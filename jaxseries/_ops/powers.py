@@ -21,6 +21,7 @@ from jaxseries._core.truncated import Truncated
 from jaxseries._core.unknown import nan_where, pulled_back
 from jaxseries._kernels import noise
 from jaxseries._kernels.primitives import (
+    all_zero,
     leading_zeros,
     power_p,
     product,
@@ -157,7 +158,7 @@ def pow(
     on the branch of the leading coefficient, and is NaN where that leaves it undetermined.
 
     Later coefficients are right even if x[0]^p underflows. The gradient in p involves log(x), so
-    it is NaN where that is.
+    it is NaN where that is, unless all of x is 0.
 
     Args:
       x: the base.
@@ -247,6 +248,8 @@ def _shrinking(x: Array, root: Array | int) -> Array:
 
 def _exponent_cotangent(ct: Array, out: Array, x: Array, p: Array, method: str) -> Array:
     """Returns the cotangent of p in x^p, from the slope x^p log(x)."""
+    # For every p > 0, 0^p is 0, and so has the slope 0.
+    x = select(all_zero(x) & (fit(p, 1).real > 0), fit(one(x), x.shape[-1]), x)
     n, log = out.shape[-1], logarithm(x, n=out.shape[-1], method=method)
     slope = product(out, log, n, method)
     # The terms of that product are up to about n^p times as large as their sum.
@@ -321,8 +324,21 @@ def _to_series(x: Array, p: Array, *, n: int, method: str) -> Array:
     if p.shape[-1] == 1:  # The result has one term.
         return _to_constant(x, p, n=n, method=method, kind="any")
     if x.shape[-1] == 1:
-        return through_exp_and_log(x, p, n=n, method=method)
+        return _constant_to_series(x, p, n=n, method=method)
     return _series_to_series(x, p, n=n, method=method)
+
+
+def _constant_to_series(x: Array, p: Array, *, n: int, method: str) -> Array:
+    """Returns x^p, where x is a series of one term.
+
+    A base with no log may still have a power, which is then a constant: 0^(1 + z) is 0.
+    """
+    first, steady = fit(p, 1), all_zero(p[..., 1:])
+    no_log = at_or_below(x, 0)[..., None]
+    constant = no_log & (steady | ((x == 0) & (first.real > 0)))
+    y = through_exp_and_log(select(constant, 1, x), p, n=n, method=method)
+    # In those rows, y is 1. The others are multiplied by 1^0.
+    return y * select(constant & (first != 0), x, 1) ** select(constant, first, 0)
 
 
 @Op

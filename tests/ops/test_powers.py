@@ -54,6 +54,31 @@ class PowerTest(testing.TestCase):
         self.assert_close(y, [cube, ref.exp([0, *log], 13, 1)], atol=0)
         self.assert_close(slope[0], ref.mul(cube, [0, *log], 13), rtol=1e-9)
 
+    @slow
+    def test_a_probability_of_zero_to_a_series(self):
+        def sum_of_powers(law, order):
+            return (law ** (order + js.Series.variable(4))).sum().to_array()
+
+        law, k = np.array([0, 0.25, 0.75]), np.arange(5)[:, None]
+        terms = (law[1:] ** 2 * np.log(law[1:]) ** k).sum(-1)
+        self.assert_close(sum_of_powers(law, 2.0), terms[:4] / special.factorial(range(4)))
+        for mode in (jax.jacfwd, jax.jacrev):
+            in_law, in_order = jax.jit(mode(sum_of_powers, (0, 1)))(law, 2.0)
+            self.assert_close(in_law[:, 0], np.zeros(4))
+            self.assert_close(in_order, terms[1:] / special.factorial(range(4)))
+
+    @slow
+    def test_a_base_with_no_log_to_a_constant_series(self):
+        exponents = js.Series([[3.0, 0], [0, 0], [3, 1], [0.5, 0], [0, 1]])
+        y = (np.array([-2, 0, -2, -2, 0]) ** exponents).to_array()
+        self.assert_close(y[:2], [[-8, 0], [1, 0]])
+        self.assertTrue(np.isnan(y[2:]).all())
+
+    @slow
+    def test_a_power_of_zero_has_no_slope_in_its_exponent(self):
+        slopes = jax.jit(jax.jacfwd(lambda p: js.pow([[0.0], [2.0]], p)))(2.5)
+        self.assert_close(slopes, [[0], [2**2.5 * math.log(2)]])
+
     def test_each_row_has_its_own_exponent(self):
         expected = special.binom([[2], [0.5], [-1.5]], np.arange(5))
         self.assert_close(js.pow([1, 1], [2, 0.5, -1.5], n=5), expected)

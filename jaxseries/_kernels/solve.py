@@ -298,7 +298,7 @@ def _lacks_terms(y: Array, a: Array, b: Array, plan: Plan) -> Array:
     The last of those zeros is the largest, and it counts if a large term of b multiplies it.
     """
     n, info = y.shape[-1], jnp.finfo(y.dtype)
-    zeros = n - largest(_countdown(a != 0, n), plan=plan)[0][..., None]
+    zeros = n - reduce_last(_countdown(a != 0, n), lax.max)[..., None]
     partner = magnitude(slid(b, 1 - zeros, n))
     faint = plan.tiny(y.dtype) / float(info.eps)
     return (zeros > 0) & (partner > 2.0**MARGIN) & (y != 0) & (magnitude(y) < faint * partner)

@@ -146,13 +146,18 @@ def _all_long(plan: plans.Plan, lengths: Sequence[int], method: str) -> bool:
     return _long(plan, lengths, method) and min(lengths) > plan.slices
 
 
+def _divides(plan: plans.Plan, lengths: Sequence[int], method: str) -> bool:
+    """A divisor of three terms is enough for the loop of `valleys`."""
+    return _long(plan, lengths, method) or (lengths[1] > 2 and method != "fft")
+
+
 product_p = define("series_product", convolve, _all_long)
-quotient_p = define("series_quotient", solve.divide, _long)
-integral_p = define("series_integral", solve.integrate, _long)
+quotient_p = define("series_quotient", solve.divide, _divides)
+integral_p = define("series_integral", solve.integrate, _divides)
 exponential_p = define("series_exponential", solve.exponentiate, lambda *_: True)
 power_p = define("series_power", zeros.raise_to, lambda *_: True)
-cancelling_p = define("series_cancelling_quotient", zeros.divide, _long)
-cancelled_p = define("series_cancelled_quotient", zeros.divide_linearly, _long)
+cancelling_p = define("series_cancelling_quotient", zeros.divide, _divides)
+cancelled_p = define("series_cancelled_quotient", zeros.divide_linearly, _divides)
 shift_p = define("series_shift", zeros.shift)
 _zeros_p = define(
     "series_zeros",

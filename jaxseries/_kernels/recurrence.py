@@ -8,7 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxseries._numbers.arrays import constant_term, degrees, finite_part, fit, with_constant
+from jaxseries._numbers.arrays import (
+    constant_term,
+    degrees,
+    finite_part,
+    fit,
+    times_real,
+    with_constant,
+)
 
 
 class Recurrence(NamedTuple):
@@ -66,11 +73,12 @@ class Equation:
         return self.kind in ("exponential", "power")
 
     def multiplied(self, factor: Array) -> "Equation":
-        """Returns the equation whose solution is this one's times a number."""
+        """Returns the equation whose solution is this one's times a real number."""
+        first = times_real(self.first, factor)
         if self.varying:
-            return dataclasses.replace(self, first=self.first * factor)
+            return dataclasses.replace(self, first=first)
         r_scale = self.scale if self.r_scale is None else self.r_scale
-        return dataclasses.replace(self, first=self.first * factor, r_scale=r_scale * factor)
+        return dataclasses.replace(self, first=first, r_scale=times_real(r_scale, factor))
 
     def squeezed(self) -> "Equation":
         """Returns the form whose `taps` and `rhs` take the batch on the last axes."""

@@ -25,7 +25,7 @@ from jaxseries._kernels.loops import largest, once_if, reduce_each, reduce_last,
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.recurrence import Equation
 from jaxseries._kernels.terms import Term
-from jaxseries._numbers.arrays import fit, indices, magnitude, select
+from jaxseries._numbers.arrays import fit, indices, magnitude, select, times_real
 from jaxseries._numbers.scaling import MARGIN, octaves, power_of_two, reach
 
 Solver = Callable[[Equation], Array]
@@ -65,10 +65,10 @@ def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:
 def _next_pass(plainly: Solver, e: Equation, plan: Plan, passes: _Passes) -> _Passes:
     """Solves each row at its lift, and chooses the next one."""
     dtype, lift = e.x.dtype, passes.lift
-    up, down = (power_of_two(v, dtype, plan.narrow).astype(dtype) for v in (lift, -lift))
+    up, down = (power_of_two(v, dtype, plan.narrow) for v in (lift, -lift))
     lifted = plainly(e.multiplied(up))
     survey = _survey(lifted, e, lift, plan)
-    y = select(survey.doubtful, np.nan, lifted * down)
+    y = select(survey.doubtful, np.nan, times_real(lifted, down))
     # A coefficient that overflows at this lift stays as the pass before has left it.
     y = select((lift == 0) | jnp.isfinite(lifted), y, passes.y)
 

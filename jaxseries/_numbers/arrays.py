@@ -111,6 +111,11 @@ def magnitude(x: Array) -> Array:
     return jnp.abs(x.real) + jnp.abs(x.imag) if jnp.iscomplexobj(x) else jnp.abs(x)
 
 
+def times_real(x: Array, factor: Array) -> Array:
+    """Multiplies by a real number. A complex product would spoil an inf, or the sign of a zero."""
+    return lax.complex(x.real * factor, x.imag * factor) if jnp.iscomplexobj(x) else x * factor
+
+
 def broadcast_batches(*xs: Array) -> tuple[Array, ...]:
     """Gives all arrays one batch shape, with the same sharding and the same manual mesh axes.
 

@@ -102,6 +102,11 @@ class ValleyTest(testing.TestCase):
         self.assert_right(f(js.wide(js.Series(x, n)), n).to_array(), expected)
 
     @slow
+    def test_a_complex_log_keeps_the_sign_of_its_zero(self):
+        x = np.array([complex(4, -0.0), 1j, 1])
+        self.assertTrue(np.signbit(js.log(x)[0].imag))
+
+    @slow
     def test_an_overflow_and_cancelled_zeros_are_no_error(self):
         for f, x in (
             (lambda x: js.inv(x, n=8), [1, -1e10, 1e10]),

@@ -55,7 +55,8 @@ def _execute(job: tuple[Any, ...], exponent: Array | None, known: Any, *values: 
     out = op(*arrays, n=max(stored, 1), **options)
     for domain in (domains,) if isinstance(domains, Domain) else domains or ():
         if stored:
-            out = guard(out, domain.outside(out, *arrays), f"jaxseries.{name}: {domain.cause}")
+            message = f"jaxseries.{name}: {domain.cause}"
+            out = guard(out, domain.outside(out, *arrays), message, domain.in_pullback)
     return (out if length is None else fit(out, length)).astype(dtype)
 
 

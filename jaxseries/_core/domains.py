@@ -15,6 +15,7 @@ class Domain(NamedTuple):
 
     outside: Callable[..., Array]  # Gets the result, then the op's arrays.
     cause: str
+    in_pullback: bool = True  # As in `guard`.
 
 
 def at_or_below(x: Array, edge: float) -> Array:
@@ -43,4 +44,5 @@ def out_of_range(cancelling: int | None) -> Domain:
         outside,
         "some coefficients need numbers on the way that no float can hold. Start from a wide "
         "series, as in js.wide(x).",
+        in_pullback=False,  # The gradient of `exp` keeps its result, and nothing else.
     )

@@ -24,11 +24,14 @@ from jax.interpreters import ad, batching, mlir
 _guard, _guard_derivative = Primitive("series_guard"), Primitive("series_guard_derivative")
 
 
-def guard(x: Array, outside: Array, message: str) -> Array:
-    """Returns x. Under `checkify`, reports the message if any of `outside` is true."""
+def guard(x: Array, outside: Array, message: str, in_pullback: bool = True) -> Array:
+    """Returns x. Under `checkify`, reports the message if any of `outside` is true.
+
+    To report it `in_pullback` too, a gradient keeps one flag from the forward pass.
+    """
     failed = outside.any()
     _report(failed, message)
-    return _guard.bind(x, failed, message=message)
+    return _guard.bind(x, failed, message=message, in_pullback=in_pullback)
 
 
 def guard_derivative(t: Array, rows: Array, message: str) -> Array:
@@ -60,8 +63,8 @@ def _error(message: str, leaves: Any) -> Any:
     return checkify.checkify(lambda ok: checkify.check(ok, message))(~failed)[0]
 
 
-def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None], message: str) -> Any:
-    return guard(xs[0], xs[1], message), axes[0]
+def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None], **params: Any) -> Any:
+    return guard(xs[0], xs[1], **params), axes[0]
 
 
 def _batch_derivative(_: Any, xs: Sequence[Array], axes: Sequence[int | None], message: str) -> Any:
@@ -73,15 +76,17 @@ def _batch_derivative(_: Any, xs: Sequence[Array], axes: Sequence[int | None], m
 
 def _define(primitive: Primitive, again: Callable[..., Array], batch: Callable[..., Any]) -> None:
     """Makes a primitive the identity. Where it is batched or transposed, it checks `again`."""
-    primitive.def_impl(lambda x, marks, message: x)
-    primitive.def_abstract_eval(lambda x, marks, message: x)
-    mlir.register_lowering(primitive, lambda ctx, x, marks, message: [x])
+
+    def tangent(t: Array, x: Array, marks: Array, **params: Any) -> Array:
+        return primitive.bind(t, marks, **params) if params.get("in_pullback", True) else t
+
+    primitive.def_impl(lambda x, marks, **_: x)
+    primitive.def_abstract_eval(lambda x, marks, **_: x)
+    mlir.register_lowering(primitive, lambda ctx, x, marks, **_: [x])
     batching.fancy_primitive_batchers[primitive] = batch
-    ad.defjvp(
-        primitive, lambda t, x, marks, message: primitive.bind(t, marks, message=message), None
-    )
-    ad.primitive_transposes[primitive] = lambda ct, x, marks, message: (
-        ct if isinstance(ct, ad.Zero) else again(ct, marks, message),
+    ad.defjvp(primitive, tangent, None)
+    ad.primitive_transposes[primitive] = lambda ct, x, marks, **params: (
+        ct if isinstance(ct, ad.Zero) else again(ct, marks, **params),
         None,
     )
 

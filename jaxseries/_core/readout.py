@@ -20,7 +20,8 @@ from jaxseries._numbers.casts import with_casts
 _BEYOND = "a traced k is below 0, or beyond the known coefficients."
 _NAN = (
     "this coefficient is NaN. Either the operands held one, or their known coefficients do not "
-    "determine it, as in the last terms after zeros have cancelled. Start from a longer series."
+    "determine it, as in the last terms after zeros have cancelled. Start from a longer series. "
+    "Or it needs numbers that no float can hold: then start from a wide one."
 )
 _NEGATIVE = "this coefficient is negative, so it has no real log. Call s.slog()."
 _OUT_OF_RANGE = (
@@ -94,7 +95,9 @@ def _coefficient(coeffs: Any, k: Array, last: Array, name: str) -> Array:
     chosen = _genuine(wide.each(take, coeffs))
     y = logs.log(chosen) if name == "log_coefficient" else wide.plain(chosen)
     y = depending_on(y, wide.mantissa(coeffs))
-    causes = {_BEYOND: ~known, _NAN: jnp.isnan(wide.mantissa(chosen)), _NEGATIVE: jnp.isnan(y)}
+    # Only one cause may hold for an entry, since a pullback checks them from last to first.
+    nan = jnp.isnan(wide.mantissa(chosen))
+    causes = {_BEYOND: ~known, _NAN: nan & known, _NEGATIVE: jnp.isnan(y) & ~nan}
     if name == "log_coefficient" and not isinstance(coeffs, wide.Wide):
         causes[_OUT_OF_RANGE] = (k < stored) & _out_of_range(chosen, coeffs)
         y = nan_gradient(y, causes[_OUT_OF_RANGE], coeffs)

@@ -250,8 +250,7 @@ class GraphTest(testing.TestCase):
         )
         self.assertEqual([n.name for n in g.nodes], ["args[0]", "exp", "norm2"])
         exp = g.outputs[0].grad_node.edges[0].grad_node
-        # It keeps its result, and one flag for `checkify`.
-        self.assertEqual((exp.name, exp.shapes, exp.residual_bytes), ("exp", ((1000,),), 8001))
+        self.assertEqual((exp.name, exp.shapes, exp.residual_bytes), ("exp", ((1000,),), 8000))
 
     def test_slots_and_ranks(self):
         g = autograd.graph(lambda x: (*jnp.split(x, 2), *lax.sort((x, 2 * x))), jnp.ones(4))

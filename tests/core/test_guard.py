@@ -70,6 +70,15 @@ class GuardTest(testing.TestCase):
     def test_through_the_gradient_of_a_scan(self):
         self.assertIn("jaxseries.log", checkify.checkify(jax.grad(looped))(BAD)[0].get())
 
+    def test_a_gradient_names_the_same_cause_as_the_value(self):
+        def read(x, k):
+            return js.Series(x).log_coefficient(k)
+
+        for f in (read, jax.grad(read)):
+            checked = jax.jit(checkify.checkify(f))
+            for k, cause in ((0, "negative"), (1, "is NaN"), (2, "beyond")):
+                self.assertIn(cause, checked(np.array([-1, np.nan]), k)[0].get())
+
     def test_vmap_of_checkify_names_the_row(self):
         message = jax.vmap(checkify.checkify(js.log))(BAD)[0].get()
         self.assertRegex(message, r"\Aat mapped index 1: jaxseries.log[^\n]*\Z")

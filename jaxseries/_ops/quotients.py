@@ -40,7 +40,7 @@ _CANCELLING = (
         "so the result has a pole.",
     ),
     Domain(
-        lambda out, a, b: _lost(out, b)[..., 0],
+        lambda out, a, b: fit(_lost(out, b), 1) & (leading_zeros(a) >= leading_zeros(b)),
         "the divisor's constant term is zero, and no coefficient is left after cancelling the "
         "zeros. Pass more known coefficients.",
     ),

@@ -79,6 +79,10 @@ class GuardTest(testing.TestCase):
             for k, cause in ((0, "negative"), (1, "is NaN"), (2, "beyond")):
                 self.assertIn(cause, checked(np.array([-1, np.nan]), k)[0].get())
 
+    def test_a_gradient_names_a_pole(self):
+        gradient = jax.grad(lambda b: js.div([1, 0], b).sum())
+        self.assertIn("pole", checkify.checkify(gradient)(np.array([0.0, 1]))[0].get())
+
     def test_vmap_of_checkify_names_the_row(self):
         message = jax.vmap(checkify.checkify(js.log))(BAD)[0].get()
         self.assertRegex(message, r"\Aat mapped index 1: jaxseries.log[^\n]*\Z")

@@ -109,16 +109,18 @@ def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, p
     all its descendants with it. Then a is lifted by a power of two, and the result brought back.
     """
     lead, rarely = -octaves(constant_term(b), plan.narrow), _rarely(b, plan)
-    start, length = int(first is not None), max(a.shape[-1], b.shape[-1])
+    start = int(first is not None)
     bottom = int(math.log2(plan.tiny(b.dtype)))
     most = min(-bottom, int(reach(b.dtype)))
 
     def shifts(_: Any) -> Array:
-        top = fit(a, length)
-        keys = terms.earliest_first((top != 0) & (indices(top) >= start), octaves(top, plan.narrow))
-        below, above, key = largest(*_room(fit(b, length), plan), keys, plan=plan)
+        keys = terms.earliest_first((a != 0) & (indices(a) >= start), octaves(a, plan.narrow))
+        if a.shape[-1] == b.shape[-1]:
+            below, above, key = largest(*_room(b, plan), keys, plan=plan)
+        else:  # To share a pass, one would need padding, which a CPU's reduction reads slowly.
+            (below, above), (key,) = largest(*_room(b, plan), plan=plan), largest(keys, plan=plan)
         # The quotient starts with a's first term over b[0], which is so many octaves too small.
-        short = bottom - (terms.earliest(key, length).size + lead)
+        short = bottom - (terms.earliest(key, a.shape[-1]).size + lead)
         lift = jnp.where((key > 0) & (short >= 0), jnp.minimum(short + MARGIN, most), 0)
         return jnp.stack([_clipped(lead, below, above, b.dtype, plan), lift])
 

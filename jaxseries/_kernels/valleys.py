@@ -20,8 +20,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import terms
-from jaxseries._kernels.loops import largest, once_if, reduce_each, reduce_last, seldom_repeated
+from jaxseries._kernels import stepwise, terms
+from jaxseries._kernels.loops import (
+    largest,
+    once_if,
+    reduce_each,
+    reduce_last,
+    seldom_repeated,
+)
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.recurrence import Equation
 from jaxseries._kernels.terms import Term
@@ -29,6 +35,8 @@ from jaxseries._numbers.arrays import fit, indices, magnitude, select, times_rea
 from jaxseries._numbers.scaling import MARGIN, octaves, power_of_two, reach
 
 Solver = Callable[[Equation], Array]
+# From this length on, the time that a survey takes is worth more code to compile.
+_LONG = 2**16
 
 
 class _Passes(NamedTuple):
@@ -55,9 +63,10 @@ def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:
         step = functools.partial(_next_pass, plainly, e, plan)
         return seldom_repeated(lambda passes: passes.again, step, start).y
 
-    if not plan.crowded(e.x.shape[:-1]):
+    few_taps = plan.map_rows and n >= _LONG and stepwise.suits(e, n, plan)
+    if not (few_taps or plan.crowded(e.x.shape[:-1])):
         return with_lifts(fit(e.x, n))  # The first pass replaces all of it.
-    # Many short rows have no time for the loop's passes through memory, so they look first.
+    # These solves take no longer than the loop's passes through memory would, so they look first.
     y = plainly(e)
     return once_if(_falls_and_climbs(y, e, plan), with_lifts, y)
 
@@ -111,8 +120,15 @@ def _survey(y: Array, e: Equation, lift: Array, plan: Plan) -> _Survey:
 
 def _has_a_term(e: Equation, first: Term, n: int) -> Array:
     """Marks the degrees where the solution may have a term straight from the operands."""
-    marks = (fit(e.x, n) != 0) | (first.degree > 0)
-    return marks if e.varying else marks | (fit(e.r, n) != 0)
+
+    def nonzero(x: Array) -> Array:
+        if x.shape[-1] == n:
+            return x != 0
+        # On a CPU, padding that is fused with other work can take longer than the solve.
+        return lax.optimization_barrier(fit(lax.optimization_barrier(x != 0), n))
+
+    marks = nonzero(e.x) | (first.degree > 0)
+    return marks if e.varying else marks | nonzero(e.r)
 
 
 def _first_term(e: Equation, plan: Plan) -> Term:

@@ -81,6 +81,11 @@ class ValleyTest(testing.TestCase):
         self.assert_right(y[0], exactly(FUNCTIONS["inv"].exact, plain, 8))
 
     @slow
+    def test_a_long_solve_with_few_taps(self):
+        x = polynomial({0: 1, 1: -1e-20, 4: -1e10})
+        self.assert_right(js.inv(x, n=2**16)[:8], exactly(FUNCTIONS["inv"].exact, x, 8))
+
+    @slow
     def test_the_derivative_of_a_law(self):
         def law(rate):
             x = jnp.float32(polynomial({0: -70, 40: 70})) + rate * polynomial({0: -1, 1: 1, 40: 0})

@@ -120,7 +120,7 @@ def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, p
         else:  # To share a pass, one would need padding, which a CPU's reduction reads slowly.
             (below, above), (key,) = largest(*_room(b, plan), plan=plan), largest(keys, plan=plan)
         # The quotient starts with a's first term over b[0], which is so many octaves too small.
-        short = bottom - (terms.earliest(key, a.shape[-1]).size + lead)
+        short = bottom - (terms.earliest(key).size + lead)
         lift = jnp.where((key > 0) & (short >= 0), jnp.minimum(short + MARGIN, most), 0)
         return jnp.stack([_clipped(lead, below, above, b.dtype, plan), lift])
 

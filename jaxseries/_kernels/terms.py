@@ -7,6 +7,7 @@ not asked for has the key 0.
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxseries._numbers.arrays import indices, select
@@ -18,7 +19,7 @@ _LAST = 2**_DEGREE_BITS - 1
 
 
 class Term(NamedTuple):
-    """One coefficient in each row. Beyond 2^19 terms, its degree is rounded down a little."""
+    """One coefficient in each row. All degrees from 2^19 - 1 on count as that one."""
 
     degree: Array
     size: Array
@@ -26,27 +27,21 @@ class Term(NamedTuple):
 
 def earliest_first(wanted: Array, size: Array) -> Array:
     """Returns keys whose maximum is that of the first wanted term."""
-    countdown = _LAST - (indices(wanted) >> _dropped_bits(wanted.shape[-1]))
+    countdown = _LAST - jnp.minimum(indices(wanted), _LAST)
     return select(wanted, (countdown << _SIZE_BITS) + size + _OFFSET, 0)
 
 
-def earliest(key: Array, n: int) -> Term:
-    """Reads the maximum of `earliest_first`, for a series of n terms."""
-    degree = (_LAST - (key >> _SIZE_BITS)) << _dropped_bits(n)
-    return Term(degree, (key & (2**_SIZE_BITS - 1)) - _OFFSET)
+def earliest(key: Array) -> Term:
+    """Reads the maximum of `earliest_first`."""
+    return Term(_LAST - (key >> _SIZE_BITS), (key & (2**_SIZE_BITS - 1)) - _OFFSET)
 
 
 def largest_first(wanted: Array, size: Array) -> Array:
     """Returns keys whose maximum is that of the largest wanted term."""
-    degree = indices(wanted) >> _dropped_bits(wanted.shape[-1])
+    degree = jnp.minimum(indices(wanted), _LAST)
     return select(wanted, ((size + _OFFSET) << _DEGREE_BITS) + degree, 0)
 
 
-def largest(key: Array, n: int) -> Term:
-    """Reads the maximum of `largest_first`, for a series of n terms."""
-    return Term((key & _LAST) << _dropped_bits(n), (key >> _DEGREE_BITS) - _OFFSET)
-
-
-def _dropped_bits(n: int) -> int:
-    """Returns how many low bits of a degree have no room in a key."""
-    return max((n - 1).bit_length() - _DEGREE_BITS, 0)
+def largest(key: Array) -> Term:
+    """Reads the maximum of `largest_first`."""
+    return Term(key & _LAST, (key >> _DEGREE_BITS) - _OFFSET)

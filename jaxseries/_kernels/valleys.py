@@ -110,7 +110,7 @@ def _survey(y: Array, e: Equation, lift: Array, plan: Plan) -> _Survey:
     vanishes = (y == 0) & (k > first.degree) & _has_a_term(e, first, y.shape[-1])
     keys = terms.largest_first(live, size), terms.earliest_first(falls | vanishes, size)
     peak_key, valley_key = (key[..., None] for key in largest(*keys, plan=plan))
-    peak, valley = terms.largest(peak_key, y.shape[-1]), terms.earliest(valley_key, y.shape[-1])
+    peak, valley = terms.largest(peak_key), terms.earliest(valley_key)
 
     climb = select(valley.degree <= peak.degree, peak.size - start, 0)
     # A smaller climb leaves the descendants at the very edge of the range, once the lift is undone.
@@ -137,7 +137,7 @@ def _first_term(e: Equation, plan: Plan) -> Term:
         size = octaves(_unit(e), plan.narrow)
         return Term(jnp.zeros_like(size), size)
     keys = terms.earliest_first(e.r != 0, octaves(e.r, plan.narrow))
-    term = terms.earliest(largest(keys, plan=plan)[0][..., None], e.r.shape[-1])
+    term = terms.earliest(largest(keys, plan=plan)[0][..., None])
     return Term(term.degree, term.size + _scale_of_rhs(e, plan) - octaves(e.lead(), plan.narrow))
 
 

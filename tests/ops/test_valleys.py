@@ -86,6 +86,12 @@ class ValleyTest(testing.TestCase):
         self.assert_right(js.inv(x, n=2**16)[:8], exactly(FUNCTIONS["inv"].exact, x, 8))
 
     @slow
+    def test_a_long_quotient_whose_first_term_underflows(self):
+        a = polynomial({0: 1e-30, 1: 1e-27, 2**20: 0})
+        y = js.div(a, np.float32([1e10, -1e14]), n=len(a))
+        np.testing.assert_allclose(y[5], 1e-20 + 1e-21, rtol=1e-5)
+
+    @slow
     def test_the_derivative_of_a_law(self):
         def law(rate):
             x = jnp.float32(polynomial({0: -70, 40: 70})) + rate * polynomial({0: -1, 1: 1, 40: 0})

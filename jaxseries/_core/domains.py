@@ -15,7 +15,7 @@ class Domain(NamedTuple):
 
     outside: Callable[..., Array]  # Gets the result, then the op's arrays.
     cause: str
-    in_pullback: bool = True  # As in `guard`.
+    in_pullback: bool = True  # Whether `checkify` reports it under `jax.grad` too.
 
 
 def at_or_below(x: Array, edge: float) -> Array:
@@ -44,5 +44,5 @@ def out_of_range(cancelling: int | None) -> Domain:
         outside,
         "some coefficients need numbers on the way that no float can hold. Start from a wide "
         "series, as in js.wide(x).",
-        in_pullback=False,  # The gradient of `exp` keeps its result, and nothing else.
+        in_pullback=False,  # Or every gradient of a solve would have to store a flag for it.
     )

@@ -21,7 +21,7 @@ from jax.interpreters import ad, batching, mlir
 from jax.sharding import AxisType
 
 from jaxseries._kernels import plan as plans
-from jaxseries._kernels import sharding, solve, tail, zeros
+from jaxseries._kernels import sharding, solve, tail, valleys, zeros
 from jaxseries._kernels.product import convolve
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import broadcast_batches, fit, reverse
@@ -146,18 +146,18 @@ def _all_long(plan: plans.Plan, lengths: Sequence[int], method: str) -> bool:
     return _long(plan, lengths, method) and min(lengths) > plan.slices
 
 
-def _divides(plan: plans.Plan, lengths: Sequence[int], method: str) -> bool:
-    """A divisor of three terms is enough for the loop of `valleys`."""
-    return _long(plan, lengths, method) or (lengths[1] > 2 and method != "fft")
+def _quotient_loops(plan: plans.Plan, lengths: Sequence[int], method: str) -> bool:
+    """Says whether a quotient has a loop of unknown count. Its divisor is the second operand."""
+    return _long(plan, lengths, method) or valleys.can_matter(lengths[1], method)
 
 
 product_p = define("series_product", convolve, _all_long)
-quotient_p = define("series_quotient", solve.divide, _divides)
-integral_p = define("series_integral", solve.integrate, _divides)
+quotient_p = define("series_quotient", solve.divide, _quotient_loops)
+integral_p = define("series_integral", solve.integrate, _quotient_loops)
 exponential_p = define("series_exponential", solve.exponentiate, lambda *_: True)
 power_p = define("series_power", zeros.raise_to, lambda *_: True)
-cancelling_p = define("series_cancelling_quotient", zeros.divide, _divides)
-cancelled_p = define("series_cancelled_quotient", zeros.divide_linearly, _divides)
+cancelling_p = define("series_cancelling_quotient", zeros.divide, _quotient_loops)
+cancelled_p = define("series_cancelled_quotient", zeros.divide_linearly, _quotient_loops)
 shift_p = define("series_shift", zeros.shift)
 _zeros_p = define(
     "series_zeros",

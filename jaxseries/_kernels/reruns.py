@@ -18,14 +18,12 @@ from jaxseries._kernels import noise, solve
 from jaxseries._kernels.loops import largest, loop, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import finite_part, fit, indices, magnitude, select
-from jaxseries._numbers.scaling import exponent_bits, power_of_two
+from jaxseries._numbers.scaling import MARGIN, exponent_bits, power_of_two
 from jaxseries._numbers.wide import Wide
 
 # Past its peak, x^p loses up to a few digits for each unit of p. Below these exponents, float32
 # and float64 can spare them.
 _LEAST_UNSTABLE = {32: 1, 64: 3}
-# A factor of fewer octaves than this lifts a term that underflowed only to the edge of the range.
-_EDGE = 20
 # Below this exponent, its product with a number of octaves is exact enough.
 _LARGEST_LEVELLED = 2**10
 
@@ -126,15 +124,15 @@ def levelled(x: Array, p: Array, noisy: Array, plan: Plan) -> Rerun:
     above, below, tilt = (v[..., None] for v in found)
     tilt -= offset
     # A row needs the pass if something large multiplies its terms, and their powers span the range.
-    lifts = jnp.maximum(above * jnp.maximum(p, 1), scale * p) > _EDGE
-    rows = lifts & ((above + below) * reach > -bottom - _EDGE) & fit(live, 1)
+    lifts = jnp.maximum(above * jnp.maximum(p, 1), scale * p) > MARGIN
+    rows = lifts & ((above + below) * reach > -bottom - MARGIN) & fit(live, 1)
     rows &= reach < _LARGEST_LEVELLED
 
     def tilted(y: Array, octaves: Array, sign: int) -> Array:
         """Returns y[k] 2^(sign (octaves + tilt k)), in three steps that each fit a float."""
         total = sign * (octaves + tilt * jnp.minimum(indices(y), 2**18))
         for _ in range(3):
-            step = total.clip(bottom + _EDGE, -bottom - _EDGE)
+            step = total.clip(bottom + MARGIN, -bottom - MARGIN)
             y, total = y * power_of_two(step, y.dtype, plan.narrow).astype(y.dtype), total - step
         return y
 

@@ -48,8 +48,7 @@ def recur(e: Equation, n: int, method: str, plan: Plan) -> Array:
 def _solved(e: Equation, n: int, method: str, plan: Plan) -> Array:
     """Is `recur`, with care for terms that underflow before a climb."""
     plainly = functools.partial(recur, n=n, method=method, plan=plan)
-    # With two terms, a solution has one peak. And "fft" promises nothing about a valley.
-    if e.x.shape[-1] <= 2 or method == "fft":
+    if not valleys.can_matter(e.x.shape[-1], method):
         return plainly(e)
     return valleys.solve(plainly, e, n, plan)
 

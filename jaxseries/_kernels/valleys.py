@@ -35,7 +35,8 @@ from jaxseries._numbers.arrays import fit, indices, magnitude, select, times_rea
 from jaxseries._numbers.scaling import MARGIN, octaves, power_of_two, reach
 
 Solver = Callable[[Equation], Array]
-# From this length on, the time that a survey takes is worth more code to compile.
+# From this length on, a solve with few taps looks for a valley before it enters the loop over
+# lifts. That saves time, but compiles the solve twice.
 _LONG = 2**16
 
 
@@ -53,6 +54,14 @@ class _Survey(NamedTuple):
     peak: Array  # The size of the largest coefficient.
     risky: Array  # Whether a valley may have spoilt a coefficient that a float can hold.
     doubtful: Array  # Which coefficients it may have spoilt.
+
+
+def can_matter(taps: int, method: str) -> bool:
+    """Says whether a solve needs this module, if its divisor, base or exponent has so many terms.
+
+    With two, the solution cannot fall and climb again. And "fft" promises nothing about a valley.
+    """
+    return taps > 2 and method != "fft"
 
 
 def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:

@@ -14,6 +14,7 @@ from jaxseries._numbers.arrays import indices, magnitude, select
 from jaxseries._numbers.casts import with_casts
 
 # Octaves of room at each end of the range, for the factors k in a recurrence and for its sums.
+# A factor of fewer octaves lifts a term that underflowed only into that room.
 MARGIN = 20
 
 

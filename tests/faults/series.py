@@ -213,3 +213,13 @@ ROWS = {
         [1, np.nan],
     ),
 }
+
+# These are finite and wrong: a step on the way underflows, and a large term multiplies it later.
+FAULTS = {
+    "a square underflows in arcsinh": RightOrLoud(
+        lambda: js.arcsinh(f32([1, -1e-20, 0, 0, -1e30]), n=7)[6], -8.838834e-12, 1e-3, 0
+    ),
+    "a square underflows in a whole power": RightOrLoud(
+        lambda: js.pow(f32([1, 1e-25, 0, 0, 1e30]), 3, n=7)[6], 3e-20, 1e-3, 0
+    ),
+}

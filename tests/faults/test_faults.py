@@ -9,7 +9,7 @@ from tests.sampling import sampled
 
 
 class FaultsTest(parameterized.TestCase):
-    @sampled(taylor.FAULTS, quick=0, ci=6)
+    @sampled(series.FAULTS | taylor.FAULTS, quick=0, ci=6)
     @unittest.expectedFailure
     def test_known_fault(self, row):
         row.check()

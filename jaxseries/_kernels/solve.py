@@ -89,16 +89,22 @@ def _leveling(x: Array, first: Array, plan: Plan) -> Array:
     """Returns the power of two that brings x[0] nearest to 1 and leaves all of x in range.
 
     The terms of the recurrence are x[0] times as large as those of y, and may be out of range when
-    y is not. That of `first`, which is y[0], stays in range even if some of x cannot.
+    y is not. The largest that `first`, which is y[0], takes part in stays in range even if some of
+    x cannot.
     """
-    lead = -octaves(constant_term(x), plan.narrow)
+    lead, (under, over) = -octaves(constant_term(x), plan.narrow), _room(first, plan)
 
-    def keeping_all(lead: Array) -> Array:
-        below, above = largest(*_room(x, plan), plan=plan)
-        return _clipped(lead, below, above, x.dtype, plan)
+    def keeping_all(shifts: Array) -> Array:
+        size = octaves(x, plan.narrow)
+        keys = terms.largest_first((x != 0) & (indices(x) > 0), size)
+        below, above, key = largest(*_room(x, plan), keys, plan=plan)
+        fall = jnp.maximum(
+            -lead - terms.largest(key).size, 0
+        )  # From x[0] to its largest successor.
+        return jnp.stack([_clipped(lead, below, above, x.dtype, plan), fall])
 
-    shift = _rarely(x, plan)(keeping_all, lead)
-    return _factors(x, plan, _clipped(shift - lead, *_room(first, plan), x.dtype, plan) + lead)[0]
+    shift, fall = _rarely(x, plan)(keeping_all, jnp.stack([lead, 0 * lead]))
+    return _factors(x, plan, _clipped(shift - lead, under, over - fall, x.dtype, plan) + lead)[0]
 
 
 def _quotient(a: Array, b: Array, first: Array | None, *, n: int, method: str, plan: Plan) -> Array:

@@ -17,9 +17,18 @@ from jax import Array, lax
 
 from jaxseries._kernels.loops import reduce_each, reduce_last
 from jaxseries._kernels.primitives import define, product, product_transposed, set_transpose
-from jaxseries._numbers.arrays import ceil_div, finite_part, fit, indices, magnitude, one, select
+from jaxseries._numbers.arrays import (
+    ceil_div,
+    degrees,
+    finite_part,
+    fit,
+    indices,
+    magnitude,
+    one,
+    select,
+)
 from jaxseries._numbers.linalg import Marked, marked, marked_einsum
-from jaxseries._numbers.scaling import times_power_of_two
+from jaxseries._numbers.scaling import MARGIN, times_power_of_two
 from jaxseries._numbers.scan import scan
 
 _BOTH = True, True
@@ -79,6 +88,18 @@ def _baby_steps(f: Array, g: Array, n: int, method: str) -> tuple[Array, Marked,
     return table, babies, giant, exponents[..., -1:]
 
 
+def _room(f: Array, g: Array) -> Array:
+    """Returns by how many octaves f may grow before a partial sum of f(g) could overflow.
+
+    The partial sums start with f's last terms. Those may be tiny, and what underflows beside them
+    is then multiplied by a high power of g. So f(g) is computed at the largest size that fits.
+    """
+    norm = jnp.maximum(reduce_last(magnitude(finite_part(g)), lax.add)[..., None], 1)
+    sizes = jnp.log2(magnitude(f)) + degrees(f.real) * jnp.log2(norm)
+    largest = reduce_last(select(sizes > 0, sizes, 0), lax.max)[..., None]
+    return jnp.maximum(jnp.finfo(f.dtype).maxexp - MARGIN - largest, 0).astype(np.int32)
+
+
 def substitute(f: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
     """Returns n coefficients of f(g)."""
     # If g[0] is 0, f[j] reaches no coefficient before j.
@@ -86,6 +107,8 @@ def substitute(f: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
     spoilt = n - reduce_last(select(jnp.isfinite(f), 0, n - reach), lax.max)[..., None]
     f = select(reach < n, finite_part(f), 0)
     g, few = g[..., :n], f.shape[-1] <= _HORNER
+    room = _room(f, g)
+    f = times_power_of_two(f, room)
 
     def horner(total: Array, part: Array) -> tuple[Array, None]:
         total = total if few else times_power_of_two(total, exponent)
@@ -101,7 +124,7 @@ def substitute(f: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
     else:
         table, babies, g, exponent = _baby_steps(f, g, n, method)
         y = scan(group, fit(jnp.zeros_like(f), n), table, reverse=True)[0]
-    return select(indices(y) < spoilt, y, jnp.nan)
+    return select(indices(y) < spoilt, times_power_of_two(y, -room), jnp.nan)
 
 
 def project(ct: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:

@@ -12,6 +12,11 @@ def tolerance(dtype: np.dtype) -> float:
     return 1e-8 if jnp.finfo(dtype).bits == 64 else 1e-4
 
 
+def allowance(k: Array, dtype: np.dtype) -> Array:
+    """Returns the `tolerance` at degree k. Rounding the operands alone costs about k eps there."""
+    return tolerance(dtype) + 4 * float(jnp.finfo(dtype).eps) * k
+
+
 def envelope(size: Array) -> Array:
     """Raises each size to the geometric mean of its two neighbours, if that is larger.
 
@@ -30,8 +35,7 @@ def drowned(y: Array, error: Array, method: str, least: Array | float = 0) -> Ar
       method: with "fft", errors count against the largest coefficient.
       least: errors count against at least this size.
     """
-    info, size = jnp.finfo(y.dtype), magnitude(finite_part(y))
+    size = magnitude(finite_part(y))
     size = size.max(-1, keepdims=True) if method == "fft" else envelope(size)
-    # Rounding the operands alone moves coefficient k by about k eps.
-    allowed = tolerance(y.dtype) + 4 * float(info.eps) * degrees(error)
+    allowed = allowance(degrees(error), y.dtype)
     return jnp.isfinite(y) & (y != 0) & (error > allowed * jnp.maximum(size, least))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import blocked, stepwise, terms, valleys
+from jaxseries._kernels import blocked, stability, stepwise, terms, valleys
 from jaxseries._kernels.loops import at_least, jitted, largest, once_if, reduce_last, slid
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import convolve, correction, whole_power
@@ -169,29 +169,47 @@ def _countdown(mask: Array | bool, n: int) -> Array:
 
 
 def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) -> Array:
-    """Returns exp(x), from y' = x' y. `bounded` waives the care for an underflowing exp(x[0])."""
-    x, scale = x[..., :n], jnp.ones_like(fit(x, 1))
-    first = jnp.exp(fit(x, 1))
-    if bounded:
-        return _solved(Equation("exponential", first, scale, x), n, method, plan)
-    low = reduce_last((magnitude(first) < plan.tiny(x.dtype) ** 0.85).ravel(), lax.bitwise_or)
+    """Returns exp(x), from y' = x' y. `bounded` waives the care for an underflowing exp(x[0]).
 
-    def rarely(f: Callable[[Any], Any], state: Any) -> Any:
-        """On many rows, it pays to look first whether any needs the care."""
-        return once_if(low, f, state) if plan.crowded(x.shape[:-1]) else f(state)
+    Where that underflows, or the recurrence is unstable, it squares a root of the result.
+    """
+    x, lead = x[..., :n], fit(x, 1)
+    fewest = jnp.ones_like(lead, np.int32) if bounded else _parts(lead.real, plan, n)
+    look_first = plan.crowded(x.shape[:-1]) or (plan.map_rows and n >= valleys.LONG)
 
-    def parts() -> Array:
-        return _parts(constant_term(x).real, plan, n)
+    def solve(parts: Array, nudge: Array | int = 1) -> Array:
+        scale = 1 / parts.astype(x.dtype)
+        e = Equation("exponential", jnp.exp(lead * scale), scale * nudge, x)
+        return _solved(e, n, method, plan)
 
-    def root(_: Any) -> tuple[Array, Array]:
-        scale = (1 / parts().astype(x.dtype))[..., None]
-        return jnp.exp(fit(x, 1) * scale), scale
+    if stability.can_matter(x, n, method):
+        on = _arithmetic(x.dtype, plan)
+        root, parts = stability.stable_root(solve, x, fewest, n, on, look_first)
+    elif bounded:
+        return solve(fewest)
+    else:
+        root, parts = solve(fewest), fewest
 
-    def square(y: Array) -> Array:
-        return _multiply_out(y, parts(), _halvings(n), _sparing(method), plan, even=True)
+    def squared(root: Array) -> Array:
+        exponent = constant_term(parts)
+        y = _multiply_out(root, exponent, _halvings(n), _sparing(method), plan, even=True)
+        if parts is fewest:
+            return y
+        ratio = jnp.exp(lead) / fit(y, 1)  # Each squaring has doubled the error in the row's size.
+        return select((parts > fewest) & (magnitude(ratio - 1) < 0.5), y * ratio, y)
 
-    first, scale = rarely(root, (first, scale))
-    return rarely(square, _solved(Equation("exponential", first, scale, x), n, method, plan))
+    if look_first:
+        return once_if(reduce_last((parts > 1).ravel(), lax.bitwise_or), squared, root)
+    return squared(root)
+
+
+def _arithmetic(dtype: np.dtype, plan: Plan) -> stability.Arithmetic[Array]:
+    def size(x: Array) -> Array:
+        return select(
+            (x != 0) & jnp.isfinite(x), octaves(x, plan.narrow).astype(np.float32), -np.inf
+        )
+
+    return stability.Arithmetic(size, lax.sub, math.log2(plan.tiny(dtype)) + jnp.finfo(dtype).nmant)
 
 
 def raise_to(

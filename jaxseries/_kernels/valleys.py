@@ -35,9 +35,9 @@ from jaxseries._numbers.arrays import fit, indices, magnitude, select, times_rea
 from jaxseries._numbers.scaling import MARGIN, octaves, power_of_two, reach
 
 Solver = Callable[[Equation], Array]
-# From this length on, a solve with few taps looks for a valley before it enters the loop over
-# lifts. That saves time, but compiles the solve twice.
-_LONG = 2**16
+# From this length on, a pass through memory can take as long as a solve with few taps. So a solve
+# looks first whether it needs a remedy, although that takes longer to compile.
+LONG = 2**16
 
 
 class _Passes(NamedTuple):
@@ -72,7 +72,7 @@ def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:
         step = functools.partial(_next_pass, plainly, e, plan)
         return seldom_repeated(lambda passes: passes.again, step, start).y
 
-    few_taps = plan.map_rows and n >= _LONG and stepwise.suits(e, n, plan)
+    few_taps = plan.map_rows and n >= LONG and stepwise.suits(e, n, plan)
     if not (few_taps or plan.crowded(e.x.shape[:-1])):
         return with_lifts(fit(e.x, n))  # The first pass replaces all of it.
     # These solves take no longer than the loop's passes through memory would, so they look first.

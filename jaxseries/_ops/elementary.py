@@ -27,9 +27,10 @@ from jaxseries._numbers.arrays import (
     with_constant,
 )
 from jaxseries._numbers.scaling import exponent_of, power_of_two
+from jaxseries._ops import riccati
 from jaxseries._ops.exponentials import exponential, liftable_exponential, logarithm
 from jaxseries._ops.linear import restarted
-from jaxseries._ops.parity import even_and_odd
+from jaxseries._ops.parity import even_and_odd, loses_odd_powers
 from jaxseries._ops.powers import root
 from jaxseries._ops.quotients import solve_shifted
 
@@ -43,14 +44,23 @@ def _singular(out: Array, x: Array) -> Array:
 
 
 def _define(
-    name: str, op: Callable[..., Array], example: str, needs: str = "", at: float = 0
+    name: str,
+    op: Callable[..., Array],
+    example: str,
+    needs: str = "",
+    at: float = 0,
+    noisy: Domain | None = None,
 ) -> _Function:
-    """Returns a public function. `needs` says what its constant term must satisfy."""
+    """Returns a public function. `needs` says what its constant term must satisfy.
+
+    `noisy` says where it has no result with the method "fft".
+    """
     cause = f"outside the domain: the constant term must {needs}."
     domain = Domain(_singular, cause) if needs else None
 
     def function(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
-        return Call(name, {"x": x}, n=n, method=method).solve(op, domain=domain)
+        call = Call(name, {"x": x}, n=n, method=method)
+        return call.solve(op, domain=noisy if noisy and method == "fft" else domain)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"""Returns {name}(x).{f" The constant term must {needs}." if needs else ""}
@@ -158,11 +168,14 @@ def _times_tanh(x: Array, size: Array, n: int, method: str) -> Array:
     t = with_constant(x, 0)
     outer = with_constant(-2 * sign * x, constant_term(_log_decay(first) + jnp.log(size)))
     up, down = _exponentials(select(far, outer, t), -t, n, method, bounded=False)
-    even, odd = even_and_odd(t, up, down, first, method)
-    e = up / size
-    numerator = select(far, -2 * sign * up, _sech_squared(first, size) * odd)
+    even, odd, e = (up + down) / 2, (up - down) / 2, up / size
+    slope = _sech_squared(first, size)
+    numerator = select(far, -2 * sign * up, slope * odd)
     denominator = select(far, with_constant(e, 1 + constant_term(e)), even + value * odd)
-    return with_constant(quotient(numerator, denominator, n, method), constant_term(size * value))
+    y = quotient(numerator, denominator, n, method)
+    given, lost = (x, slope, value, size), loses_odd_powers(t, even, odd, first)
+    y = riccati.mended(y, numerator, riccati.solution, *given, method=method, also=lost, sign=-1)
+    return with_constant(y, constant_term(size * value))
 
 
 @_times_tanh.pullback
@@ -187,7 +200,10 @@ def _tanh(x: Array, n: int, method: str) -> Array:
 def _real_tan(x: Array, n: int, method: str) -> Array:
     value = jnp.tan(x[..., :1])
     even, odd = _cos_and_sin(x, n, method)
-    y = quotient((1 + value * value) * odd, even - value * odd, n, method)
+    slope = 1 + value * value
+    y = quotient(slope * odd, even - value * odd, n, method)
+    given = x, slope, value, one(x)
+    y = riccati.mended(y, slope * odd, riccati.solution, *given, method=method, sign=1)
     return with_constant(y, constant_term(value))
 
 
@@ -202,8 +218,8 @@ def _tan(x: Array, n: int, method: str) -> Array:
     return _real_tan(x, n=n, method=method)
 
 
-tan = _define("tan", _tan, "z + 0.333333 z^3")
-tanh = _define("tanh", _tanh, "z - 0.333333 z^3")
+tan = _define("tan", _tan, "z + 0.333333 z^3", noisy=riccati.NOISE)
+tanh = _define("tanh", _tanh, "z - 0.333333 z^3", noisy=riccati.NOISE)
 
 
 def log1p_exp(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
@@ -214,7 +230,8 @@ def log1p_exp(x: Operand, shift: int = 0, *, n: int | None = None, method: str =
       0.693147 + 0.5 z + 0.125 z^2 + O(z^3)
     """
     call = Call("log1p_exp", {"x": x}, n=n, method=method)
-    return solve_shifted(call, _log1p_exp, shift, None, wide=call.wide)
+    domain = riccati.NOISE if method == "fft" else None
+    return solve_shifted(call, _log1p_exp, shift, domain, wide=call.wide)
 
 
 def _log1p_exp(x: Array, *, n: int, method: str, shift: int, wide: bool) -> Array:
@@ -234,13 +251,18 @@ def _softplus(x: Array, n: int, method: str) -> Array:
     near, flipped = abs(first) < 1, first.real > 0
     t, start = select(near, with_constant(x, 0) / 2, 0), first / 2
     up, down = _exponentials(select(near, t, select(flipped, -x, x)), -t, n, method, bounded=False)
-    even, odd = even_and_odd(t, up, down, start, method)
+    even, odd = (up + down) / 2, (up - down) / 2
     # The divisor is cosh(x / 2) over its constant term, or 1 + exp(-|x|).
     small = select(near, with_constant(even + jnp.tanh(start) * odd, 0), up)
     y = logarithm(small, n=n, method=method, shift=0)
+    constant, lost = y[..., :1], loses_odd_powers(t, even, odd, start)
+    # The derivative of that log is (tanh(x / 2) + c) x' / 2, where c is 0 near 0, and else -1 or 1.
+    offset = select(near, jnp.tanh(start), -2 * _side(first) * up[..., :1] / (1 + up[..., :1]))
+    given = x / 2, _sech_squared(start, one(x)), offset
+    y = riccati.mended(y, small, riccati.integral_of_tanh, *given, method=method, also=lost)
     y += select(near | flipped, arrays.fit(x, n) * select(near, 0.5, one(x)), 0)
     # Either may leave the principal branch.
-    first = select(near | flipped, jnp.logaddexp(first, jnp.zeros_like(first)), y[..., :1])
+    first = select(near | flipped, jnp.logaddexp(first, jnp.zeros_like(first)), constant)
     return with_constant(y, constant_term(first))
 
 

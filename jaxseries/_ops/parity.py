@@ -36,21 +36,31 @@ def even_and_odd(
     They are to be combined into a function of `start` + t. Unless that number is tiny, it mixes the
     even powers into the odd ones, and there is nothing to lose.
     """
-    even, odd = (up + down) / 2, (up - down) / 2
-    # One term has one power in each coefficient. And the recurrence is out of reach near the limit.
-    if min(t.shape[-1], up.shape[-1]) <= 2 or 2 * up.shape[-1] > LONGEST:
+    even, odd, n = (up + down) / 2, (up - down) / 2, up.shape[-1]
+    if not may_cancel(t, n) or method == "fft":  # Its errors count against the largest term.
         return even, odd
-    if method == "fft":  # Its errors count against the largest coefficient.
-        return even, odd
+    rows = loses_odd_powers(t, even, odd, start)
+    both = if_any(rows, _coupled, t, n=2 * n, dtype=t.dtype, terms=n, method=method)
+    return select(rows, both[..., :n], even), select(rows, both[..., n:], odd)
+
+
+def may_cancel(t: Array, n: int) -> bool:
+    """Says whether n terms of a function of exp(t) need a recurrence to fall back on.
+
+    A linear t has one power in each coefficient. Near the limit of length, a recurrence is out of
+    reach.
+    """
+    return min(t.shape[-1], n) > 2 and 2 * n <= LONGEST
+
+
+def loses_odd_powers(t: Array, even: Array, odd: Array, start: Array) -> Array:
+    """Marks the rows where `odd`, half the difference of exp(t) and exp(-t), has cancelled."""
     large, small = (magnitude(lax.stop_gradient(v[..., 1:_HEAD])) for v in (even, odd))
     share = float(jnp.finfo(t.dtype).eps) / noise.tolerance(t.dtype)
     lost = (small < share * large).sum(-1, keepdims=True, dtype=np.int32)
     # One of many coefficients may be small by chance. And an odd t loses only exact zeros.
-    rows = (lost > int(up.shape[-1] > _HEAD)) & (magnitude(lax.stop_gradient(start)) < share)
-    rows &= ((t != 0) & (indices(t) % 2 == 0)).any(-1, keepdims=True)
-    n = up.shape[-1]
-    both = if_any(rows, _coupled, t, n=2 * n, dtype=t.dtype, terms=n, method=method)
-    return select(rows, both[..., :n], even), select(rows, both[..., n:], odd)
+    rows = (lost > int(odd.shape[-1] > _HEAD)) & (magnitude(lax.stop_gradient(start)) < share)
+    return rows & ((t != 0) & (indices(t) % 2 == 0)).any(-1, keepdims=True)
 
 
 def _coupled(t: Array, terms: int, **_: str) -> Array:

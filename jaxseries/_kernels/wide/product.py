@@ -77,7 +77,7 @@ def convolve(
         return each(lambda v: window(v, start, n), out)
     a, b = finite_part(x), finite_part(y)
     if x.shape[-1] <= _FEW:
-        out = _directly(a, b, first, count, plan)
+        out = directly(a, b, first, count, plan)
     elif count <= _FEW:
         out = _dots(a, b, first, count)
     else:
@@ -92,7 +92,8 @@ def convolve(
     return each(lambda v: window(v, start - first, n), out)
 
 
-def _directly(x: Wide, y: Wide, start: int, count: int, plan: Plan) -> Wide:
+def directly(x: Wide, y: Wide, start: int, count: int, plan: Plan) -> Wide:
+    """Returns `count` coefficients of x y from `start` on, term by term. Both are finite."""
     terms = x.shape[-1] if x.shape[-1] <= 2 * plan.span else round_up(x.shape[-1], 2 * plan.span)
     y = each(lambda v: window(v, start - terms + 1, count + terms - 1), y)
     out = direct.sums(wide.zeros((*x.shape[:-1], count), x.dtype), wide.fitted(x, terms), y, plan)
@@ -126,7 +127,7 @@ def _long(x: Wide, y: Wide, start: int, count: int, method: str, plan: Plan) -> 
 
     def widely() -> Wide:
         if x.shape[-1] <= 2 * plan.wide_tiles[0]:
-            return _directly(x, y, start, count, plan)
+            return directly(x, y, start, count, plan)
         return each_row(lambda a, b: Tiles(a, count, None, method, plan).product(b, start), x, y)
 
     return lax.cond(jnp.all(spans < 2 * octaves(x.dtype, plan)), plainly, widely)

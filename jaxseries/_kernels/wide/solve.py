@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import solve
+from jaxseries._kernels import solve, stability
 from jaxseries._kernels.loops import jitted, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import correction, whole_power
@@ -17,6 +17,7 @@ from jaxseries._kernels.wide.direct import Weights
 from jaxseries._kernels.wide.fusion import settled
 from jaxseries._kernels.wide.product import (
     convolve,
+    directly,
     each_row,
     exact_method,
     extremes,
@@ -87,6 +88,24 @@ def _quotient(a: Wide, b: Wide, method: str, plan: Plan) -> Wide:
 
 def _growth(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
     """Returns exp(x - x[0]) or, given p, (x / x[0])^p."""
+    if p is not None or not stability.can_matter(x, n, method):
+        return _by_recurrence(x, p, n, method, plan)
+
+    def root(parts: Array, nudge: Array) -> Wide:
+        scaled = wide.mul(x, wide.of(nudge / parts.astype(x.dtype)))
+        return _by_recurrence(scaled, None, n, method, plan)
+
+    def size(v: Wide) -> Array:
+        live = (v.mantissa != 0) & jnp.isfinite(v.mantissa)
+        return select(live, (v.exponent - BIAS).astype(np.float32), -np.inf)
+
+    on = stability.Arithmetic(size, lambda a, b: wide.add(a, wide.neg(b)), -np.inf)
+    y, parts = stability.stable_root(root, x, jnp.ones_like(x.exponent[..., :1]), n, on)
+    return whole_power(y, parts[..., 0], lambda v, _: directly(v, v, 0, n, plan))
+
+
+def _by_recurrence(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
+    """Is `_growth`, in one pass."""
     unit = jnp.ones_like(x.mantissa[..., :1])
     one = wide.of(unit)
     if p is None:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import noise, solve
+from jaxseries._kernels import noise, solve, stability
 from jaxseries._kernels.loops import largest, loop, reduce_last
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import finite_part, fit, indices, magnitude, select
@@ -24,6 +24,9 @@ from jaxseries._numbers.wide import Wide
 # Past its peak, x^p loses up to a few digits for each unit of p. Below these exponents, float32
 # and float64 can spare them.
 _LEAST_UNSTABLE = {32: 1, 64: 3}
+# Beyond this magnitude of p, x^p is close to an exponential, whose recurrence can be unstable at
+# any degree (see `stability`).
+LIKE_EXP = 16
 # Below this exponent, its product with a number of octaves is exact enough.
 _LARGEST_LEVELLED = 2**10
 
@@ -77,20 +80,24 @@ def with_reruns(
 
 def may_drown(x: Array | Wide, n: int, options: Mapping[str, Any]) -> bool:
     """Says whether a power may be unstable, by its options and the type of its base alone."""
-    largest_exponent = min(options.get("most", math.inf), n - 2)
+    most = options.get("most", math.inf)
     fractional = options.get("kind") in ("other", "any") and x.shape[-1] > 2
-    return fractional and largest_exponent > _LEAST_UNSTABLE[jnp.finfo(x.dtype).bits]
+    past_peak = min(most, n - 2) > _LEAST_UNSTABLE[jnp.finfo(x.dtype).bits]
+    return fractional and (past_peak or (most > LIKE_EXP and stability.can_matter(x, n)))
 
 
 def nudged(x: Array, p: Array, n: int, method: str) -> Rerun:
     """Returns the passes that put NaN where the power is rounding noise.
 
-    Past its peak, a fractional power falls far below the terms of its recurrence. A pass on a base
-    that differs in its last bits rounds differently, and so shows how large the noise is.
+    Past its peak, a fractional power falls far below the terms of its recurrence. And a large one
+    may be unstable as an exponential is. A pass on a base that differs in its last bits rounds
+    differently, and so shows how large the noise is.
     """
     info = jnp.finfo(x.dtype)
-    whole = (p == jnp.round(p.real).astype(p.dtype)) & (p.real < solve.WHOLE_LIMIT)
-    rows = ~whole & (p.real > _LEAST_UNSTABLE[info.bits]) & (p.real < n - 2)
+    whole = (p == jnp.round(p.real).astype(p.dtype)) & (p.real >= 0) & (p.real < solve.WHOLE_LIMIT)
+    past_peak = (p.real > _LEAST_UNSTABLE[info.bits]) & (p.real < n - 2)
+    like_exp = (abs(p) > LIKE_EXP) & stability.can_cancel(x * (p / fit(x, 1)))
+    rows = ~whole & (past_peak | (like_exp & stability.can_matter(x, n)))
 
     def base(number: Array) -> Array:
         nudge = select(number & 1 == 1, 2 * info.eps, -1.5 * info.eps).astype(x.dtype)

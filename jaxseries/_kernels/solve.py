@@ -182,7 +182,7 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
         e = Equation("exponential", jnp.exp(lead * scale), scale * nudge, x)
         return _solved(e, n, method, plan)
 
-    if stability.can_matter(x, n, method):
+    if method != "fft" and stability.can_matter(x, n):
         on = _arithmetic(x.dtype, plan)
         root, parts = stability.stable_root(solve, x, fewest, n, on, look_first)
     elif bounded:

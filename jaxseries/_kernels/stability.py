@@ -49,12 +49,12 @@ class _Passes(NamedTuple, Generic[Y]):
     y: Y  # The result of the last pass.
 
 
-def can_matter(x: Array | Wide, n: int, method: str) -> bool:
+def can_matter(x: Array | Wide, n: int) -> bool:
     """Says whether n terms of exp(x) need this module, by the shape and the dtype of x alone.
 
-    For a quadratic, the other solution never grows faster. And "fft" runs only once.
+    For a quadratic, the other solution never grows faster.
     """
-    return min(x.shape[-1], n) > 3 and n > _FEW_TERMS[jnp.finfo(x.dtype).bits] and method != "fft"
+    return min(x.shape[-1], n) > 3 and n > _FEW_TERMS[jnp.finfo(x.dtype).bits]
 
 
 def stable_root(
@@ -86,7 +86,7 @@ def stable_root(
         return select(rows, found, blank)
 
     info = jnp.finfo(x.dtype)
-    norm = only_for(_can_cancel(mantissa(x)), lambda: _norm(on.size(x), n), np.float32)
+    norm = only_for(can_cancel(mantissa(x)), lambda: _norm(on.size(x), n), np.float32)
     suspect = norm > _SMALL_NORM[info.bits]
     enough = jnp.maximum(parts, 1 << (32 - lax.clz(jnp.minimum(norm, n).astype(np.int32))))
 
@@ -103,7 +103,7 @@ def stable_root(
     return done.y, done.parts
 
 
-def _can_cancel(x: Array) -> Array:
+def can_cancel(x: Array) -> Array:
     """Marks the rows where neither x(z) nor x(-z) is positive in all terms but the constant."""
 
     def not_positive(v: Array) -> tuple[Array, Reducer]:

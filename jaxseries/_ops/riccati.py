@@ -6,9 +6,8 @@ The quotient is then rounding noise. The equation forms nothing so large, but ta
 So it is solved only where the quotient is seen to cancel.
 """
 
-import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -62,7 +61,7 @@ def mended(
     *others: Array,
     method: str,
     also: Array | bool = False,
-    **options: int,
+    **options: Any,
 ) -> Array:
     """Returns a function y of x, computed again in the rows where it is far below its source.
 
@@ -86,8 +85,8 @@ def mended(
         return select(error > noise.tolerance(y.dtype) * small.max(-1, keepdims=True), np.nan, y)
     # A tiny slope may have underflowed. The result is then close to its source, up to its poles.
     rows = (_cancelled(large, small) | also) & (magnitude(slope) > eps)
-    step = functools.partial(if_any, rows, slowly, n=n, dtype=y.dtype, terms=n, method=method)
-    again = step(x, slope, *others, **options)
+    options |= {"terms": n, "method": method}
+    again = if_any(rows, slowly, x, slope, *others, n=n, dtype=y.dtype, **options)
     return select(rows, again, y)
 
 

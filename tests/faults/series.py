@@ -214,12 +214,19 @@ ROWS = {
     ),
 }
 
-# These are finite and wrong: a step on the way underflows, and a large term multiplies it later.
+# These are finite and wrong. In the first two, a step on the way underflows, and a large term
+# multiplies it later.
 FAULTS = {
     "a square underflows in arcsinh": RightOrLoud(
         lambda: js.arcsinh(f32([1, -1e-20, 0, 0, -1e30]), n=7)[6], -8.838834e-12, 1e-3, 0
     ),
     "a square underflows in a whole power": RightOrLoud(
         lambda: js.pow(f32([1, 1e-25, 0, 0, 1e30]), 3, n=7)[6], 3e-20, 1e-3, 0
+    ),
+    "the squarings of an exponential cancel": RightOrLoud(
+        lambda: js.exp(f32([0, -50.161816, 53.74593, 40.892822, 10.688554]), n=300)[141:162:5],
+        [-6.684757e21, 6.540170e20, 2.330716e20, 4.774380e20, 7.996573e20],
+        1e-3,
+        0,
     ),
 }

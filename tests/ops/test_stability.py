@@ -14,7 +14,7 @@ from jaxseries import testing
 from jaxseries._ops import riccati
 from tests import reference
 from tests.ops.exact import FUNCTIONS
-from tests.sampling import generator, sampled, slow
+from tests.sampling import sampled, slow
 
 TOLERANCE = {32: 3e-4, 64: 1e-9}
 # The recurrence for their exponentials is unstable: in float32 from about term 60 on.
@@ -130,10 +130,24 @@ class ExponentialTest(StabilityTest):
 
     @slow
     def test_random_polynomials(self):
-        n, x = 250, generator("polynomials").normal(size=(200, 5)) * 6
+        n, x = 250, np.random.default_rng(0).normal(size=(200, 5)) * 6
         exact = np.stack([exactly("exp", row, n).real for row in x])
         sensitivity = abs(exact) + js.mul(abs(exact), abs(x), n=n, method="direct")
         np.testing.assert_array_less(abs(js.exp(x, n=n) - exact), 1e-8 * sensitivity + 1e-280)
+
+
+class PowerTest(StabilityTest):
+    @sampled([-2000.0, 2000.5], quick=0, ci=2)
+    def test_one_that_is_close_to_such_an_exponential_is_right_or_nan(self, p):
+        x = np.array(CUBICS[np.float32], np.float32) / np.float32(p)
+        x[0] = 1
+        error, y = checkify.checkify(lambda x: js.pow(x, p, n=90))(x)
+        with mp.workprec(400):
+            terms = [mp.mpf(c) for c in reference.pad(x.tolist(), 90)]
+            exact = np.array(reference.power(terms, mp.mpf(p), 90, mp.mpf(1)), float)
+        self.assertTrue(jnp.isfinite(y[:30]).all())
+        self.assert_right(jnp.where(jnp.isnan(y), exact.astype(y.dtype), y), exact, slack=10)
+        self.assertIn("rounding errors", error.get())
 
 
 class RangeTest(StabilityTest):

@@ -88,7 +88,7 @@ def _quotient(a: Wide, b: Wide, method: str, plan: Plan) -> Wide:
 
 def _growth(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
     """Returns exp(x - x[0]) or, given p, (x / x[0])^p."""
-    if p is not None or not stability.can_matter(x, n, method):
+    if p is not None or not stability.can_matter(x, n):
         return _by_recurrence(x, p, n, method, plan)
 
     def root(parts: Array, nudge: Array) -> Wide:

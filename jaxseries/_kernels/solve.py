@@ -174,8 +174,17 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
     Where that underflows, or the recurrence is unstable, it squares a root of the result.
     """
     x, lead = x[..., :n], fit(x, 1)
-    fewest = jnp.ones_like(lead, np.int32) if bounded else _parts(lead.real, plan, n)
     look_first = plan.crowded(x.shape[:-1]) or (plan.map_rows and n >= valleys.LONG)
+
+    def if_any(rows: Array, step: Callable[[Array], Array], state: Array) -> Array:
+        if not look_first:
+            return step(state)
+        return once_if(reduce_last(rows.ravel(), lax.bitwise_or), step, state)
+
+    fewest = jnp.ones_like(lead, np.int32)
+    if not bounded:
+        low = lead.real < 0.85 * math.log(plan.tiny(x.dtype))
+        fewest = if_any(low, lambda _: _parts(lead.real, plan, n), fewest)
 
     def solve(parts: Array, nudge: Array | int = 1) -> Array:
         scale = 1 / parts.astype(x.dtype)
@@ -198,9 +207,7 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
         ratio = jnp.exp(lead) / fit(y, 1)  # Each squaring has doubled the error in the row's size.
         return select((parts > fewest) & (magnitude(ratio - 1) < 0.5), y * ratio, y)
 
-    if look_first:
-        return once_if(reduce_last((parts > 1).ravel(), lax.bitwise_or), squared, root)
-    return squared(root)
+    return if_any(parts > 1, squared, root)
 
 
 def _arithmetic(dtype: np.dtype, plan: Plan) -> stability.Arithmetic[Array]:

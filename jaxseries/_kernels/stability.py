@@ -1,8 +1,8 @@
 """Finds the exponents for which the recurrence of exp is unstable, and how far to scale them down.
 
 The recurrence y' = x' y has other solutions beside the one that is wanted, and each rounding error
-starts some of them. If x has terms of both signs, they may outgrow it. In float64 they make up most
-of term 290 of exp(-7.6 z + 1.2 z^2 + 0.2 z^3), although rounding the input hardly moves that term.
+starts some of them. If x has terms of both signs, they may outgrow it. In float64 they are a tenth
+of term 320 of exp(-7.6 z + 1.2 z^2 + 0.2 z^3), although rounding the input hardly moves that term.
 
 A small exponent leaves them no room to grow. So the remedy is *scaling and squaring*: exp(x) is
 exp(x / parts) to the power `parts`. Its products take longer than the recurrence. So a row that may
@@ -30,7 +30,7 @@ Y = TypeVar("Y", Array, Wide)
 _FEW_TERMS = {32: 24, 64: 48}
 _SMALL_NORM = {32: 3.0, 64: 6.0}
 # The passes, in order. Most rows need only the plain one.
-_NUDGED, _PLAIN, _SCALED = 0, 1, 2
+_NUDGED, _PLAIN, _SCALED, _DONE = range(4)
 
 
 class Arithmetic(NamedTuple, Generic[Y]):
@@ -44,7 +44,7 @@ class Arithmetic(NamedTuple, Generic[Y]):
 class _Passes(NamedTuple, Generic[Y]):
     """The state of the loop over passes."""
 
-    number: Array  # The next pass. One beyond `_SCALED` ends the loop.
+    number: Array  # The next pass.
     parts: Array
     y: Y  # The result of the last pass.
 
@@ -88,18 +88,21 @@ def stable_root(
     info = jnp.finfo(x.dtype)
     norm = only_for(can_cancel(mantissa(x)), lambda: _norm(on.size(x), n), np.float32)
     suspect = norm > _SMALL_NORM[info.bits]
+    # The next power of two above the norm brings it below 1.
     enough = jnp.maximum(parts, 1 << (32 - lax.clz(jnp.minimum(norm, n).astype(np.int32))))
 
     def next_pass(last: _Passes[Y]) -> _Passes[Y]:
         nudged = suspect & (last.number == _NUDGED)
         y = solve(last.parts, select(nudged, 1 + 2 * info.eps, np.ones((), x.dtype)))
         unstable = only_for(suspect & (last.number == _PLAIN), lambda: _differ(y, last.y, on), bool)
-        step = select((last.number == _PLAIN) & ~in_any_row(unstable), np.int32(2), 1)
-        return _Passes(last.number + step, select(unstable, enough, last.parts), y)
+        settled = (last.number == _PLAIN) & ~in_any_row(unstable)
+        return _Passes(
+            select(settled, _DONE, last.number + 1), select(unstable, enough, last.parts), y
+        )
 
     first = select(in_any_row(suspect), np.int32(_NUDGED), _PLAIN)
     start = _Passes(first, parts, fitted(x, n))  # The first pass replaces all of y.
-    done = seldom_repeated(lambda passes: passes.number <= _SCALED, next_pass, start)
+    done = seldom_repeated(lambda passes: passes.number != _DONE, next_pass, start)
     return done.y, done.parts
 
 
@@ -133,8 +136,7 @@ def _differ(y: Y, other: Y, on: Arithmetic[Y]) -> Array:
     size, gap, n = on.size(y), on.size(on.subtract(y, other)), y.shape[-1]
     inner = (indices(size) > 0) & (indices(size) < n - 1)
     neighbours = select(inner, (window(size, -1, n) + window(size, 1, n)) / 2, -np.inf)
-    allowed = exponent_bits(noise.allowance(indices(size).astype(np.float32), y.dtype), False)
-    differs = (size > on.least) & (
-        gap > jnp.maximum(size, neighbours) + allowed.astype(size.dtype) - 1
-    )
+    share = noise.allowance(indices(size).astype(np.float32), y.dtype)
+    allowed = jnp.maximum(size, neighbours) + exponent_bits(share / 2, False).astype(size.dtype)
+    differs = (size > on.least) & (gap > allowed)
     return reduce_last(differs, lax.bitwise_or)[..., None]

@@ -17,16 +17,18 @@ from jax import Array, lax
 from jaxseries._kernels import noise, solve, stability
 from jaxseries._kernels.loops import largest, loop, reduce_last
 from jaxseries._kernels.plan import Plan
-from jaxseries._numbers.arrays import finite_part, fit, indices, magnitude, select
+from jaxseries._numbers.arrays import degrees, finite_part, fit, indices, magnitude, select
 from jaxseries._numbers.scaling import MARGIN, exponent_bits, power_of_two
 from jaxseries._numbers.wide import Wide
 
 # Past its peak, x^p loses up to a few digits for each unit of p. Below these exponents, float32
 # and float64 can spare them.
 _LEAST_UNSTABLE = {32: 1, 64: 3}
+# A base with a hump of so many octaves, as a Poisson law has, loses digits at every degree.
+_HUMP = {32: 4, 64: 10}
 # Beyond this magnitude of p, x^p is close to an exponential, whose recurrence can be unstable at
 # any degree (see `stability`).
-LIKE_EXP = 16
+_LIKE_EXP = 16
 # Below this exponent, its product with a number of octaves is exact enough.
 _LARGEST_LEVELLED = 2**10
 
@@ -78,12 +80,33 @@ def with_reruns(
     return loop(0, count, run, fit(x, n))
 
 
+def needs_checks(p: Any) -> Any:
+    """Marks the exponents that can make the recurrence lose far more digits than it must."""
+    return (p.real > 0.5) | (p.real < -4) | (abs(p) > _LIKE_EXP)
+
+
 def may_drown(x: Array | Wide, n: int, options: Mapping[str, Any]) -> bool:
     """Says whether a power may be unstable, by its options and the type of its base alone."""
     most = options.get("most", math.inf)
     fractional = options.get("kind") in ("other", "any") and x.shape[-1] > 2
     past_peak = min(most, n - 2) > _LEAST_UNSTABLE[jnp.finfo(x.dtype).bits]
-    return fractional and (past_peak or (most > LIKE_EXP and stability.can_matter(x, n)))
+    like_exp = most > _LIKE_EXP and stability.can_matter(x, n)
+    return fractional and (past_peak or like_exp or (most > 0 and _has_room_for_a_hump(x, n)))
+
+
+def _has_room_for_a_hump(x: Array | Wide, n: int) -> bool:
+    """Says whether x has enough terms. The hump of (1 + z)^d is under d octaves."""
+    return min(x.shape[-1], n) > 2 * _HUMP[jnp.finfo(x.dtype).bits]
+
+
+def _has_a_hump(x: Array) -> Array:
+    """Marks the rows whose logs rise well above the steepest chord from the constant term."""
+    size, j = jnp.log2(magnitude(x)), degrees(x.real)
+    size -= fit(size, 1)
+    slopes = select(jnp.isfinite(size) & (j > 0), size / jnp.maximum(j, 1), np.inf)
+    end = lax.argmin(slopes, x.ndim - 1, np.int32)[..., None]
+    above = size - j * slopes.min(-1, keepdims=True) > _HUMP[jnp.finfo(x.dtype).bits]
+    return reduce_last(above & (indices(x) < end), lax.bitwise_or)[..., None]
 
 
 def nudged(x: Array, p: Array, n: int, method: str) -> Rerun:
@@ -95,9 +118,12 @@ def nudged(x: Array, p: Array, n: int, method: str) -> Rerun:
     """
     info = jnp.finfo(x.dtype)
     whole = (p == jnp.round(p.real).astype(p.dtype)) & (p.real >= 0) & (p.real < solve.WHOLE_LIMIT)
-    past_peak = (p.real > _LEAST_UNSTABLE[info.bits]) & (p.real < n - 2)
-    like_exp = (abs(p) > LIKE_EXP) & stability.can_cancel(x * (p / fit(x, 1)))
-    rows = ~whole & (past_peak | (like_exp & stability.can_matter(x, n)))
+    rows = (p.real > _LEAST_UNSTABLE[info.bits]) & (p.real < n - 2)
+    if _has_room_for_a_hump(x, n):
+        rows |= needs_checks(p) & (p.real < n - 2) & _has_a_hump(x)
+    if stability.can_matter(x, n):
+        rows |= (abs(p) > _LIKE_EXP) & stability.can_cancel(x * (p / fit(x, 1)))
+    rows &= ~whole
 
     def base(number: Array) -> Array:
         nudge = select(number & 1 == 1, 2 * info.eps, -1.5 * info.eps).astype(x.dtype)

@@ -31,7 +31,7 @@ from jaxseries._kernels.primitives import (
 )
 from jaxseries._kernels.product import whole_power
 from jaxseries._kernels.rare import if_any
-from jaxseries._kernels.reruns import LIKE_EXP, may_drown
+from jaxseries._kernels.reruns import may_drown, needs_checks
 from jaxseries._kernels.solve import WHOLE_LIMIT
 from jaxseries._kernels.zeros import ENDLESS, POLYNOMIAL, factored, first_degree
 from jaxseries._numbers.arrays import (
@@ -134,7 +134,7 @@ def _checked(
     if may_drown(x, n, options):
         # A NaN has other causes if the base is not finite, or if the power has overflowed.
         sound = (jnp.isfinite(x) & ~jnp.isinf(fit(y, x.shape[-1]))).all(-1, keepdims=True)
-        unstable = ((p.real > 0) & (p != jnp.round(p.real))) | (p.real < -LIKE_EXP)
+        unstable = needs_checks(p) & ((p.real < 0) | (p != jnp.round(p.real)))
         causes[_NOISE] = sound & jnp.isnan(y) & (zeros == 0) & unstable
     for cause, rows in causes.items():
         y = guard(y, fails & rows, f"jaxseries.{name}: {cause}")
@@ -189,7 +189,7 @@ def pow(
     op: Any = _lifted_power
     options: dict[str, Any] = {"kind": kind, "wide": call.wide}
     if kind in ("whole", "other") and not eager.is_eager() and p.real < WHOLE_LIMIT:
-        options["most"] = math.ceil(abs(p) if abs(p) > LIKE_EXP else max(p.real, 1))
+        options["most"] = math.ceil(abs(p)) if needs_checks(p) else 0
     if not general and (p == -1 or (whole and p.real <= _UNROLLED)):
         op, options = _small_power, {"p": int(p.real)}
     if whole and (call.series is not None or not general):

@@ -8,6 +8,7 @@ import mpmath as mp
 import numpy as np
 from absl.testing import absltest
 from jax.experimental import checkify
+from scipy import stats
 
 import jaxseries as js
 from jaxseries import testing
@@ -148,6 +149,16 @@ class PowerTest(StabilityTest):
         self.assertTrue(jnp.isfinite(y[:30]).all())
         self.assert_right(jnp.where(jnp.isnan(y), exact.astype(y.dtype), y), exact, slack=10)
         self.assertIn("rounding errors", error.get())
+
+    @sampled([(2.5, float), (1.2, float), (0.9, float), (0.9, np.float32)], quick=0, ci=4)
+    def test_one_of_a_poisson_law_is_right_or_nan(self, p, dtype):
+        x = stats.poisson.pmf(np.arange(100), 20).astype(dtype)
+        with mp.workprec(800):
+            terms = [mp.mpf(c) for c in x.tolist()]
+            exact = np.array(reference.power(terms, mp.mpf(p), 100, terms[0] ** p), float)
+        for y in (jax.jit(lambda x: js.pow(x, p))(x), js.pow(js.wide(x), p).to_array()):
+            self.assertTrue(jnp.isfinite(y[:6]).all())
+            self.assert_right(jnp.where(jnp.isnan(y), exact.astype(dtype), y), exact, slack=100)
 
 
 class RangeTest(StabilityTest):

@@ -188,7 +188,7 @@ def pow(
     kind = "any" if general else "whole" if whole else roots.get(p, "other")
     op: Any = _lifted_power
     options: dict[str, Any] = {"kind": kind, "wide": call.wide}
-    if kind in ("whole", "other") and not eager.is_eager() and p.real < WHOLE_LIMIT:
+    if kind in ("whole", "other") and not eager.is_eager() and abs(p) < WHOLE_LIMIT:
         options["most"] = math.ceil(abs(p)) if needs_checks(p) else 0
     if not general and (p == -1 or (whole and p.real <= _UNROLLED)):
         op, options = _small_power, {"p": int(p.real)}

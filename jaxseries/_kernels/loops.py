@@ -114,6 +114,11 @@ def reduce_last(a: Array, f: Reducer) -> Array:
     return reduce_each((a, f), (a, f))[0]
 
 
+def any_marked(marks: Array) -> Array:
+    """Is `marks.any()`, in one kernel."""
+    return reduce_last(marks.ravel(), lax.bitwise_or)
+
+
 def best_of(scores: Array, places: Array, least: float) -> tuple[Array, Array]:
     """Returns the greatest score and its place. No score is below `least`."""
 

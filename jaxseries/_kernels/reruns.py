@@ -25,6 +25,7 @@ from jaxseries._numbers.wide import Wide
 # and float64 can spare them.
 _LEAST_UNSTABLE = {32: 1, 64: 3}
 # A base with a hump of so many octaves, as a Poisson law has, loses digits at every degree.
+# The hump is how far the logs of its terms rise above a straight line.
 _HUMP = {32: 4, 64: 10}
 # Beyond this magnitude of p, x^p is close to an exponential, whose recurrence can be unstable at
 # any degree (see `stability`).
@@ -86,7 +87,10 @@ def needs_checks(p: Any) -> Any:
 
 
 def may_drown(x: Array | Wide, n: int, options: Mapping[str, Any]) -> bool:
-    """Says whether a power may be unstable, by its options and the type of its base alone."""
+    """Says whether a power may be unstable, by its options and the type of its base alone.
+
+    The option `most` bounds |p|. It is 0 for an exponent that `needs_checks` does not mark.
+    """
     most = options.get("most", math.inf)
     fractional = options.get("kind") in ("other", "any") and x.shape[-1] > 2
     past_peak = min(most, n - 2) > _LEAST_UNSTABLE[jnp.finfo(x.dtype).bits]

@@ -11,7 +11,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import blocked, stability, stepwise, terms, valleys
-from jaxseries._kernels.loops import at_least, jitted, largest, once_if, reduce_last, slid
+from jaxseries._kernels.loops import (
+    any_marked,
+    at_least,
+    jitted,
+    largest,
+    once_if,
+    reduce_last,
+    slid,
+)
 from jaxseries._kernels.plan import Plan
 from jaxseries._kernels.product import convolve, correction, whole_power
 from jaxseries._kernels.recurrence import Equation
@@ -82,15 +90,15 @@ def _rarely(b: Array, plan: Plan) -> Callable[..., Any]:
     if not plan.crowded(b.shape[:-1]):
         return lambda step, state: step(state)
     far = abs(octaves(constant_term(b), plan.narrow)) > _NEAR
-    return functools.partial(once_if, reduce_last(far.ravel(), lax.bitwise_or))
+    return functools.partial(once_if, any_marked(far))
 
 
 def _leveling(x: Array, first: Array, plan: Plan) -> Array:
     """Returns the power of two that brings x[0] nearest to 1 and leaves all of x in range.
 
     The terms of the recurrence are x[0] times as large as those of y, and may be out of range when
-    y is not. The largest that `first`, which is y[0], takes part in stays in range even if some of
-    x cannot.
+    y is not. The products of `first`, which is y[0], with the later terms of x stay in range even
+    if some of x cannot.
     """
     lead, (under, over) = -octaves(constant_term(x), plan.narrow), _room(first, plan)
 
@@ -98,9 +106,8 @@ def _leveling(x: Array, first: Array, plan: Plan) -> Array:
         size = octaves(x, plan.narrow)
         keys = terms.largest_first((x != 0) & (indices(x) > 0), size)
         below, above, key = largest(*_room(x, plan), keys, plan=plan)
-        fall = jnp.maximum(
-            -lead - terms.largest(key).size, 0
-        )  # From x[0] to its largest successor.
+        # By so many octaves, the largest of the later terms is below x[0].
+        fall = jnp.maximum(-lead - terms.largest(key).size, 0)
         return jnp.stack([_clipped(lead, below, above, x.dtype, plan), fall])
 
     shift, fall = _rarely(x, plan)(keeping_all, jnp.stack([lead, 0 * lead]))
@@ -175,23 +182,24 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
     """
     x, lead = x[..., :n], fit(x, 1)
     look_first = plan.crowded(x.shape[:-1]) or (plan.map_rows and n >= valleys.LONG)
+    checked = method != "fft" and stability.can_matter(x, n)
 
-    def if_any(rows: Array, step: Callable[[Array], Array], state: Array) -> Array:
-        if not look_first:
-            return step(state)
-        return once_if(reduce_last(rows.ravel(), lax.bitwise_or), step, state)
+    def for_rows(rows: Array, step: Callable[[Array], Array], state: Array) -> Array:
+        """Applies a step that changes only these rows."""
+        return once_if(any_marked(rows), step, state) if look_first else step(state)
 
+    # It solves for exp(x / parts). The fewest parts are those that keep its first term in range.
     fewest = jnp.ones_like(lead, np.int32)
     if not bounded:
         low = lead.real < 0.85 * math.log(plan.tiny(x.dtype))
-        fewest = if_any(low, lambda _: _parts(lead.real, plan, n), fewest)
+        fewest = for_rows(low, lambda _: _parts(lead.real, plan, n), fewest)
 
     def solve(parts: Array, nudge: Array | int = 1) -> Array:
         scale = 1 / parts.astype(x.dtype)
         e = Equation("exponential", jnp.exp(lead * scale), scale * nudge, x)
         return _solved(e, n, method, plan)
 
-    if method != "fft" and stability.can_matter(x, n):
+    if checked:
         on = _arithmetic(x.dtype, plan)
         root, parts = stability.stable_root(solve, x, fewest, n, on, look_first)
     elif bounded:
@@ -202,12 +210,12 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
     def squared(root: Array) -> Array:
         exponent = constant_term(parts)
         y = _multiply_out(root, exponent, _halvings(n), _sparing(method), plan, even=True)
-        if parts is fewest:
+        if not checked:
             return y
         ratio = jnp.exp(lead) / fit(y, 1)  # Each squaring has doubled the error in the row's size.
         return select((parts > fewest) & (magnitude(ratio - 1) < 0.5), y * ratio, y)
 
-    return if_any(parts > 1, squared, root)
+    return for_rows(parts > 1, squared, root)
 
 
 def _arithmetic(dtype: np.dtype, plan: Plan) -> stability.Arithmetic[Array]:

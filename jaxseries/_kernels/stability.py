@@ -19,7 +19,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import noise
-from jaxseries._kernels.loops import Reducer, once_if, reduce_each, reduce_last, seldom_repeated
+from jaxseries._kernels.loops import (
+    Reducer,
+    any_marked,
+    once_if,
+    reduce_each,
+    reduce_last,
+    seldom_repeated,
+)
 from jaxseries._numbers.arrays import indices, select, window
 from jaxseries._numbers.scaling import exponent_bits, power_of_two
 from jaxseries._numbers.wide import Wide, fitted, mantissa
@@ -29,7 +36,8 @@ Y = TypeVar("Y", Array, Wide)
 # matter.
 _FEW_TERMS = {32: 24, 64: 48}
 _SMALL_NORM = {32: 3.0, 64: 6.0}
-# The passes, in order. Most rows need only the plain one.
+# The passes, in order: with x changed in its last bits, with x as it is, and with x scaled down.
+# Most rows need only the second.
 _NUDGED, _PLAIN, _SCALED, _DONE = range(4)
 
 
@@ -77,12 +85,9 @@ def stable_root(
       look_first: whether to skip each check that no row needs. That takes longer to compile.
     """
 
-    def in_any_row(marks: Array) -> Array:
-        return reduce_last(marks.ravel(), lax.bitwise_or)
-
     def only_for(rows: Array, check: Callable[[], Array], dtype: type) -> Array:
         blank = jnp.zeros_like(rows, dtype)
-        found = once_if(in_any_row(rows), lambda _: check(), blank) if look_first else check()
+        found = once_if(any_marked(rows), lambda _: check(), blank) if look_first else check()
         return select(rows, found, blank)
 
     info = jnp.finfo(x.dtype)
@@ -95,12 +100,11 @@ def stable_root(
         nudged = suspect & (last.number == _NUDGED)
         y = solve(last.parts, select(nudged, 1 + 2 * info.eps, np.ones((), x.dtype)))
         unstable = only_for(suspect & (last.number == _PLAIN), lambda: _differ(y, last.y, on), bool)
-        settled = (last.number == _PLAIN) & ~in_any_row(unstable)
-        return _Passes(
-            select(settled, _DONE, last.number + 1), select(unstable, enough, last.parts), y
-        )
+        settled = (last.number == _PLAIN) & ~any_marked(unstable)
+        following = select(settled, _DONE, last.number + 1)
+        return _Passes(following, select(unstable, enough, last.parts), y)
 
-    first = select(in_any_row(suspect), np.int32(_NUDGED), _PLAIN)
+    first = select(any_marked(suspect), np.int32(_NUDGED), _PLAIN)
     start = _Passes(first, parts, fitted(x, n))  # The first pass replaces all of y.
     done = seldom_repeated(lambda passes: passes.number != _DONE, next_pass, start)
     return done.y, done.parts

@@ -22,10 +22,10 @@ from jax import Array, lax
 
 from jaxseries._kernels import stepwise, terms
 from jaxseries._kernels.loops import (
+    any_marked,
     largest,
     once_if,
     reduce_each,
-    reduce_last,
     seldom_repeated,
 )
 from jaxseries._kernels.plan import Plan
@@ -96,8 +96,7 @@ def _next_pass(plainly: Solver, e: Equation, plan: Plan, passes: _Passes) -> _Pa
     room = half_range - MARGIN - survey.peak
     higher = jnp.minimum(lift + jnp.maximum(room, half_range // 4), highest)
     again = survey.risky & (lift < highest)
-    in_any_row = reduce_last(again.ravel(), lax.bitwise_or)
-    return _Passes(in_any_row, select(again, higher, lift), y)
+    return _Passes(any_marked(again), select(again, higher, lift), y)
 
 
 def _survey(y: Array, e: Equation, lift: Array, plan: Plan) -> _Survey:

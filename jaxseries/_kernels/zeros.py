@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels import reruns, solve
-from jaxseries._kernels.loops import at_least, jitted, once_if, reduce_last, slid
+from jaxseries._kernels.loops import any_marked, at_least, jitted, once_if, reduce_last, slid
 from jaxseries._kernels.plan import Plan
 from jaxseries._numbers.arrays import fit, indices, select, window
 
@@ -37,10 +37,6 @@ def _looks_first(x: Array, plan: Plan) -> bool:
     return plan.map_rows and at_least(x.shape[:-1], plan.lanes)
 
 
-def _any(flags: Array) -> Array:
-    return reduce_last(flags.ravel(), lax.bitwise_or)
-
-
 def shift(
     x: Array, start: Array, end: Array | None = None, *, n: int, plan: Plan, fill: float = 0
 ) -> Array:
@@ -52,7 +48,7 @@ def shift(
 
     if not _looks_first(x, plan):
         return lax.optimization_barrier(slide(x))  # Or XLA compiles it into each of its readers.
-    needed = _any(start != 0 if end is None else (start != 0) | (end < n))
+    needed = any_marked(start != 0 if end is None else (start != 0) | (end < n))
     if x.shape[-1] != n:
         return lax.cond(needed, slide, functools.partial(fit, length=n), x)
     return once_if(needed, slide, x)
@@ -67,7 +63,7 @@ def _where_needed(
     # The two branches share one compiled kernel, and the usual one copies no operand.
     shared, direct = jitted(kernel, plan), dataclasses.replace(plan, map_rows=False)
     return lax.cond(
-        _any(fit(xs[of], 1) == 0), lambda: cancelled(shared, direct), lambda: shared(*xs)
+        any_marked(fit(xs[of], 1) == 0), lambda: cancelled(shared, direct), lambda: shared(*xs)
     )
 
 

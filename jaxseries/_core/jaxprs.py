@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import partial_eval
 
@@ -64,6 +65,48 @@ def with_operands(
         return f(*(given.get(i, x) for i, x in enumerate(operands)))
 
     return apply
+
+
+def switch(
+    eqn: core.JaxprEqn, index: Array, branches: Sequence[Callable[..., Any]], *operands: Any
+) -> Any:
+    """Applies a `cond` with other branches. One that chooses by platform still does."""
+    platforms = eqn.params.get("branches_platforms")
+    if not platforms:
+        return lax.switch(index, branches, *operands)
+    pairs = zip(platforms, branches, strict=True)
+    named = {name: branch for names, branch in pairs for name in names or ["default"]}
+    return lax.platform_dependent(*operands, **named)
+
+
+def derivative(eqn: core.JaxprEqn, moving: Sequence[int]) -> Any:
+    """Returns the jaxpr of an equation's forward derivative in the operands at these places.
+
+    It gets all the operands and then their tangents, and gives the tangent of each float result.
+    """
+
+    def push(operands: list[Array], tangents: list[Array]) -> list[Array]:
+        apply = with_operands(lambda *xs: bind(eqn, xs), operands, moving)
+        return list(filter(is_inexact, jax.jvp(apply, [operands[i] for i in moving], tangents)[1]))
+
+    likes = types(eqn.invars)
+    return jax.make_jaxpr(push)(likes, [likes[i] for i in moving])
+
+
+def pullback(eqn: core.JaxprEqn, moving: Sequence[int], transposed: bool = False) -> Any:
+    """Is `derivative` in reverse mode, which a `custom_vjp` needs.
+
+    It gets the operands and a cotangent for each float result, and gives those of the operands. If
+    it is `transposed` again, it gets and gives what `derivative` does.
+    """
+
+    def pull(operands: list[Array], given: list[Array]) -> Any:
+        apply = with_operands(lambda *xs: list(filter(is_inexact, bind(eqn, xs))), operands, moving)
+        out, back = jax.vjp(apply, *(operands[i] for i in moving))
+        return jax.linear_transpose(back, out)(tuple(given))[0] if transposed else back(given)
+
+    likes, results = types(eqn.invars), filter(is_inexact, types(eqn.outvars))
+    return jax.make_jaxpr(pull)(likes, [likes[i] for i in moving] if transposed else list(results))
 
 
 def interpret(

@@ -106,7 +106,7 @@ def _while(run: Any, carried: Any, eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
 
 def _cond(run: Any, carried: Any, eqn: JaxprEqn, xs: list[Any]) -> list[Any]:
     branches = [lambda b=b: carried(run(b, *xs[1:])) for b in eqn.params["branches"]]
-    return lax.switch(xs[0], branches)
+    return jaxprs.switch(eqn, xs[0], branches)
 
 
 _CONTROL = {"scan": _scan, "while": _while, "cond": _cond}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
@@ -159,7 +159,7 @@ def _perturbed(jaxpr: Any, nudges: dict[str, list[Array]], *operands: Any) -> li
             return list(map(jnp.add, operands, own[eqn.params["name"]]))
         if kind == "cond":
             branches = [functools.partial(_perturbed, b, own) for b in eqn.params["branches"]]
-            return lax.switch(operands[0], branches, *operands[1:])
+            return jaxprs.switch(eqn, operands[0], branches, *operands[1:])
         if kind == "scan":
             loop = jaxprs.Scan.of(eqn, operands)
 

@@ -153,7 +153,7 @@ def _enter(eqn: core.JaxprEqn, jitter: Jitter | None, operands: list[Any]) -> Se
     name, params = eqn.primitive.name, eqn.params
     if name == "cond":
         branches = [functools.partial(in_double, b, jitter) for b in params["branches"]]
-        return lax.switch(operands[0], branches, *operands[1:])
+        return jaxprs.switch(eqn, operands[0], branches, *operands[1:])
     if name == "scan":
         loop = jaxprs.Scan.of(eqn, operands)
 

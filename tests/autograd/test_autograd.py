@@ -187,6 +187,18 @@ class TapTest(testing.TestCase):
         self.assert_close(jax.value_and_grad(doubling)(1.0), (8, 8))
         self.assert_close(jax.hessian(lambda x: doubling(x) ** 2)(1.0), 128)
 
+    def test_a_platforms_branch_is_the_only_one_lowered(self):
+        nowhere = jax.extend.core.Primitive("lowered_nowhere")
+        nowhere.def_abstract_eval(lambda x: x)
+
+        def elsewhere(x):
+            return nowhere.bind(lax.stop_gradient(x))
+
+        def f(x):
+            return lax.platform_dependent(x, rocm=elsewhere, default=lambda x: 3 * tap("h", x))
+
+        self.assert_close(jax.jit(tapped_grad(f))(1.0), (3, {"h": 3}))
+
     def test_gives_a_gradient_per_step_and_per_element(self):
         self.assert_close(tapped_grad(doubling)(1.0), (8, {"c": [8, 4, 2]}))
         taps = tapped_grad(lambda x: jax.vmap(lambda v: tap("v", v) ** 2)(x).sum())(

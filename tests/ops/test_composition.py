@@ -47,6 +47,13 @@ class CompositionTest(testing.TestCase):
         self.assert_close(js.revert([0, 1e100, 1e290], n=5), [0, 1e-100, -1e-10, 2e80, -5e170])
 
     @slow
+    def test_no_zero_cancels_a_root_in_the_inner_series(self):
+        """1 + sqrt(z)^2 has the slope 1, and not 0."""
+        np.testing.assert_array_equal(
+            js.compose([1, 0, 1], js.sqrt([0, 1, 0])), [1, np.nan, np.nan]
+        )
+
+    @slow
     def test_recenter(self):
         x = self.random_series(N, decay=0.5)
         exact = ref.compose(fractions(x), [Fraction(1, 4), 1], N)

@@ -19,6 +19,14 @@ def is_eager() -> bool:
     return not isinstance(_probe(), jax.core.Tracer)
 
 
+def value_now(x: Array) -> int | None:
+    """Returns a whole number or a flag, or None if it is being staged or batched."""
+    try:
+        return int(x)
+    except jax.errors.ConcretizationTypeError:
+        return None
+
+
 def rounded(n: int) -> int:
     """Returns one of nine lengths per octave: at most 1/9 more, or 1/4 more quadratic work."""
     if n <= EXACT:

@@ -12,13 +12,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.interpreters import ad
 
 from jaxseries._core.op import Op
 from jaxseries._core.upgrades import recomputed
 from jaxseries._kernels.primitives import all_zero, define, entrywise, product, set_transpose
-from jaxseries._numbers.arrays import broadcast_batches, fit, select, vary_alike
+from jaxseries._numbers.arrays import batched_like, broadcast_batches, fit, select, vary_alike
 from jaxseries._numbers.casts import with_casts
 
 
@@ -79,6 +79,33 @@ def _(ct: Array, out: Array, y: Array, source: Array) -> tuple[Array, Array]:
 def nan_where(lost: Array, x: Array) -> Array:
     """Returns x with NaN in the `lost` coefficients, and in their derivatives."""
     return depending_on(select(lost, np.nan, x), x)
+
+
+def nan_derivatives(y: Array, masks: Sequence[Array]) -> Array:
+    """Returns y. Its first derivative is NaN in the first mask, and its second in the next."""
+    return _marked(1, y, y, list(masks))
+
+
+def zeros_with_nan_derivative(source: Array, mask: Array) -> Array:
+    """Returns zeros like the source. In the mask, their derivative is NaN if the source moves."""
+    return _marked(
+        0, batched_like(jnp.zeros_like(source), lax.stop_gradient(source)), source, [mask]
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _marked(slope: int, value: Array, source: Array, masks: list[Array]) -> Array:
+    """Returns the value, whose derivative in the source is this slope, or NaN in the first mask."""
+    return value
+
+
+@_marked.defjvp
+@with_casts
+def _(slope: int, xs: Any, ts: Any) -> tuple[Array, Array]:
+    _, source, (mask, *later) = xs
+    factor = batched_like(slope + nans(mask, source), lax.stop_gradient(source))
+    factor = _marked(0, factor, source, later) if later else factor
+    return _marked(slope, *xs), _times(ts[1], factor)
 
 
 @with_casts

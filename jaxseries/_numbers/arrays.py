@@ -1,6 +1,7 @@
 """Plain coefficients: arrays with the degree on the last axis."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -106,6 +107,11 @@ def finite_part(x: Array) -> Array:
     return select(jnp.isfinite(x), x, 0)
 
 
+def count_nans(xs: Sequence[Array]) -> Array:
+    """Returns how many entries of these arrays are NaN."""
+    return sum((jnp.isnan(x).sum(dtype=np.int32) for x in xs), jnp.int32(0))
+
+
 def magnitude(x: Array) -> Array:
     """Returns |x|, or for complex x the cheaper |re| + |im|, at most 1.42 times as large."""
     return jnp.abs(x.real) + jnp.abs(x.imag) if jnp.iscomplexobj(x) else jnp.abs(x)
@@ -129,6 +135,15 @@ def broadcast_batches(*xs: Array) -> tuple[Array, ...]:
     marks = (jnp.zeros_like(x, bool)[..., :1] for x in xs)
     never = functools.reduce(jnp.logical_or, marks)
     return tuple(jnp.where(never, np.zeros((), x.dtype), x) for x in xs)
+
+
+def batched_like(x: Array, other: Array) -> Array:
+    """Returns x, which `vmap` now counts as depending on `other`. XLA removes the select.
+
+    A `custom_jvp` needs that where its rule reads more than its body does: inside `jit`, JAX takes
+    the rule's results to have the batch axes that the body's had.
+    """
+    return jnp.where(np.False_, other, x)
 
 
 def vary_alike(*xs: Array) -> tuple[Array, ...]:

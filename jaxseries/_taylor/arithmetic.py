@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.op import compiled
 from jaxseries._kernels import unrolled
-from jaxseries._numbers.arrays import fit, indices, select
+from jaxseries._numbers.arrays import batched_like, fit, indices, select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops import composition, evaluation, linear, powers, products, quotients
 from jaxseries._taylor import online, streams
@@ -88,7 +88,10 @@ def _unrolled(job: tuple[Any, ...], *xs: Sequence[Array]) -> Sequence[Array]:
     def value(*xs: Sequence[Array]) -> tuple[Array, ...]:
         dtype = jnp.result_type(*(x[0] for x in xs))
         xs = tuple([lax.convert_element_type(v, dtype) for v in x] for x in xs)
-        return tuple(f.short(*xs, unrolled.Order(n), *numbers, **dict(options)))
+        ys = f.short(*xs, unrolled.Order(n), *numbers, **dict(options))
+        # The op stacks the terms, so under `vmap` all that it gives is batched if any term is.
+        everything = functools.reduce(batched_like, (v for x in xs for v in x))
+        return tuple(batched_like(y, everything) for y in ys)
 
     @functools.partial(value.defjvp, symbolic_zeros=True)
     def _(xs: Any, ts: Any) -> Any:
@@ -252,11 +255,15 @@ def substitute(table: Array, x: Value, unit: Array | None = None) -> Value:
 
 
 def fixed_point(
-    improve: Callable[[list[Value]], Sequence[Value]], heads: Sequence[Array], n: int
+    improve: Callable[[list[Value]], Sequence[Value]],
+    heads: Sequence[Array],
+    n: int,
+    checked: bool = False,
 ) -> list[Value]:
     """Returns the y = improve(y) with these constant terms.
 
     Coefficient k of `improve(y)` must depend on y's earlier ones alone, so each pass gains one.
+    If that is `checked`, and fails for coefficient 1, the result is NaN.
     """
     if tape():
         return online.fixed_point(improve, heads, n)
@@ -266,4 +273,5 @@ def fixed_point(
         return [select(indices(y) == k, v, y) for v, y in zip(new, ys, strict=True)], None
 
     start = [coefficients(head, n) for head in heads]
+    start = [select(indices(y) == 1, np.nan, y) for y in start] if checked else start
     return [series(y, n) for y in scan(step, start, jnp.arange(1, n, dtype=jnp.int32))[0]]

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -11,16 +10,21 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr
 
-from jaxseries._core import checks, jaxprs, read
+from jaxseries._core import checks, eager, jaxprs, read
+from jaxseries._core.debugging import Wrapper, as_one_step
+from jaxseries._core.fingerprint import fingerprint
 from jaxseries._core.op import OP_PREFIX
 from jaxseries._core.truncated import data_of, is_wide
 from jaxseries._core.widely import widely
 from jaxseries._numbers import wide
-from jaxseries._numbers.arrays import fit, vary_alike, zeros_of
+from jaxseries._numbers.arrays import anywhere, fit, vary_alike, zeros_of
+from jaxseries._taylor import recognition
+from jaxseries._taylor.forecast import Forecast, forecast
 from jaxseries._taylor.interpreter import run
+from jaxseries._taylor.outlook import Trait, of_operand
+from jaxseries._taylor.unknowns import Vectors
 from jaxseries._taylor.values import (
     EXPANSION,
-    SPARE,
     Expansion,
     Value,
     each_term,
@@ -31,41 +35,81 @@ from jaxseries._taylor.values import (
     varies,
 )
 
-# For each trace of an f that JAX still holds, the compiled solvers. A second call compiles nothing.
-_COMPILED: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+# The variable has at least so many more terms than the solution, for zeros that cancel in it.
+_SPARE = 4
+# A failure at the start shows within the first count of terms, and a jump within the second.
+_EARLY, _BESIDE_A_JUMP = 4, 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Equation:
-    """The open jaxpr of f, whose operands are the unknowns and then the variable."""
+    """An f that has been traced. Two are equal if they are the same program.
 
-    jaxpr: Any
+    Attributes:
+      key: the fingerprint of the jaxpr.
+      jaxpr: an open one, whose operands are the unknowns and then the variable.
+    """
+
+    key: Hashable
+    jaxpr: Any = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, traced: Any) -> "Equation":
+        """Keeps a copy of the trace without its constants, which may be tracers."""
+        jaxpr, consts = jaxprs.parts(traced)
+        copy = ClosedJaxpr(jaxpr, list(map(jax.typeof, consts)))
+        return _first_of_its_kind(cls(fingerprint(traced), jaxprs.parts(copy)[0]))
 
     @property
     def unknowns(self) -> list[Any]:
         """Their types."""
         return jaxprs.types(self.jaxpr.invars[:-1])
 
+    @functools.cached_property
+    def vectors(self) -> Vectors:
+        """Their layout for Newton's iteration."""
+        return Vectors(self.jaxpr, self.unknowns)
+
+    @functools.cached_property
+    def needs(self) -> Forecast:
+        """What an expansion of f needs."""
+        unknowns = [of_operand(1, Trait.UNKNOWN)] * len(self.unknowns)
+        with expanding(Expansion("auto")):
+            return forecast(self.jaxpr, [*unknowns, of_operand(1)], in_equation=True)
+
     def of_unknowns(self, data: Any, n: int) -> Callable[[list[Value]], list[Value]]:
         """Returns f, given what it closes over and the coefficients of the variable."""
         consts, variable = data
+        known = max(n + max(self.needs.spare, _SPARE), self.needs.least)
 
         def typed(y: Value, like: Any) -> Value:
             cast = functools.partial(jnp.asarray, dtype=like.dtype)
             return each_term(cast, y) if varies(y) else cast(y)
 
         def f(xs: list[Value]) -> list[Value]:
-            ys = run(ClosedJaxpr(self.jaxpr, consts), *xs, series(variable, n + SPARE))
+            ys = run(ClosedJaxpr(self.jaxpr, consts), *xs, series(variable, known))
             return list(map(typed, ys, self.unknowns))
 
         return f
+
+
+@functools.lru_cache(maxsize=256)
+def _first_of_its_kind(f: Equation) -> Equation:
+    """Returns an equal equation from an earlier call, which has worked out its `needs` already."""
+    return f
+
+
+# Gets f, what it closes over with the variable, the starts, n, and whether to expect a 0/0 there.
+Solver = Callable[[Equation, Any, Sequence[Array], int, bool], list[Array]]
 
 
 def _trace(name: str, f: Any, key: str, start: Any, likes: Sequence[Any], variable: Any) -> Any:
     """Returns f's jaxpr, if its results are like the unknowns."""
     structure: Any
     (entries, structure), leaves = jax.tree.flatten_with_path(start, is_operand), list(likes)
-    jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(structure.unflatten(leaves), variable)
+    # JAX would reuse its last trace of f itself, although what f closes over may have changed.
+    trace = jax.make_jaxpr(lambda *args: f(*args), return_shape=True)
+    jaxpr, shapes = trace(structure.unflatten(leaves), variable)
     found: Any = jax.tree.structure(shapes)
     if found != structure:
         if found == jax.tree.structure(start):  # A list stands for an array.
@@ -88,19 +132,24 @@ def _trace(name: str, f: Any, key: str, start: Any, likes: Sequence[Any], variab
     return jaxpr
 
 
-def _compiled(name: str, solver: Any, jaxpr: Any, n: int) -> Callable[..., list[Array]]:
-    source = weakref.ref(jaxpr)
+@functools.lru_cache(maxsize=256)
+def _compiled(
+    name: str, solver: Solver, f: Equation, n: int, removable: bool | None
+) -> Callable[..., list[Array]]:
+    """Jits a solver. Unless `removable` says so, the form of f decides whether to expect a 0/0."""
 
     def op(consts: Any, variable: Array, starts: Sequence[Array]) -> list[Array]:
-        with expanding("auto"):
-            # A copy, since the rule of a derivative holds it, and the original holds f's values.
-            copy = ClosedJaxpr(jaxprs.parts(source())[0], list(map(jax.typeof, consts)))
-            f = Equation(jaxprs.parts(copy)[0])
-            return [fit(y, n) for y in solver(f, (consts, variable), starts, max(n, 3))]
+        recognition.refuse(f.needs.approximation, n)
+        with expanding(Expansion("auto", length=n, in_equation=True)):
+            expected = f.needs.removable if removable is None else removable
+            # Noise, and the side of a jump, may show only in later terms than were asked for.
+            length = max(
+                n + f.needs.noisy, f.needs.least, _BESIDE_A_JUMP if f.needs.least else _EARLY
+            )
+            return [fit(y, n) for y in solver(f, (consts, variable), starts, length, expected)]
 
     op.__name__ = op.__qualname__ = OP_PREFIX + name
-    forced = jax.disable_jit(False)(jax.jit(op))
-    return _COMPILED.setdefault(jaxpr, {}).setdefault((name, n), forced)
+    return jax.disable_jit(False)(jax.jit(op))
 
 
 @jax.numpy_dtype_promotion("standard")
@@ -145,8 +194,28 @@ def _narrowed(y: Array, start: Array) -> Array:
     return y.astype(start.dtype) if y.dtype == checks.working_dtype(start.dtype) else y
 
 
-def solve(name: str, solver: Any, f: Any, key: str, start: Any, at: Any, n: int) -> Any:
-    """Applies `solver(equation, data, starts, n)`, where the variable is `at` + z."""
+def _solved(
+    name: str, solver: Solver, f: Equation, n: int, args: Any, saving: Wrapper
+) -> list[Array]:
+    """Outside `jit`, the result shows whether there is a 0/0 at the start, so none is expected."""
+
+    def program(removable: bool | None) -> Callable[..., list[Array]]:
+        return saving(_compiled(name, solver, f, n, removable))
+
+    if not (f.needs.cancels and eager.is_eager()):
+        return program(None)(*args)
+    ys = program(False)(*args)
+    return program(True)(*args) if eager.value_now(anywhere(has_failed(ys))) else ys
+
+
+@jax.jit
+def has_failed(ys: Sequence[Array]) -> Array:
+    """Says whether a solution is NaN from the start. A later NaN may come from an overflow."""
+    return jnp.stack([jnp.isnan(y[..., :_EARLY]).any() for y in ys]).any()
+
+
+def solve(name: str, solver: Solver, f: Any, key: str, start: Any, at: Any, n: int) -> Any:
+    """Applies a solver, where the variable is `at` + z."""
     n, (leaves, structure) = checks.length(name, "n", n), jax.tree.flatten(start, is_operand)
     if not leaves or any(varies(x) and not x.known for x in leaves):
         raise ValueError(f"{name}: got {key}={start!r}, with no unknown. Pass one or more.")
@@ -157,7 +226,8 @@ def solve(name: str, solver: Any, f: Any, key: str, start: Any, at: Any, n: int)
 
     def plain(*xs: Array) -> list[Array]:
         variable, *starts = map(_like, xs, likes)
-        ys = _compiled(name, solver, jaxpr, n)(list(jaxprs.parts(jaxpr)[1]), variable, starts)
+        equation, args = Equation.of(jaxpr), (list(jaxprs.parts(jaxpr)[1]), variable, starts)
+        ys = as_one_step(functools.partial(_solved, name, solver, equation, n, args))
         return list(map(_narrowed, ys, given[1:]))
 
     ys = widely(plain, operands) if any(map(is_wide, leaves)) else plain(*operands)

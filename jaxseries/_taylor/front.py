@@ -7,78 +7,41 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.extend.core import Primitive
 
 from jaxseries._core import checks, read
+from jaxseries._core.debugging import as_one_step
 from jaxseries._core.trees import is_number_list
 from jaxseries._core.truncated import data_of, is_wide
 from jaxseries._core.widely import widely
-from jaxseries._numbers.arrays import fit
+from jaxseries._numbers.arrays import batched_like, fit
 from jaxseries._numbers.casts import with_casts
 from jaxseries._series import Series
-from jaxseries._taylor import outline
-from jaxseries._taylor.interpreter import USER_RULES, on_series, run
+from jaxseries._taylor import expansion
+from jaxseries._taylor.interpreter import USER_RULES, on_series
 from jaxseries._taylor.values import (
     EXPANSION,
-    SHORT,
-    SPARE,
     Expansion,
     Terms,
     Value,
-    coefficients,
     first,
-    from_terms,
-    in_terms,
     is_operand,
     series,
     setting,
-    stored,
-    terms_of,
     varies,
-    with_head,
 )
-
-# Up to this length straight-line code runs faster, and is used if it has so few multiplications.
-_LONGEST, _BUDGET = 25, 2**12
-
-
-def _value_kept(y: Value, value: Array) -> Value:
-    """Where f jumps at z = 0, the constant term is its value there, and not its limit."""
-    if not jnp.issubdtype(value.dtype, jnp.inexact):
-        return value
-    head = first(y)
-    jumps = jnp.isfinite(value) & ~jnp.isclose(head, value)
-    kept = head - lax.stop_gradient(head) + lax.stop_gradient(value)  # With the limit's derivative.
-    kept = jnp.where(jnp.isfinite(head), kept, lax.stop_gradient(value))
-    return with_head(y, jnp.where(jumps, kept, head))
 
 
 @with_casts
 def _expand(f: Callable[..., Any], xs: list[Value], n: int, method: str, exact: bool) -> Any:
     """Returns n coefficients of each leaf of `f(xs)`, as Series. `exact` xs are polynomials."""
-    # Inside another expansion, each step of straight-line code would become a product.
     outer = EXPANSION.get(None)
-    nested, wide_one = outer is not None, outer.wide_one if outer else None
-    with setting(EXPANSION, Expansion(method, wide_one=wide_one)) as state:
-        heads = list(map(first, xs))
-        jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(heads)
-        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-            products, zeros = outline.forecast(jaxpr, [stored(x) - 1 for x in xs])
-            m = n + min(zeros, SPARE) * exact
-            short = m <= SHORT or (n <= _LONGEST and products * m * m <= _BUDGET)
-            state.unrolled = short and not nested
-            ys = run(jaxpr, *(_operand(x, m) for x in xs))
-            if state.may_jump and not jaxpr.effects:
-                ys = list(map(_value_kept, ys, map(jnp.asarray, jaxpr_as_fun(jaxpr)(*heads))))
-            out = [Series(coefficients(y, min(stored(y), n)), n) for y in ys]
-    return jax.tree.unflatten(jax.tree.structure(shapes), out)
-
-
-def _operand(x: Value, n: int) -> Value:
-    length = min(stored(x), n)
-    if length <= 1:
-        return first(x)
-    return from_terms(terms_of(x), n) if in_terms(x) else series(coefficients(x, length), n)
+    state = Expansion(method, wide_one=outer.wide_one if outer else None, length=n)
+    with setting(EXPANSION, state):
+        jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(list(map(first, xs)))
+    expand = expansion.of_polynomials if exact else expansion.of_series
+    ys = as_one_step(lambda saving: expand(expansion.Job(jaxpr, n, state, outer, saving), xs))
+    return jax.tree.unflatten(jax.tree.structure(shapes), [Series(y, n) for y in ys])
 
 
 def _arrays(tree: Any) -> Any:
@@ -88,7 +51,7 @@ def _arrays(tree: Any) -> Any:
 def taylor(f: Callable[..., Any], *xs: Any, method: str = "auto") -> Any:
     """Returns the series of `f(*xs)`, for an ordinary JAX function f.
 
-    Comparisons, `abs`, `max` and control flow take the branch that holds near z = 0.
+    It is the series that f has for small z > 0, which decides every comparison and branch.
 
     Args:
       f: gets arrays shaped like `x[..., 0]`. It may close over traced values.
@@ -140,7 +103,7 @@ def taylor_coefficients(f: Callable[[Any], Any], x0: Any, n: int, *, method: str
     leaves, structure = jax.tree.flatten(x0, is_leaf=is_number_list)
     points = [read.numbers(name, "x0", x) for x in leaves]
     points = [jnp.asarray(x, checks.common_dtype([x])) for x in points]
-    lines = [Terms((x, jnp.ones_like(x)), n) for x in points]
+    lines = [Terms((x, batched_like(jnp.ones_like(x), lax.stop_gradient(x))), n) for x in points]
     return _arrays(_expand(lambda xs: f(jax.tree.unflatten(structure, xs)), lines, n, method, True))
 
 

@@ -12,16 +12,15 @@ from jax.extend import core
 
 from jaxseries._core import jaxprs
 from jaxseries._numbers.arrays import fit, indices, select
-from jaxseries._taylor import outline
+from jaxseries._taylor import noise, outline, poles
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
     EXPANSION,
     SHORT,
-    SPARE,
-    Expansion,
     NotOnline,
     Terms,
     Value,
+    changed,
     coefficients,
     decided,
     first,
@@ -29,7 +28,6 @@ from jaxseries._taylor.values import (
     known,
     packed,
     series,
-    setting,
     stored,
     tape,
     terms_of,
@@ -44,6 +42,10 @@ USER_RULES: dict[core.Primitive, Rule] = {}
 
 _LEAVING_THE_RANGE = {"cosh", "div", "erfc", "exp", "exp2", "expm1", "logistic", "mul", "sinh"}
 _LEAVING_THE_RANGE |= {"dot_general", "integer_pow", "pow", "reduce_prod", "square"}
+# These steps round nothing, or leave it to the steps inside them.
+_EXACT = {*jaxprs.CALLS, "cond", "scan", "while", *outline.MOVES, *outline.KINKS, "sort", "top_k"}
+# From so many terms of its other operands, a rule with no online form finds its constant term.
+_FEW = 5
 
 
 def on_series(f: Rule) -> Rule:
@@ -103,7 +105,7 @@ def _apply(step: Step, xs: list[Value]) -> Sequence[Value]:
 
 def _offline(step: Step, xs: Sequence[Value]) -> list[Value]:
     """Applies a rule to whole series, from online mode."""
-    with setting(EXPANSION, Expansion(EXPANSION.get().method, unrolled=known(*xs) <= SHORT)):
+    with changed(tape=None, unrolled=known(*xs) <= SHORT):
         return list(map(packed, _apply(step, list(xs))))
 
 
@@ -112,8 +114,8 @@ def _again(step: Step, xs: Sequence[Value]) -> list[Value]:
     on, n = tape(), tape().known
 
     def cut(x: Value) -> Value:
-        length = min(stored(x), 1 + SPARE)
-        return series(fit(coefficients(x, 1 if is_stream(x) else length), length), 1 + SPARE)
+        length = min(stored(x), _FEW)
+        return series(fit(coefficients(x, 1 if is_stream(x) else length), length), _FEW)
 
     def so_far(x: Terms) -> Value:
         past = on.remember(coefficients(x, 1).repeat(n, -1), lambda: [data])
@@ -123,11 +125,21 @@ def _again(step: Step, xs: Sequence[Value]) -> list[Value]:
     def stream(y: Value, head: Array) -> Value:
         start, term = terms_of(y, 2)
         jumps = abs(start - head) > 1e-3 * jnp.maximum(abs(head), 1)
+        if chooses:
+            # The constant term was then on the wrong side too, and has been used already. If the
+            # next attempt makes it NaN, the one after finds no jump, so the attempts never settle.
+            marks = Terms((jnp.zeros_like(head), jumps.astype(head.dtype)), n)
+            head = select(decided(lambda v: (coefficients(v) != 0).any(-1), marks), np.nan, head)
         return Terms((head, select(jumps, np.nan, term)), n)
 
-    heads = map(first, _offline(step, [cut(x) if varies(x) else x for x in xs]))
-    ys = _offline(step, [so_far(x) if is_stream(x) else x for x in xs])
-    return [stream(y, head) if varies(y) else head for y, head in zip(ys, heads, strict=True)]
+    def moves(y: Value) -> bool:
+        return varies(y) or (chooses and jaxprs.is_inexact(y))
+
+    chooses = any(eqn.primitive.name in outline.JUMPS for eqn in jaxprs.with_nested(step.eqn))
+    with changed(disturbance=None):  # Inside the solver's loop, a run cannot see the other.
+        heads = map(first, _offline(step, [cut(x) if varies(x) else x for x in xs]))
+        ys = _offline(step, [so_far(x) if is_stream(x) else x for x in xs])
+    return [stream(y, head) if moves(y) else head for y, head in zip(ys, heads, strict=True)]
 
 
 def _online(step: Step, xs: list[Value]) -> Sequence[Value]:
@@ -160,6 +172,10 @@ def _as_wide(step: Step, xs: list[Value]) -> list[Value]:
     ]
 
 
+def _measured(step: Step, xs: Sequence[Value], y: Value) -> Value:
+    return poles.marked(step, xs, noise.disturbed(y))
+
+
 def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Value]:
     """Runs a jaxpr on series and arrays. Results that are not `live` may lack all but a value."""
     jaxpr, consts = jaxprs.parts(jaxpr)
@@ -169,12 +185,17 @@ def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Valu
     def read(atom: Any) -> Value:
         return atom.val if isinstance(atom, core.Literal) else values[atom]
 
-    for step in outline.steps(jaxpr, live):
+    for step in outline.steps(jaxpr, live, EXPANSION.get().in_equation):
         operands = list(map(read, step.invars))
         if any(step.live) and any(map(varies, operands)):
             out = (_online if tape() else _apply)(step, operands)
+            if noise.is_measured() and step.name not in _EXACT:
+                out = [_measured(step, operands, y) if varies(y) else y for y in out]
         else:
             out = at_zero(step, *_as_wide(step, list(map(read, step.eqn.invars))))
+            if step.name == "stop_gradient" and varies(operands[0]):
+                out = list(map(noise.of_first_run, out))  # What it decides, both runs follow.
+        out = [poles.doubted(operands, y) for y in out] if noise.is_measured() else out
         values.update(zip(step.eqn.outvars, out, strict=True))
     return list(map(read, jaxpr.outvars))
 
@@ -184,4 +205,5 @@ def expand(f: Callable[..., Any], *xs: Value, **static: Any) -> Any:
     jaxpr, shapes = jax.make_jaxpr(functools.partial(f, **static), return_shape=True)(
         *map(first, xs)
     )
-    return jax.tree.unflatten(jax.tree.structure(shapes), run(jaxpr, *xs))
+    with changed(in_equation=False):
+        return jax.tree.unflatten(jax.tree.structure(shapes), run(jaxpr, *xs))

@@ -61,44 +61,87 @@ def is_small(step: Array, y: Array, eps: float) -> Array:
 
 
 class _State(NamedTuple):
+    """One row of the iteration.
+
+    Attributes:
+      y: where f is evaluated next.
+      step: the last one that was not zero.
+      slope: the Jacobian where f was last evaluated.
+      inverted: the inverse of that at the last point that was accepted.
+      size: that of the whole step from that point.
+      rejected: whether a damped step has overshot.
+      going: whether the row still iterates.
+      found: whether it has converged.
+    """
+
     y: Array
-    move: Array  # The last step that was not zero.
-    slope: Array  # The Jacobian before it.
+    step: Array
+    slope: Array
+    inverted: Array
+    size: Array
+    rejected: Array
     going: Array
     found: Array
-    steps: Array
+
+
+def _advance(f: Map, s: _State, damped: Array, eps: float) -> _State:
+    """Takes Newton's step from y or, if that is `damped` and has overshot, half of the last."""
+    value, slope = jacobian(f, s.y)
+    inverted = inverse(slope)
+    step = apply(inverted, value)
+    exact = (abs(step) <= 4 * eps * abs(s.y)).all(-1, keepdims=True)
+    # With the same Jacobian the step would have fallen, so it is noise.
+    stalled = (_size(step) >= _size(s.step) / 2) & (_change(inverted, slope, s.slope) < eps**0.25)
+    found = exact | (stalled & is_small(step, s.y, eps))
+    # f is measured by the last Jacobian, so that its units do not matter.
+    finite = jnp.isfinite(step).all(-1, keepdims=True)
+    closer = finite & (_size(apply(s.inverted, value)) < s.size - _size(s.step) / 4)
+    halves = s.going & damped & ~closer & ~is_small(s.step, s.y, eps)
+    moves = s.going & finite & ~halves
+    step = select(moves, step, s.step / 2)
+    return _State(
+        y=select(moves, s.y - step, select(halves, s.y + step, s.y)),
+        step=select(halves | (moves & (_size(step) > 0)), step, s.step),
+        slope=slope,
+        inverted=select(halves[..., None], s.inverted, inverted),
+        size=select(halves, s.size, _size(step)),
+        rejected=s.rejected | halves,
+        going=halves | (moves & ~found),
+        found=s.found | (moves & found),
+    )
 
 
 def _iterate(f: Map, guess: Array, eps: float) -> tuple[Array, Any]:
-    """Returns the root, and whether each row is singular or has not converged, as floats."""
+    """Returns the root, and whether each row is singular or has not converged, as floats.
 
-    def advance(s: _State) -> _State:
-        value, slope = jacobian(f, s.y)
-        inverted = inverse(slope)
-        step = apply(inverted, value)
-        exact = (abs(step) <= 4 * eps * abs(s.y)).all(-1, keepdims=True)
-        # With the same Jacobian the step would have fallen, so it is noise.
-        stalled = (_size(step) >= _size(s.move) / 2) & (
-            _change(inverted, slope, s.slope) < eps**0.25
-        )
-        found = exact | (stalled & is_small(step, s.y, eps))
-        moves = s.going & jnp.isfinite(step).all(-1, keepdims=True)
-        y, move = select(moves, s.y - step, s.y), select(moves & (_size(step) > 0), step, s.move)
-        return _State(y, move, slope, moves & ~found, s.found | (moves & found), s.steps + 1)
-
+    Full steps come first, since they can leave a dip of |f| that holds no root. A row that they do
+    not solve starts again, with damped steps.
+    """
     zeros, never = jnp.zeros_like(guess), jnp.zeros_like(guess[..., :1], bool)
-    start = _State(
-        guess, zeros, zeros[..., None] + zeros[..., None, :], ~never, never, never.astype(np.int32)
-    )
-    end = lax.while_loop(lambda s: anywhere(s.going & (s.steps < _STEPS)), advance, start)
+    matrix = zeros[..., None] + zeros[..., None, :]
+
+    def attempt(state: tuple[_State, Array]) -> tuple[_State, Array]:
+        last, number = state
+        kept = select(last.found, last.y, guess), select(last.found, last.step, 0)
+        start = _State(*kept, matrix, matrix, zeros[..., :1], never, ~last.found, last.found)
+        end, _ = lax.while_loop(
+            lambda state: anywhere(state[0].going) & (state[1] < _STEPS),
+            lambda state: (_advance(f, state[0], number > 0, eps), state[1] + 1),
+            (start, 0),
+        )
+        return end, number + 1
+
+    nothing = _State(guess, zeros, matrix, matrix, zeros[..., :1], never, never, never)
+    start = nothing, jnp.int32(0)
+    end, _ = lax.while_loop(lambda s: anywhere(~s[0].found) & (s[1] < 2), attempt, start)
     # At a multiple root the Jacobian changes by its own size, however small the step.
-    near = _size(end.move) <= eps**0.2 * jnp.maximum(_size(end.y), _size(guess))
-    back = select(near & (abs(end.move) > 8 * eps * abs(end.y)), end.move, 8 * eps * end.y)
+    near = _size(end.step) <= eps**0.2 * jnp.maximum(_size(end.y), _size(guess))
+    back = select(near & (abs(end.step) > 8 * eps * abs(end.y)), end.step, 8 * eps * end.y)
     slope, before = jax.vmap(lambda y: jacobian(f, y)[1])(jnp.stack([end.y, end.y + back]))
     inverted = inverse(slope)
     condition = _size((abs(inverted) * abs(slope).mT).sum(-1))
     regular = (_change(inverted, slope, before) < 1 / 8) & (condition < 1 / (8 * eps))
-    singular = ~regular & jnp.isfinite(slope).all((-2, -1))[..., None]
+    singular = ~regular & (end.found | ~end.rejected) & jnp.isfinite(slope).all((-2, -1))[..., None]
     return end.y, [v.astype(guess.dtype) for v in (singular, ~(end.found & regular))]
 
 

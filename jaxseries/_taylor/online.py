@@ -15,9 +15,12 @@ from jaxseries._core.guard import guard
 from jaxseries._core.march import march
 from jaxseries._kernels.stepper import Results
 from jaxseries._numbers.arrays import anywhere, select, vary_alike, zeros_of
+from jaxseries._taylor import noise
+from jaxseries._taylor.forecast import Forecast
 from jaxseries._taylor.tape import Program, record
 from jaxseries._taylor.values import (
     EXPANSION,
+    Expansion,
     Terms,
     Value,
     expanding,
@@ -95,26 +98,52 @@ def _answers(program: Program, watched: Sequence[Array], n: int) -> list[Any]:
     def whole(x: Value) -> Value:
         return series(_joined(first(x), next(tails)), n) if isinstance(x, Terms) else x
 
-    with expanding("auto"):
-        return [rule(*lax.stop_gradient(list(map(whole, xs)))) for rule, xs in program.decisions]
+    return [rule(*lax.stop_gradient(list(map(whole, xs)))) for rule, xs in program.decisions]
 
 
-def settled(name: str, attempt: Callable[..., Any], given: Any, n: int) -> list[Array]:
+def _outcome(attempt: Callable[..., Any], n: int, needs: Forecast, given: Any, answers: Any) -> Any:
+    """Returns an attempt's solution, and the answers that it took or, if it got some, leads to.
+
+    If f `needs` that, all these have the two runs of `noise` on their first axis.
+    """
+
+    def once(answers: Any) -> Any:
+        program, ys, watched = attempt(given, answers)
+        return ys, program.taken if answers is None else _answers(program, watched, n)
+
+    with expanding(Expansion("auto", length=n, in_equation=True)):
+        return (
+            noise.twice(once, answers, marks_poles=needs.hides_poles)
+            if needs.noisy
+            else once(answers)
+        )
+
+
+def settled(
+    name: str, attempt: Callable[..., Any], given: Any, n: int, needs: Forecast
+) -> list[Array]:
     """Solves again until the comparisons in f hold for the series that they led to.
 
     `attempt(given, answers)` returns a program, the solution and the watched streams. Only where
-    two sides are equal at z = 0 can the first attempt be wrong.
+    two sides are equal at z = 0 can the first attempt be wrong. If f `needs` that, the solution
+    is NaN where it is rounding noise.
     """
-    program, ys = attempt(given, None)[:2]
-    if not program.decisions:
-        return ys
+    outcome = functools.partial(_outcome, attempt, n, needs)
+    ys, taken = outcome(given, None)
+    ys = _searched(name, outcome, given, ys, taken) if taken else ys
+    return [noise.checked(name, y, n) for y in ys] if needs.noisy else ys
+
+
+def _searched(
+    name: str, outcome: Callable[..., Any], given: Any, ys: list[Array], taken: Any
+) -> list[Array]:
+    """Returns the solution for the answers that hold, given that of the first attempt."""
     likes = list(map(jax.typeof, ys))
-    start = jax.tree.map(lambda answer: vary_alike(jnp.asarray(answer), *ys)[0], program.taken)
+    start = jax.tree.map(lambda answer: vary_alike(jnp.asarray(answer), *ys)[0], taken)
     args, structure = jax.tree.flatten(given)
 
     def again(args: Sequence[Array], state: Any) -> Any:
-        program, ys, watched = attempt(jax.tree.unflatten(structure, args), state[1])
-        found = _answers(program, watched, n)
+        ys, found = outcome(jax.tree.unflatten(structure, args), state[1])
         found = jax.tree.map(lambda a, b: jnp.broadcast_to(a, b.shape), found, state[1])
         moved = jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), found, state[1]))
         return ys, found, jnp.stack(moved).any(), state[3] + 1
@@ -128,12 +157,11 @@ def settled(name: str, attempt: Callable[..., Any], given: Any, n: int) -> list[
     solve = jax.custom_jvp(search)
 
     @functools.partial(solve.defjvp, symbolic_zeros=True)
-    @expanding("auto")
     def _(xs: Any, ts: Any) -> Any:
         (_, *rest), live = solve(*xs), [not isinstance(t, SymbolicZero) for t in ts[1:]]
         places = [i for i, moves in enumerate(live) if moves]
         last = jaxprs.with_operands(
-            lambda *args: attempt(jax.tree.unflatten(structure, args), rest[0])[1], xs[1:], places
+            lambda *args: outcome(jax.tree.unflatten(structure, args), rest[0])[0], xs[1:], places
         )
         ys, moved = jax.jvp(last, [xs[1 + i] for i in places], [ts[1 + i] for i in places])
         still = jax.tree.map(lambda v: SymbolicZero(jax.typeof(v).to_tangent_aval()), rest)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,14 +12,31 @@ from jax.extend import core
 from jaxseries._core import jaxprs
 from jaxseries._taylor import recognition
 
-# They need only the constant terms of their operands.
-_FLAT = {"stop_gradient", "floor", "ceil", "round"}
+# They only move entries.
+MOVES = frozenset(
+    """
+    broadcast_in_dim concatenate conj convert_element_type copy dynamic_slice dynamic_update_slice
+    gather imag neg optimization_barrier pad real reshape rev scatter select_n slice split squeeze
+    stack stop_gradient transpose unstack
+    """.split()  # noqa: SIM905
+)
+# They choose. The first kind is continuous where it switches, and the second may jump.
+KINKS = frozenset(
+    """
+    abs clamp cummax cummin max min reduce_max reduce_min reduce_window_max reduce_window_min
+    scatter-max scatter-min
+    """.split()  # noqa: SIM905
+)
+JUMPS = frozenset(
+    """
+    approx_top_k argmax argmin ceil eq floor ge gt is_finite le lt ne rem round
+    select_and_gather_add select_and_scatter_add sign sort top_k
+    """.split()  # noqa: SIM905
+)
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 # Their results may be integers, and yet depend on more than the constant terms.
-_DECIDING = {"eq", "ne", "lt", "le", "gt", "ge", "argmax", "argmin", "jit"}
-_KEEP_DEGREE = """
-    add add_any broadcast_in_dim concatenate convert_element_type neg reduce_sum reshape slice
-    squeeze stack sub transpose
-""".split()  # noqa: SIM905
+_DECIDING = {*_COMPARISONS, "argmax", "argmin", "convert_element_type", "is_finite"}
+_DECIDING |= {"cond", "jit", "remat2", "scan", "while"}
 _ELEMENTWISE = """
     abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt clamp complex conj copy
     convert_element_type cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 fma ge gt imag
@@ -32,10 +49,6 @@ _RANGES = {
     **dict.fromkeys(("exp", "exp2", "cosh", "logistic"), _POSITIVE),
     **dict.fromkeys(("sin", "cos", "tanh", "erf"), (-1, 1)),
 }
-# How many zeros a divisor or a root that is no polynomial may start with, as 1 - cos(z) does.
-_USUAL_ZEROS = 2
-# What one of JAX's functions or a custom rule counts for, in products.
-_FUNCTION = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +60,10 @@ class Step:
       name: the key of its rule.
       invars: what the rule gets as operands.
       live: for each result, whether more than its constant term is needed.
+      computed_with: for each result, whether it is used, and not only compared.
       cancels: it is a quotient or a power that may meet leading zeros.
+      near_zero: for each operand, whether it may vanish close to the point, if not at it.
+      is_sum_of_squares: it adds up terms that are never negative.
       match: the JAX function that this equation completes, if one was recognized.
     """
 
@@ -55,7 +71,10 @@ class Step:
     name: str
     invars: Sequence[Any]
     live: tuple[bool, ...]
+    computed_with: tuple[bool, ...]
     cancels: bool = False
+    near_zero: tuple[bool, ...] = (True,)
+    is_sum_of_squares: bool = False
     match: recognition.Match | None = None
 
     @property
@@ -121,7 +140,7 @@ def _bounds(eqns: Sequence[core.JaxprEqn]) -> Callable[[Any], _Bounds]:
     return bounds
 
 
-def _exponent(eqn: core.JaxprEqn) -> complex | None:
+def exponent(eqn: core.JaxprEqn) -> complex | None:
     """Returns the fixed power that an equation raises its first operand to."""
     name = eqn.primitive.name
     if name == "square" or (name == "mul" and eqn.invars[0] is eqn.invars[1]):
@@ -132,12 +151,12 @@ def _exponent(eqn: core.JaxprEqn) -> complex | None:
 
 
 def _is_even(eqn: core.JaxprEqn) -> bool:
-    p = _exponent(eqn)
+    p = exponent(eqn)
     return p is not None and not p.imag and p.real % 2 == 0
 
 
 def _cancels(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> bool:
-    name, p = eqn.primitive.name, _exponent(eqn)
+    name, p = eqn.primitive.name, exponent(eqn)
     if name == "abs":
         return bool(jnp.issubdtype(jaxprs.dtype(eqn.invars[0]), jnp.complexfloating))
     root = name in ("sqrt", "cbrt") or (
@@ -147,16 +166,44 @@ def _cancels(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> bool:
     return bool(operands) and not any(low > 0 or high < 0 for low, high in map(bounds, operands))
 
 
-def steps(jaxpr: Any, live: Sequence[bool] | None = None) -> list[Step]:
-    """Returns the steps of an open jaxpr in its classic form, given which results are needed."""
+def _near_zero(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> tuple[bool, ...]:
+    """A sum such as 0.01 + z^2 is positive, but has complex zeros nearby."""
+    shift = eqn.primitive.name == "log1p"
+    ranges = ((low + shift, high + shift) for low, high in map(bounds, eqn.invars))
+    return tuple(not (low >= 1 or high <= -1 or low == _POSITIVE[0]) for low, high in ranges)
+
+
+def _is_sum_of_squares(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> bool:
+    if eqn.primitive.name == "dot_general":
+        return eqn.invars[0] is eqn.invars[1]
+    return eqn.primitive.name in ("add", "reduce_sum") and bounds(eqn.outvars[0])[0] == 0
+
+
+def _is_guard_of_i1e(eqn: core.JaxprEqn, jaxpr: Any) -> bool:
+    """JAX's derivative of `i1e` is a constant unless |x| > eps. That stands for x != 0."""
+    if eqn.primitive.name != "gt" or not jaxprs.is_inexact(eqn.invars[1].aval):
+        return False
+    is_eps = literal(eqn.invars[1]) == jnp.finfo(jaxprs.dtype(eqn.invars[1])).eps
+    return is_eps and any(e.primitive.name == "bessel_i0e" for e in jaxpr.eqns)
+
+
+def steps(jaxpr: Any, live: Sequence[bool] | None = None, in_equation: bool = False) -> list[Step]:
+    """Returns the steps of an open jaxpr in its classic form, given which results are needed.
+
+    `stop_gradient` needs only a constant term, unless the jaxpr is `in_equation`.
+    """
     makers = {v: eqn for eqn in jaxpr.eqns for v in eqn.outvars}
     wanted = zip(jaxpr.outvars, live or [True] * len(jaxpr.outvars), strict=True)
     needed, bounds, found = {id(v) for v, used in wanted if used}, _bounds(jaxpr.eqns), []
+    computed = set(needed) if live else set()
     for eqn in reversed(jaxpr.eqns):
         name = eqn.primitive.name
         expands = name in _DECIDING or any(jaxprs.is_inexact(v.aval) for v in eqn.outvars)
-        used = tuple(expands and name not in _FLAT and id(v) in needed for v in eqn.outvars)
-        step = Step(eqn, name, eqn.invars, used, _cancels(eqn, bounds))
+        expands &= in_equation or name != "stop_gradient"
+        used = tuple(expands and id(v) in needed for v in eqn.outvars)
+        near_zero, squares = _near_zero(eqn, bounds), _is_sum_of_squares(eqn, bounds)
+        uses = used, tuple(id(v) in computed for v in eqn.outvars)
+        step = Step(eqn, name, eqn.invars, *uses, _cancels(eqn, bounds), near_zero, squares)
         if any(used):
             base = (
                 makers.get(eqn.invars[0])
@@ -164,12 +211,16 @@ def steps(jaxpr: Any, live: Sequence[bool] | None = None) -> list[Step]:
                 else None
             )
             if base and base.primitive.name == "abs" and _cancels(base, bounds):
-                step = Step(eqn, "even power of a modulus", base.invars, used)
+                step = Step(eqn, "even power of a modulus", base.invars, *uses)
+            elif _is_guard_of_i1e(eqn, jaxpr):
+                zero = core.Literal(np.zeros((), jaxprs.dtype(eqn.invars[1])), eqn.invars[1].aval)
+                step = Step(eqn, "ne", [eqn.invars[0], zero], *uses)
             elif match := recognition.recognize(eqn, makers):
-                step = Step(eqn, "function", match.operands, used, match=match)
+                step = Step(eqn, "function", match.operands, *uses, match=match)
             needed.update(map(id, step.invars))
         if any(id(v) in needed for v in eqn.outvars):  # A comparison may be behind an integer.
-            needed.update(id(v) for v in eqn.invars if not jaxprs.is_inexact(v.aval))
+            needed.update(id(v) for v in step.invars if not jaxprs.is_inexact(v.aval))
+            computed.update(map(id, eqn.invars if name not in _COMPARISONS else ()))
         found.append(step)
     return found[::-1]
 
@@ -196,47 +247,4 @@ def is_elementwise(jaxpr: Any, count: int) -> bool:
 
 def even_power(step: Step) -> int:
     """Returns the exponent of an "even power of a modulus"."""
-    return int((_exponent(step.eqn) or 0).real)
-
-
-class Forecast(NamedTuple):
-    """What an expansion will take.
-
-    Attributes:
-      products: about how many products and recurrences it has.
-      zeros: how many coefficients it may lose by cancelling zeros.
-    """
-
-    products: int
-    zeros: int
-
-
-def forecast(jaxpr: Any, given: Sequence[float]) -> Forecast:
-    """Looks ahead, given each operand's degree in z."""
-    jaxpr = jaxprs.opened(jaxpr)
-    degrees = dict(zip(map(id, jaxpr.invars), given, strict=True))
-    parts = [Forecast(0, 0)]
-    for step in steps(jaxpr):
-        ds = [degrees.get(id(v), 0) for v in step.invars]
-        if not (any(ds) and any(step.live)):
-            continue
-        p, degree = _exponent(step.eqn), math.inf
-        if step.match:
-            parts.append(Forecast(_FUNCTION, _USUAL_ZEROS * step.match.function.cancels))
-        elif step.name in jaxprs.CALLS:
-            parts.append(forecast(jaxprs.callee(step.eqn), ds))
-        elif inner := list(core.jaxprs_in_params(step.params)):
-            parts += [forecast(j, [math.inf] * len(j.invars)) for j in inner]
-        elif step.name in _KEEP_DEGREE or (step.name == "div" and not ds[1]):
-            degree = max(ds)
-        elif step.name in ("mul", "dot_general"):
-            degree = sum(ds)
-            parts.append(Forecast(min(ds) > 1, 0))
-        else:
-            if p is not None and p.real > 0 and not p.real % 1:
-                degree = ds[0] * p.real
-            base = ds[step.name == "div"]
-            zeros = _USUAL_ZEROS if base == math.inf else int(base / (1 + (step.name == "sqrt")))
-            parts.append(Forecast(1, zeros * step.cancels))
-        degrees.update(dict.fromkeys(map(id, step.eqn.outvars), degree))
-    return Forecast(*map(sum, zip(*parts, strict=True)))
+    return int((exponent(step.eqn) or 0).real)

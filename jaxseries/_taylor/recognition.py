@@ -28,6 +28,8 @@ _JAX, _LIBRARY = (
 _LAYOUT = {"broadcast_in_dim", "convert_element_type", "stop_gradient", "transpose"}
 # The order of a Bessel function is among the constants of its body, unless it is this small.
 _SMALL_ORDERS = range(8)
+# JAX's approximations are right to at least this many coefficients.
+_TRUSTED = 5
 _Found = tuple[Any, layout.Path]  # An operand, and the way to it.
 
 
@@ -86,10 +88,19 @@ def is_named(eqn: core.JaxprEqn, name: str) -> bool:
     return name in own and bool(re.search(f"(^|_){name}($|_)", own)) and is_from(eqn, "jax")
 
 
-def _candidates(eqn: core.JaxprEqn) -> Iterator[Function]:
+def is_trusted(eqn: core.JaxprEqn) -> bool:
+    """Says whether a call with a custom derivative rule is JAX's or ours, and needs no check."""
+    return is_from(eqn, "jax") or is_from(eqn, "jaxseries")
+
+
+def _callers(eqn: core.JaxprEqn) -> list[Any]:
+    """Returns the code of the Python functions that were running when an equation was traced."""
     traceback = eqn.source_info.traceback
-    codes: list[Any] = traceback.raw_frames()[0] if traceback else []
-    names = {code.co_name for code in codes} & FUNCTIONS.keys()
+    return traceback.raw_frames()[0] if traceback else []
+
+
+def _candidates(eqn: core.JaxprEqn) -> Iterator[Function]:
+    names = {code.co_name for code in _callers(eqn)} & FUNCTIONS.keys()
     if eqn.primitive.name in jaxprs.CALLS:
         names.update(name for name in FUNCTIONS if is_named(eqn, name))
     return (f for name in sorted(names) for f in FUNCTIONS[name] if not f.refusal)
@@ -228,16 +239,54 @@ def recognize(eqn: core.JaxprEqn, makers: dict[Any, Any]) -> Match | None:
     return None
 
 
+def _named(name: str, file: str | None) -> Function | None:
+    named = FUNCTIONS.get(name, ())
+    return next((f for f in named if inspect.getfile(inspect.unwrap(f.public)) == file), None)
+
+
 def unrecognized(eqn: core.JaxprEqn) -> Function | None:
     """Returns the function that a call is named after, although it was not recognized.
 
     That happens to the derivative of a jitted function, which keeps the name.
     """
     info = jaxprs.callee(eqn).debug_info
-    named = FUNCTIONS.get(info.func_name, ())
-    return next(
-        (f for f in named if inspect.getfile(inspect.unwrap(f.public)) == info.func_filename), None
-    )
+    return _named(info.func_name, info.func_filename)
+
+
+def approximation_around(eqn: core.JaxprEqn) -> Function | None:
+    """Is `unrecognized` for a function with no `jit`, whose body this equation is part of."""
+    found = (_named(code.co_name, code.co_filename) for code in _callers(eqn))
+    return next((f for f in found if f and not f.exact), None)
+
+
+def refuse(f: Function | None, n: int) -> None:
+    """Raises, unless n coefficients of the body of f will do. It was not recognized."""
+    if f and f.refusal:
+        raise NotImplementedError(f"taylor: JAX's {f.name} {f.refusal}")
+    if f and not f.exact and n > _TRUSTED:
+        raise NotImplementedError(
+            f"taylor: f takes a derivative of JAX's {f.name}, or calls it in an unknown way, and "
+            "its body is only an approximation. Take derivatives outside taylor, or ask for at "
+            f"most {_TRUSTED} coefficients."
+        )
+
+
+@functools.cache
+def check_itself() -> None:
+    """Refuses a JAX whose calls and equations no longer tell which function they come from."""
+
+    def probe(x: jax.Array) -> jax.Array:
+        return jax.lax.sin(jax.numpy.hypot(x, x))
+
+    with jax.disable_jit(False):
+        *_, call, sine = jaxprs.own_equations(jax.make_jaxpr(probe)(np.float32(1)))
+    stack = {(code.co_name, code.co_filename.startswith(_JAX)) for code in _callers(sine)}
+    if ("sin", True) not in stack or not (is_named(call, "hypot") and recognize(call, {})):
+        raise NotImplementedError(
+            f"taylor: JAX {jax.__version__} hides which of its functions f calls, so their "
+            "approximations would be expanded in their place. Use a version of JAX that this "
+            "version of jaxseries supports."
+        )
 
 
 def means(module: Any, *names: str, **options: Any) -> Callable[[Any], Any]:

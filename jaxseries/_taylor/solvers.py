@@ -1,5 +1,6 @@
 """The series of a function that a differential or an implicit equation defines."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,13 +13,14 @@ from jaxseries._core import read
 from jaxseries._core.guard import guard
 from jaxseries._numbers.arrays import select, zeros_of
 from jaxseries._numbers.casts import with_casts
-from jaxseries._taylor import newton, online, outline
+from jaxseries._taylor import newton, noise, online, singular
 from jaxseries._taylor.equation import Equation, solve
 from jaxseries._taylor.tape import record
+from jaxseries._taylor.values import Terms, first
 
 _NO_SERIES = (
-    "jaxseries.{}: f has no power series at the start. It is not finite there, or zeros would "
-    "have to cancel in a quotient or a root that holds an unknown."
+    "jaxseries.{}: f has no power series at the start. It has a pole or a branch point there, or "
+    "a 0/0 or a root of 0 that does not lead to one solution."
 )
 _NOT_CONSTANT = "jaxseries.ode: a Series in x0 has more than a constant term."
 
@@ -61,18 +63,26 @@ def root(f: Callable[[Any, Array], Any], y0: Any, n: int) -> Any:
 
 
 def _checked(name: str, ys: Sequence[Array]) -> list[Array]:
-    """A quotient 0/0 shows by the third coefficient. Later ones may only have overflowed."""
+    """A singularity shows by the third coefficient. Later ones may only have overflowed."""
     lost = (jnp.isfinite(y[..., :1]) & ~jnp.isfinite(y[..., :3]) for y in ys)
     return [guard(y, flags, _NO_SERIES.format(name)) for y, flags in zip(ys, lost, strict=True)]
 
 
-def _ode(f: Equation, data: Any, starts: Sequence[Array], n: int) -> list[Array]:
+def _ode(f: Equation, data: Any, starts: Sequence[Array], n: int, removable: bool) -> list[Array]:
     def attempt(args: Any, answers: Any) -> Any:
         data, heads = args
         program = record(f.of_unknowns(data, n), heads, n, answers)
         return program, *online.integrated(program, heads, n)
 
-    ys = online.settled("ode", attempt, (data, [x[..., 0] for x in starts]), n)
+    def usual(args: Any) -> list[Array]:
+        return online.settled("ode", attempt, args, n, f.needs)
+
+    def at_a_singularity(args: Any, _: Any) -> list[Array]:
+        return singular.solve(f, args[0], args[1], n, is_ode=True)
+
+    args = data, [x[..., 0] for x in starts]
+    removable &= f.vectors.size <= singular.MOST_UNKNOWNS
+    ys = singular.where_needed(usual, at_a_singularity, args) if removable else usual(args)
     for i, x in enumerate(starts):
         if x.shape[-1] > 1:
             moving = (x[..., 1:] != 0).any(-1, keepdims=True)
@@ -80,42 +90,15 @@ def _ode(f: Equation, data: Any, starts: Sequence[Array], n: int) -> list[Array]
     return _checked("ode", ys)
 
 
-class _Vectors:
-    """Lays the unknowns out as real vectors: one, or one for each entry if f is elementwise."""
-
-    def __init__(self, f: Equation):
-        self._likes = likes = f.unknowns
-        self._batch = likes[0].shape if outline.is_elementwise(f.jaxpr, len(likes)) else ()
-        self.eps = max(float(jnp.finfo(v.dtype).eps) for v in likes)
-
-    def joined(self, xs: Sequence[Array]) -> Array:
-        parts = (v for x in xs for v in ((x.real, x.imag) if jnp.iscomplexobj(x) else [x]))
-        return jnp.concatenate([v[..., None] if self._batch else v.ravel() for v in parts], -1)
-
-    def split(self, y: Array) -> list[Array]:
-        xs: list[Array] = []
-        start = 0
-        for like in self._likes:
-            size, real = 1 if self._batch else like.size, jnp.finfo(like.dtype).dtype
-            end = start + size * (1 + (real != like.dtype))
-            parts = [y[..., i : i + size].astype(real) for i in range(start, end, max(size, 1))]
-            x = lax.complex(*parts) if len(parts) == 2 else y[..., start:end].astype(like.dtype)
-            xs, start = [*xs, x.reshape(like.shape)], end
-        return xs
-
-
-def _root(f: Equation, data: Any, starts: Sequence[Array], n: int) -> list[Array]:
-    vectors = _Vectors(f)
-
-    def at_zero(y: Array) -> Array:
-        return vectors.joined(record(f.of_unknowns(data, 3), vectors.split(y), 3).heads)
+def _root(f: Equation, data: Any, starts: Sequence[Array], n: int, removable: bool) -> list[Array]:
+    vectors = f.vectors
 
     def correct(inverted: Array, residuals: list[Array]) -> list[Array]:
         return vectors.split(-newton.apply(inverted, vectors.joined(residuals)))
 
     def attempt(args: Any, answers: Any) -> Any:
         (data, y), k = args, jnp.int32(1)
-        heads = vectors.split(y)
+        heads = vectors.split(first(noise.disturbed(Terms((y,), 1))))  # It has been rounded too.
         program = record(f.of_unknowns(data, n), heads, n, answers)
         carry, sums = jax.tree.map(zeros_of, (program.carry, program.sums))
 
@@ -129,5 +112,27 @@ def _root(f: Equation, data: Any, starts: Sequence[Array], n: int) -> list[Array
         inverted = select(newton.is_small(miss, y, vectors.eps)[..., None], inverted, np.nan)
         return program, *online.implicit(program, heads, n, correct, inverted)
 
-    y = newton.refine(at_zero, vectors.joined([x[..., 0] for x in starts]), vectors.eps)
-    return _checked("root", online.settled("root", attempt, (data, y), n))
+    def at_zero(data: Any, y: Array) -> Array:
+        return vectors.joined(record(f.of_unknowns(data, 3), vectors.split(y), 3).heads)
+
+    def usual(args: Any) -> list[Array]:
+        data, guess = args
+        y = newton.refine(functools.partial(at_zero, data), guess, vectors.eps)
+        return online.settled("root", attempt, (data, y), n, f.needs)
+
+    def at_a_singularity(args: Any, failed: Sequence[Array]) -> list[Array]:
+        """Newton's iteration has stopped at once, or has come close to the singularity.
+
+        If it got lost in the noise around that, the best place to look is 0.
+        """
+        data, guess = args
+        y = vectors.joined([v[..., 0] for v in failed])
+        stopped = ~(abs(at_zero(*lax.stop_gradient(args))) > 0)
+        y = select(jnp.isfinite(y), y, select(stopped, guess, 0))
+        y = select(newton.is_small(y[..., None], guess[..., None], vectors.eps)[..., 0], 0, y)
+        return singular.solve(f, data, vectors.split(y), n, is_ode=False)
+
+    args = data, vectors.joined([x[..., 0] for x in starts])
+    removable &= vectors.size <= singular.MOST_UNKNOWNS
+    ys = singular.where_needed(usual, at_a_singularity, args) if removable else usual(args)
+    return _checked("root", ys)

@@ -18,13 +18,11 @@ from jaxseries._kernels import unrolled
 from jaxseries._kernels.stepper import Results
 from jaxseries._numbers.arrays import vary_alike
 from jaxseries._taylor.values import (
-    EXPANSION,
-    Expansion,
     NotOnline,
     Terms,
     Value,
+    changed,
     first,
-    setting,
     terms_of,
 )
 
@@ -101,7 +99,7 @@ class Tape(unrolled.Order):
         if self._answers is None:
             flat = [Terms((first(x), jnp.zeros_like(first(x))), 2) for x in xs]
             floats = map(jaxprs.is_inexact, map(first, xs))
-            with setting(EXPANSION, Expansion("auto", unrolled=True)):
+            with changed(tape=None, disturbance=None):
                 answer = rule(*(a if f else b for a, b, f in zip(flat, xs, floats, strict=True)))
         else:
             answer = self._answers[len(self.taken)]
@@ -166,7 +164,7 @@ def record(
     def trace() -> Any:
         tape = Tape(heads, n, answers)
         xs = [Terms((x, _blank(x)), n) for x in heads]
-        with setting(EXPANSION, Expansion(EXPANSION.get().method, unrolled=True, tape=tape)):
+        with changed(unrolled=True, tape=tape):
             ys = f(xs)
             terms = [terms_of(y, 2)[1] for y in ys if jaxprs.is_inexact(first(y))]
             given = [list(memory.given()) for memory in tape.memories]

@@ -4,45 +4,66 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxseries._core.trees import is_number_list
-from jaxseries._numbers.arrays import constant_term, fit, indices, select, with_constant
+from jaxseries._numbers.arrays import constant_term, fit, select, with_constant
 from jaxseries._series import Series
 
 Value: TypeAlias = Any  # A Series, Terms or an array.
 
 # Up to this length, any function becomes straight-line code, which compiles faster than loops.
 SHORT = 9
-# At most so many extra coefficients are computed, to make up for zeros that cancel.
-SPARE = 4
 
 
 class NotOnline(Exception):
     """A rule needs all the coefficients of a stream at once."""
 
 
-@dataclasses.dataclass
+class Disturbance(NamedTuple):
+    """What an expansion needs to measure its `noise`.
+
+    Attributes:
+      second: whether this is the second run.
+      generator: of the disturbances.
+      marks_poles: whether f may hide a pole, so that the second run must keep track of them.
+    """
+
+    second: Array
+    generator: np.random.Generator
+    marks_poles: bool
+
+
+@dataclasses.dataclass(frozen=True)
 class Expansion:
     """The state of one call of `taylor`.
 
     Attributes:
       method: of every product.
       unrolled: arithmetic is straight-line code on `Terms`.
-      may_jump: a rule has treated z = 0 like the points beside it, where f may differ.
       tape: the `Tape`, in online mode. Every `Terms` is then a stream.
       wide_one: the number 1, which counts as wide, if the operands do.
+      disturbance: is there if the expansion runs twice, to measure its noise.
+      length: how many coefficients were asked for.
+      spare: how many of the last coefficients may be NaN only because zeros have cancelled.
+      in_library: the code is this library's own, whose loops are all meant as written.
+      in_equation: the code is a solver's f, in which `stop_gradient` changes nothing.
     """
 
     method: str
     unrolled: bool = False
-    may_jump: bool = False
     tape: Any = None
     wide_one: Array | None = None
+    disturbance: Disturbance | None = None
+    length: int = 1
+    spare: int = 0
+    in_library: bool = False
+    in_equation: bool = False
 
 
 EXPANSION: contextvars.ContextVar[Expansion] = contextvars.ContextVar("expansion")
@@ -58,11 +79,16 @@ def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[Any]:
         variable.reset(token)
 
 
+def changed(**fields: Any) -> contextlib.AbstractContextManager[Expansion]:
+    """Changes some fields of the expansion for a while."""
+    return setting(EXPANSION, dataclasses.replace(EXPANSION.get(), **fields))
+
+
 @contextlib.contextmanager
-def expanding(method: str) -> Iterator[Expansion]:
+def expanding(state: Expansion) -> Iterator[Expansion]:
     """Starts an expansion, in which the rules may promote whatever the caller's settings."""
     with (
-        setting(EXPANSION, Expansion(method)) as state,
+        setting(EXPANSION, state),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
     ):
@@ -191,19 +217,3 @@ def with_head(x: Value, head: Array) -> Value:
 def decided(rule: Callable[..., Any], *xs: Value) -> Any:
     """Applies a rule that chooses by all the coefficients, which a stream does not have yet."""
     return tape().decide(rule, *xs) if tape() else rule(*xs)
-
-
-def leading(x: Value, even: bool = False) -> Array:
-    """Returns the first nonzero coefficient after the constant term, or 0 if there is none.
-
-    With `even`, it is 0 too if that has odd degree. A NaN stands for an undetermined one.
-    """
-    x = lax.stop_gradient(x)
-    if isinstance(x, Terms):
-        lead = jnp.zeros_like(x.terms[0])
-        for k, term in reversed(list(enumerate(x.terms))[1:]):
-            lead = select(abs(term) > 0, 0 if even and k % 2 else term, lead)
-        return lead
-    data, j = x.stored, indices(x.stored)
-    degree = select((abs(data) > 0) & (j > 0), j, x.nonzero).min(-1, keepdims=True)
-    return select((j == degree) & ~(even & (j % 2 == 1)), data, 0).sum(-1)

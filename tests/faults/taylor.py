@@ -1,4 +1,4 @@
-"""The known faults of Taylor mode and the solvers."""
+"""Difficult inputs of Taylor mode and the solvers."""
 
 import math
 
@@ -66,7 +66,7 @@ def second_order(force, x0, v0, n):
     return js.ode(lambda s, t: (s[1], force(*s, t)), (x0, v0), n)[0]
 
 
-FAULTS = {
+ROWS = {
     "a kink at the start: falling with drag": Right(
         lambda: js.ode(lambda v, t: -1 - v * abs(v), 0.0, 4), [0, -1, 0, 1 / 3]
     ),
@@ -99,7 +99,7 @@ FAULTS = {
         ),
         [1, 1, 0.5],
     ),
-    "a threshold is taken for a tolerance": RightOrLoud(
+    "a threshold is taken for a tolerance": Right(
         lambda: expand(exp_by_halving, 1.0, 3), [math.e, math.e, math.e / 2]
     ),
     "a custom_vjp whose body is a table": RightOrLoud(
@@ -109,17 +109,13 @@ FAULTS = {
     "JAX's guard inside a derivative": RightOrLoud(
         lambda: expand(jax.grad(lambda t: jnp.linalg.det(t * jnp.eye(4))), 0.0, 4), [0, 0, 0, 4]
     ),
-    "a pole cancels near the point": RightOrLoud(
-        lambda: expand(lambda t: jnp.sin(t) / t, 0.001, 8),
-        lambda: exact(mp.sinc, 0.001, 8),
-        1e-3,
-        1e-3,
+    "a pole cancels near the point": Right(
+        lambda: expand(lambda t: jnp.sin(t) / t, 0.001, 8), lambda: exact(mp.sinc, 0.001, 8)
     ),
-    "a pole cancels near the point, in float32": RightOrLoud(
+    "a pole cancels near the point, in float32": Right(
         lambda: expand(lambda t: jnp.log1p(t) / t, f32(0.05), 7),
         lambda: exact(lambda t: mp.log1p(t) / t, 0.05, 7),
-        1e-2,
-        1e-3,
+        1e-4,
     ),
     "exp of a log, where the result is smoother": RightOrLoud(
         lambda: expand(lambda p: stats.binom.pmf(3, 10, p), 0.01, 13)[10:], [-120, 0, 0], 1e-3, 4
@@ -133,7 +129,7 @@ FAULTS = {
         ),
         [[1, 0, -2], [0, 0, 0], [-0.5, 0, 1 / 3]],
     ),
-    "the derivative of a root at its zeros": RightOrLoud(
+    "the derivative of a root at its zeros": Right(
         lambda: jax.grad(
             lambda a: expand(lambda t: jnp.cos(jnp.linalg.norm(jnp.array([t, 2 * t]))), a, 3)[1]
         )(0.0),
@@ -161,11 +157,6 @@ FAULTS = {
         lambda: under(jax.debug_nans(True), lambda: expand(lambda x: jnp.expm1(x) / x, 0.0, 3)),
         [1, 1 / 2, 1 / 6],
     ),
-}
-
-
-# These resemble the faults, but are right. A fix must not turn them into NaN.
-NEIGHBOURS = {
     "rounding picks no branch": Right(
         lambda: expand(lambda t: jnp.ceil(jnp.exp(t) * jnp.exp(-t)) + t, 0.0, 6), [1, 1, 0, 0, 0, 0]
     ),

@@ -9,12 +9,12 @@ from tests.sampling import sampled
 
 
 class FaultsTest(parameterized.TestCase):
-    @sampled(series.FAULTS | taylor.FAULTS, quick=0, ci=6)
+    @sampled(series.FAULTS, quick=0, ci=6)
     @unittest.expectedFailure
     def test_known_fault(self, row):
         row.check()
 
-    @sampled(series.ROWS | taylor.NEIGHBOURS, quick=0, ci=30)
+    @sampled(series.ROWS | taylor.ROWS, quick=0, ci=36)
     def test_stays_right(self, row):
         row.check()
 

@@ -1,4 +1,4 @@
-"""Removable singularities, and sides that touch or cross."""
+"""Branches hold for small z > 0, and zeros cancel."""
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ def three(t):
 
 
 DIP, ZERO, LINE = np.array([0, 0, -1 / 2, 0, 1 / 24]), np.zeros(5), np.array([0.0, 1, 0, 0, 0])
-DEEPER = DIP - [0, 0, 0, 0, 1]
+ONE, DEEPER = np.eye(5)[0], DIP - [0, 0, 0, 0, 1]
 SINC = [1, 0, -1 / 6, 0, 1 / 120]
 CASES = {
     "sin t / t": (lambda t: jnp.sin(t) / t, SINC),
@@ -33,13 +33,13 @@ CASES = {
         lambda t: jnp.stack(
             [abs(-t), jnp.maximum(0, t), jnp.minimum(t, 0), jax.nn.relu(t), jnp.sign(t)]
         ),
-        [-LINE, ZERO, ZERO, LINE, ZERO],
+        [LINE, LINE, ZERO, LINE, ONE],
     ),
     "more kinks": (
         lambda t: jnp.append(
             jnp.sort(jnp.stack([t, -t]) + t**3 - t**3), jnp.stack([t, t * t]).max()
         ),
-        [LINE, -LINE, [0, 0.5, 0.5, 0, 0]],
+        [-LINE, LINE, LINE],
     ),
     "a triple zero": (lambda t: (t - jnp.sin(t)) / t**3, [1 / 6, 0, -1 / 120, 0, 1 / 5040]),
     "a root": (lambda t: jnp.sqrt(dip(t) ** 2), -DIP),
@@ -61,7 +61,63 @@ CASES = {
     "top_k": (lambda t: lax.top_k(three(t), 3)[0], [-DIP, ZERO, DIP]),
     "cummax": (lambda t: lax.cummax(three(t)), [DIP, ZERO, ZERO, -DIP]),
     "sign": (lambda t: jnp.stack([jnp.sign(v) * abs(v) for v in (-t, dip(t))]), [-LINE, DIP]),
-    "a jump": (lambda t: jnp.where(t == 0, 5, t), [5, 1, 0, 0, 0]),
+    "a jump": (lambda t: jnp.where(t == 0, 5, t), LINE),
+    "rounding functions": (
+        lambda t: jnp.stack(
+            [jnp.floor(-t), jnp.ceil(t**4), jnp.round(0.5 + t), (1 - t).astype(int), -t % 2]
+        ),
+        [-ONE, ONE, ONE, ZERO, 2 * ONE - LINE],
+    ),
+    "pooling": (
+        lambda t: lax.reduce_window(three(t), -jnp.inf, lax.max, (2,), (2,), [(1, 1)]),
+        [DIP, ZERO, -DIP],
+    ),
+    "the gradient of pooling": (
+        lambda t: jax.grad(
+            lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (4,), (1,), "VALID")[0]
+        )(three(t)),
+        [ZERO, ZERO, ZERO, ONE],
+    ),
+    "scatters": (lambda t: jnp.zeros(2).at[np.array([0, 0, 1, 1])].min(three(t)), [DIP, DEEPER]),
+    "a loop's test": (
+        lambda t: lax.while_loop(lambda y: y > 0, lambda y: y - 1, 3 + t),
+        LINE - ONE,
+    ),
+    "a jump beyond the last term": (lambda t: jnp.sign(-(t**9)), -ONE),
+    "ties by rounding": (
+        lambda t: jnp.stack(
+            [
+                jnp.sign(jnp.sin(t + 0.7) ** 2 + jnp.cos(t + 0.7) ** 2 - 1),
+                jnp.floor(jnp.sin(np.pi / 2 + t)),
+                jnp.maximum(jnp.exp(t / 3) * jnp.exp(-t / 3) - 1 - t**4, 0),
+            ]
+        ),
+        [ZERO, ZERO, ZERO],
+    ),
+    "tiny terms that are no rounding": (
+        lambda t: jnp.stack(
+            [jnp.sign(1e-20 * t - t * t), jnp.floor(jnp.cos(1e-9 * t)), 1.0 * (1 + 1e-20 * t > 1)]
+        ),
+        [ONE, ZERO, ONE],
+    ),
+    "a tie beside cancelled zeros": (
+        lambda t: jnp.where(jnp.log(jnp.exp(jnp.sin(t) / t)) == jnp.sin(t) / t, t, 1),
+        LINE,
+    ),
+    "zeros that rounding has spoilt": (
+        lambda t: (jnp.exp(t + 0.3) * jnp.exp(-t - 0.3) - 1 + t**3) / t**3,
+        ONE,
+    ),
+    "a guard against NaN": (lambda t: jnp.nan_to_num(jnp.log(t - 1)) + t, LINE),
+    "an infinite mask beside a quotient": (
+        lambda t: jnp.exp(np.array([0, -np.inf]) + 0 * t) * (jnp.sin(t) / t),
+        [SINC, ZERO],
+    ),
+    "a pole that is cut off": (lambda t: jnp.minimum(1 / t, 1), ONE),
+    "a platform's branch": (
+        lambda t: lax.platform_dependent(t, cpu=dip, cuda=dip, tpu=dip, default=jnp.sin),
+        DIP,
+    ),
 }
 
 
@@ -73,6 +129,42 @@ class BranchTest(testing.TestCase):
         ):
             actual = jax.jit(lambda x, n=n: js.taylor_coefficients(f, x, n))(0.0)
             self.assert_close(actual[..., :5], np.array(expected, float), atol=1e-15)
+
+    @sampled(
+        {
+            "a pole behind a guard": lambda t: jnp.nan_to_num(t * (1 / t)),
+            "a root in a comparison": lambda t: jnp.where(jnp.sqrt(t) > 0, 1.0, 1.01),
+            "the sign of a root": lambda t: jnp.sign(jnp.sqrt(t)),
+            "a pole from below": lambda t: jnp.minimum(1 / (0 - t), 2),
+            "the angle at the origin": lambda t: jnp.arctan2(t, t),
+            "a loop that never ends": lambda t: lax.while_loop(lambda y: y > 0, jnp.sin, t),
+        },
+        quick=1,
+    )
+    def test_what_cannot_be_decided_is_not_finite(self, f):
+        self.assertFalse(np.isfinite(js.taylor_coefficients(f, 0.0, 3)[0]))
+
+    @slow
+    def test_as_many_zeros_cancel_as_there_are(self):
+        def arnold(x):
+            top = jnp.sin(jnp.tan(x)) - jnp.tan(jnp.sin(x))
+            return top / (jnp.arcsin(jnp.arctan(x)) - jnp.arctan(jnp.arcsin(x)))
+
+        self.assert_close(js.taylor_coefficients(arnold, 0.0, 3), [1, 0, 5 / 3], atol=1e-9)
+        staged = jax.jit(lambda x: js.taylor_coefficients(lambda t: jnp.sin(t) ** 12 / t**12, x, 3))
+        self.assert_close(staged(0.0), [1, 0, -2], atol=1e-12)
+
+    @slow
+    def test_nested_zeros_cancel_only_if_they_move_together(self):
+        def both(f):
+            def in_y(x):
+                return js.taylor_coefficients(lambda y: f(x, y), 0.0, 3)
+
+            return jax.jit(lambda x: js.taylor_coefficients(in_y, x, 3))(0.0)
+
+        exact = [[1, 0, -1 / 6], [0, -1 / 3, 0], [-1 / 6, 0, 1 / 20]]
+        self.assert_close(both(lambda x, y: jnp.sin(x + y) / (x + y)), exact, atol=1e-14)
+        self.assertTrue(np.isnan(both(lambda x, y: y / (x + y))).all())
 
     def test_a_series_operand_is_not_extended(self):
         y = js.taylor(lambda t: jnp.sin(t) / t, [0, 1, 0, 0])

@@ -1,5 +1,6 @@
 """Loops that converge, custom rules, and functions that an equation defines."""
 
+import functools
 import math
 
 import jax
@@ -15,6 +16,7 @@ from jaxseries import testing
 from tests.sampling import sampled, slow
 
 KEPLER = [1, 0.841471, 0.454649, -0.052264, -0.403817]
+LOG = [math.log(2), 1 / 2, -1 / 8]
 EXP = np.array([1 / math.factorial(k) for k in range(30)])
 
 
@@ -61,6 +63,27 @@ def by_custom_root(e):
     return lax.custom_root(
         lambda y: y - step(e, y), 1.0, lambda f, _: bisect(f), lambda g, y: y / g(1.0)
     )
+
+
+def halved(x, threshold):
+    return lax.while_loop(lambda y: abs(y) > threshold, lambda y: y / 2, x)
+
+
+def log_by_roots(x, scale):
+    """Takes roots until x is near 1. An integer `scale` counts them, and a float one doubles."""
+    counts = isinstance(scale, int)
+    y, scale = lax.while_loop(
+        lambda s: abs(s[0] - 1) > 1e-3,
+        lambda s: (jnp.sqrt(s[0]), s[1] + 1 if counts else 2 * s[1]),
+        (x, scale),
+    )
+    return jnp.log(y) * (2.0**scale if counts else scale)
+
+
+def with_vjp(body, slope):
+    f = jax.custom_vjp(body)
+    f.defvjp(lambda x: (f(x), x), lambda x, ct: (slope(x, ct),))
+    return f
 
 
 class LoopTest(testing.TestCase):
@@ -113,6 +136,30 @@ class LoopTest(testing.TestCase):
 
         self.assert_close(coefficients(f, 0.0, 3), ([0, 1 / 8, 0], [3 / 8, 1 / 8, 0]))
 
+    @sampled(
+        {
+            "a count that is used": (functools.partial(log_by_roots, scale=0), 2.0, LOG),
+            "a count in disguise": (functools.partial(log_by_roots, scale=1.0), 2.0, LOG),
+            "a small threshold": (lambda t: halved(t, 1e-9) * 2**30, 1.0, [1, 1, 0]),
+            "a value that is small already": (lambda t: halved(t, 0.01), 0.0, [0, 1, 0]),
+            "a threshold near a fixed point": (
+                lambda t: lax.while_loop(lambda y: y < 0.99 * t, lambda y: (y + t) / 2, 0.0),
+                1.0,
+                [127 / 128, 127 / 128, 0],
+            ),
+            "a large tolerance": (
+                lambda t: lax.while_loop(
+                    lambda y: abs(y * y - 1e12 * t) > 1, lambda y: (y + 1e12 * t / y) / 2, 1e6
+                ),
+                1.0,
+                [1e6, 5e5, -1.25e5],
+            ),
+        },
+        quick=0,
+    )
+    def test_a_loop_is_judged_by_what_it_does(self, f, x0, exact):
+        self.assert_close(coefficients(f, x0, 3), np.array(exact, float), rtol=1e-9, atol=1e-15)
+
     @slow
     def test_an_adaptive_integrator_is_left_as_it_is(self):
         def f(rate):
@@ -135,6 +182,35 @@ class LoopTest(testing.TestCase):
 
 
 class RuleTest(testing.TestCase):
+    @sampled(
+        {
+            "an exact body": (jnp.exp, lambda x, ct: ct * jnp.exp(x), EXP[:4]),
+            "clipping": (lambda x: x, lambda x, ct: jnp.clip(ct, -0.1, 0.1), [0, 1, 0, 0]),
+            "reversal": (lambda x: x, lambda x, ct: -ct, [0, 1, 0, 0]),
+            "a table": (
+                lambda x: jnp.cos(jnp.round(64 * x) / 64),
+                lambda x, ct: -ct * jnp.sin(x),
+                [1, 0, np.nan, np.nan],
+            ),
+            "a short polynomial": (
+                lambda x: 1 + x + x * x / 2,
+                lambda x, ct: ct * jnp.exp(x),
+                [1, 1, 0.5, np.nan],
+            ),
+        },
+        quick=1,
+    )
+    def test_a_custom_vjp_is_checked_against_its_body(self, body, slope, exact):
+        np.testing.assert_allclose(coefficients(with_vjp(body, slope), 0.0, 4), exact, 1e-14)
+
+    @slow
+    def test_a_custom_jvp_with_a_wrong_slope_is_reported(self):
+        f = jax.custom_jvp(lambda x: x * x)
+        f.defjvps(lambda t, y, x: t * x)
+        error, y = checkify.checkify(lambda x: js.taylor_coefficients(f, x, 3))(1.0)
+        np.testing.assert_array_equal(y, [1, np.nan, np.nan])
+        self.assertIn("disagrees with its body", error.get())
+
     @slow
     def test_the_rule_is_the_meaning(self):
         exp = jax.custom_jvp(lambda x: 1 + x + x * x / 2)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import gc
+import weakref
 from unittest import mock
 
 import jax
@@ -15,7 +16,7 @@ from jax.scipy import linalg, special
 import jaxseries as js
 from jaxseries import testing
 from jaxseries._kernels import plan
-from jaxseries._taylor import equation, interpreter
+from jaxseries._taylor import interpreter
 from tests.sampling import by_scope, sampled, slow
 
 N = 7
@@ -244,13 +245,11 @@ class DerivativesTest(testing.TestCase):
 
         with self.assert_no_leaks():
             jax.grad(lambda a: js.ode(lambda x, t: a * abs(x), a, 3).sum())(1.0)
-        gc.collect()
-        before = len(equation._COMPILED)
         js.ode(f, 1.0, 3)
-        self.assertLen(equation._COMPILED, before + 1)
+        kept = weakref.ref(f)
         del f
         gc.collect()
-        self.assertLen(equation._COMPILED, before)
+        self.assertIsNone(kept())
 
 
 if __name__ == "__main__":

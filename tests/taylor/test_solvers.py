@@ -13,6 +13,7 @@ from jax.experimental import checkify
 
 import jaxseries as js
 from jaxseries import testing
+from jaxseries._taylor import equation
 from tests import reference as ref
 from tests.sampling import sampled, slow, trials
 
@@ -137,9 +138,33 @@ class ValuesTest(testing.TestCase):
     def test_a_second_call_compiles_nothing(self):
         js.ode(lorenz, np.ones(3), 5)
         with jax.log_compiles(), self.assertLogs("jax") as logs:
-            js.ode(lorenz, np.zeros(3), 5)
+            js.ode(lambda x, t: lorenz(x, t), np.zeros(3), 5)
             jax.jit(lambda: 1)()  # To show that compilations are logged.
         self.assertLen([line for line in logs.output if "Compiling" in line], 1)
+
+    @slow
+    def test_a_custom_rule_compiles_once_until_it_changes(self):
+        settings = {"slope": 1.0}
+
+        def f(x, t):
+            table = jax.custom_jvp(lambda x: jnp.round(x))
+            table.defjvps(lambda dx, y, x: settings["slope"] * dx)
+            return jax.nn.relu(table(x))
+
+        self.assert_close(js.ode(f, 1.0, 3), [1, 1, 0.5])
+        compiled = equation._compiled.cache_info().misses
+        js.ode(f, 1.0, 3)
+        self.assertEqual(equation._compiled.cache_info().misses, compiled)
+        settings["slope"] = 2.0
+        self.assert_close(js.ode(f, 1.0, 3), [1, 1, 1.0])
+
+    def test_stop_gradient_leaves_the_equation_as_it_is(self):
+        found = js.root(lambda y, z: y + jax.lax.stop_gradient(y * y) - 2 - z, 1.2, 3)
+        self.assert_close(found, [1, 1 / 3, -1 / 27])
+
+    @sampled([(jnp.arctan, 3.0, 0.0), (jnp.log, 5.0, 1.0)], quick=1)
+    def test_steps_that_overshoot_are_damped(self, f, guess, exact):
+        self.assert_close(js.root(lambda y, z: f(y) - z, guess, 2), [exact, 1.0], atol=1e-15)
 
     @slow
     def test_the_program_does_not_grow(self):

@@ -149,7 +149,7 @@ class SpecialTest(testing.TestCase):
             [7.313458e-13],
         )
         for actual, values in zip(jax.jit(others)(), expected, strict=True):
-            np.testing.assert_allclose(actual, values, 3e-6)
+            np.testing.assert_allclose(actual, values, 3e-6, 1e-15 * (values[0] == 0))
 
     @slow
     def test_a_large_point_and_slope_in_float32(self):

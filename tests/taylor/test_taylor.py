@@ -1,6 +1,7 @@
 """Taylor mode, against mpmath and nested `jax.jvp`."""
 
 import math
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax.scipy import special
 
 import jaxseries as js
 from jaxseries import testing
+from jaxseries._taylor import recognition
 from tests.sampling import by_scope, sampled, slow
 
 
@@ -269,6 +271,14 @@ class InterfaceTest(testing.TestCase):
         self.assert_close(jax.vmap(jax.grad(third))(a), a**2 / 2)
         self.assert_close(jax.jit(jax.vmap(jax.hessian(third)))(a), a)
 
+    def test_the_gradient_of_a_batch_of_points(self):
+        def slopes(a, xs):
+            return jax.vmap(lambda x: js.taylor_coefficients(lambda t: jnp.exp(a * t), x, 3))(xs)
+
+        xs = np.array([0.0, 1.0])
+        found = jax.jit(jax.grad(lambda a: slopes(a, xs)[:, 1].sum()))(2.0)
+        self.assert_close(found, ((1 + 2 * xs) * np.exp(2 * xs)).sum())
+
     @sampled(["scan", "products", "solve", "branches", "reductions", "cond"], quick=1)
     def test_gradient_shifts_the_coefficients(self, name):
         def total(x, n):
@@ -342,13 +352,38 @@ class InterfaceTest(testing.TestCase):
     @slow
     def test_endless_custom_rules_are_refused(self):
         def chain(k):
-            f = jax.custom_jvp(lambda x: jnp.polyval(jnp.ones(2), x) + k)
+            f = jax.custom_jvp(lambda x: jnp.polyval(jnp.array([k + 2.0, 1]), x) + k)
             f.defjvps(lambda t, y, x: t * chain(k + 1)(x))
             return f
 
         self.assert_close(js.taylor_coefficients(chain(0), 0.0, 3), [1, 2, 1.5])
         with self.assertRaisesRegex(NotImplementedError, "keeps calling others"):
             js.taylor_coefficients(chain(0), 0.0, 30)
+
+    def test_a_jax_that_hides_its_functions_is_refused(self):
+        recognition.check_itself.cache_clear()
+        with (
+            mock.patch.object(recognition, "_callers", return_value=[]),
+            self.assertRaisesRegex(NotImplementedError, "hides which of its functions"),
+        ):
+            js.taylor_coefficients(special.log_ndtr, 0.0, 3)
+
+    @slow
+    def test_derivatives_of_jaxs_functions_pass_no_guard_in_silence(self):
+        self.assertTrue(np.isnan(js.taylor_coefficients(jax.grad(special.i1e), 0.0, 3)[1:]).all())
+        with self.assertRaisesRegex(NotImplementedError, "derivative of JAX's"):
+            js.taylor_coefficients(derivative(jnp.sinc), 0.5, 6)
+
+    @slow
+    def test_debug_nans_sees_only_the_result(self):
+        def slope(x):
+            return js.taylor_coefficients(lambda t: jnp.sin(t) / t, x, 3)[1]
+
+        with jax.debug_nans(True):
+            slopes = jax.grad(slope)(0.0), jax.grad(jax.jit(slope))(0.0)
+            with self.assertRaises(FloatingPointError):
+                js.taylor_coefficients(jnp.log, -1.0, 3)
+        self.assert_close(slopes, (-1 / 3, -1 / 3))
 
     def test_constants_need_no_rule(self):
         self.assert_close(js.taylor_coefficients(lambda x: x * special.gamma(4.0), 0.0, 2), [0, 6])

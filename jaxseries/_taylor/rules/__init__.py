@@ -9,6 +9,7 @@ from jaxseries._taylor.rules import (  # noqa: F401
     kernels,
     linear,
     matrices,
+    orders,
     solves,
     special,
 )

@@ -2,23 +2,28 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
+from jax import Array, lax
 
 from jaxseries._core import jaxprs
+from jaxseries._core.guard import guard
+from jaxseries._numbers.arrays import anywhere
 from jaxseries._numbers.scan import scan
-from jaxseries._taylor import recognition
+from jaxseries._taylor import noise, recognition
 from jaxseries._taylor.arithmetic import choose
 from jaxseries._taylor.interpreter import at_zero, rule, run
 from jaxseries._taylor.outline import Step
-from jaxseries._taylor.rules.convergence import Loop
+from jaxseries._taylor.rules.convergence import Loop, on_entries
 from jaxseries._taylor.tape import Program, record
 from jaxseries._taylor.values import (
+    EXPANSION,
     Terms,
     Value,
+    changed,
     coefficients,
     first,
     known,
@@ -30,29 +35,35 @@ from jaxseries._taylor.values import (
     varies,
 )
 
-# JAX's approximations are right to at least this many coefficients.
-_TRUSTED = 5
+# A loop may take so many more steps for small z > 0 than it does at z = 0.
+_OVERTIME = 100
+_ENDLESS = (
+    "jaxseries.taylor: a while_loop ends at the point, but not beside it. Give its test a "
+    "tolerance, or a count."
+)
 
 
-@rule(*jaxprs.CALLS.keys() - {"custom_jvp_call"}, any_form=True)
-def _(step: Step, *xs: Value) -> list[Value]:
-    """Expands the body. A `custom_vjp` has no rule that could be used instead."""
-    f = recognition.unrecognized(step.eqn)
-    if f and f.refusal:
-        raise NotImplementedError(f"taylor: JAX's {f.name} {f.refusal}")
-    if f and not f.exact and known(*xs) > _TRUSTED:
-        raise NotImplementedError(
-            f"taylor: f takes a derivative of JAX's {f.name}, or calls it in an unknown way, and "
-            "its body is only an approximation. Take derivatives outside taylor, or ask for at "
-            f"most {_TRUSTED} coefficients."
-        )
+class _Verdicts(NamedTuple):
+    """Whether a loop goes on, and how often it has where its constant terms would have stopped."""
+
+    going: Array
+    overtime: Array
+
+
+@rule(*jaxprs.CALLS.keys() - {"custom_jvp_call", "custom_vjp_call"}, any_form=True)
+def body_of(step: Step, *xs: Value) -> list[Value]:
+    """Expands the body of a call."""
+    recognition.refuse(recognition.unrecognized(step.eqn), EXPANSION.get().length)
     call: Callable[..., list[Value]] = functools.partial(
         run, jaxprs.callee(step.eqn), live=step.live
     )
     if step.name == "remat2" and not tape():
         call = jax.checkpoint(call, policy=step.params["policy"])
+    # In JAX's functions and ours, `stop_gradient` marks what is meant to be a constant.
+    own = recognition.is_trusted(step.eqn)
     try:
-        return call(*xs)
+        with changed(in_equation=EXPANSION.get().in_equation and not own):
+            return call(*xs)
     except NotImplementedError:
         if any(jaxprs.is_inexact(v.aval) for v in step.eqn.outvars):
             raise
@@ -127,7 +138,8 @@ def _scan_online(step: Step, xs: Sequence[Value]) -> list[Value]:
 @rule("scan", any_form=True)
 def _(step: Step, *xs: Value) -> list[Value]:
     if tape():
-        return _scan_online(step, xs)
+        with changed(disturbance=None):  # Inside the solver's loop, a run cannot see the other.
+            return _scan_online(step, xs)
     loop, n = jaxprs.Scan.of(step.eqn, list(map(packed, xs))), known(*xs)
     count = len(loop.carry)
 
@@ -147,6 +159,13 @@ def _(step: Step, *xs: Value) -> list[Value]:
     return [*carry, *ys]
 
 
+def _with_nan(x: Value, rows: Array) -> Value:
+    """Returns x with NaN in the marked rows, which are its first axes."""
+    if not jaxprs.is_inexact(first(x)):
+        return x
+    return choose(on_entries(rows, first(x)), np.nan, x)
+
+
 @rule("while")
 def _(step: Step, *xs: Value) -> list[Value]:
     loop, n = Loop.of(step, xs), known(*xs)
@@ -157,24 +176,34 @@ def _(step: Step, *xs: Value) -> list[Value]:
     def advance(carry: list[Value]) -> list[Value]:
         return _widen(body(carry), lengths, n)
 
-    def test(carry: list[Value]) -> jax.Array:
-        return run(loop.test, *map(first, (*loop.test_consts, *carry)))[0]
+    def test(*operands: Value) -> Array:
+        return noise.of_first_run(jnp.asarray(run(loop.test, *operands)[0]))
 
-    def unless_finished(carry: list[Value]) -> list[Value]:
-        new, going = advance(carry), test(carry)
-        if not going.ndim:
-            return new
+    def verdicts(carry: list[Value], overtime: Array) -> _Verdicts:
+        operands = *loop.test_consts, *carry
+        nearby, at_zero = test(*operands), test(*map(first, operands))
+        overtime = overtime + (nearby & ~at_zero)
+        return _Verdicts(nearby & (overtime <= _OVERTIME), overtime)
+
+    def unless_finished(state: tuple[list[Value], _Verdicts]) -> tuple[list[Value], _Verdicts]:
+        carry, (going, overtime) = state
         # Under vmap the test is batched, on the leading axes: finished rows keep their values.
-        return jax.tree.map(
-            lambda a, b: jnp.where(lax.expand_dims(going, range(going.ndim, a.ndim)), a, b),
-            new,
+        new = jax.tree.map(
+            lambda a, b: jnp.where(on_entries(going, a), a, b),
+            advance(carry),
             carry,
         )
+        return new, verdicts(new, overtime)
 
     lengths = _carry_lengths(body, loop.start, n)
     start = _widen(loop.start, lengths, n)
-    end = lax.while_loop(lambda carry: jnp.any(test(carry)), unless_finished, start)
-    return loop.to_its_limit(advance, end, step.live, n)
+    state = start, verdicts(start, jnp.int32(0))
+    end, last = lax.while_loop(lambda state: anywhere(state[1].going), unless_finished, state)
+    if EXPANSION.get().in_library or not loop.is_steered:
+        return end
+    end, converged = loop.to_its_limit(advance, end, step, n)
+    endless = (last.overtime > _OVERTIME) & ~jnp.asarray(converged)
+    return [_with_nan(x, guard(endless, endless, _ENDLESS)) for x in end]
 
 
 def _cond_online(branches: Sequence[Any], index: Value, xs: Sequence[Value]) -> list[Value]:
@@ -195,15 +224,14 @@ def _cond_online(branches: Sequence[Any], index: Value, xs: Sequence[Value]) -> 
 @rule("cond", any_form=True)
 def _(step: Step, index: Value, *xs: Value) -> list[Value]:
     branches, n = step.params["branches"], known(*xs)
-    platforms = step.params.get("branches_platforms")
-    if tape() and not platforms:
+    if tape():
         return _cond_online(branches, index, xs)
-    if tape() and None in platforms:  # Each branch is the same function, and this runs anywhere.
-        return run(branches[platforms.index(None)], *xs)
-    xs = tuple(map(packed, xs))
+    chosen, xs = noise.of_first_run(index), tuple(map(packed, xs))
     results = [jax.eval_shape(functools.partial(run, branch), *xs) for branch in branches]
     lengths = [min(stored(*ys), n) for ys in zip(*results, strict=True)]
     widened = [
         lambda *xs, branch=branch: _widen(run(branch, *xs), lengths, n) for branch in branches
     ]
-    return lax.switch(index, widened, *xs)
+    ys = jaxprs.switch(step.eqn, chosen, widened, *xs)
+    # Both runs take one branch. If the second doubts that, its results count as noise.
+    return [_with_nan(y, chosen != index) for y in ys] if noise.is_measured() else ys

@@ -1,31 +1,43 @@
-"""Takes a `while_loop` that stops at a tolerance on to its limit.
+"""Takes a `while_loop` that has converged on to its limit.
 
-Such a loop stops when the constant term has converged, and the other coefficients have not. A
-loop that stops at a count or a threshold is the function itself, and is left as it is.
+Such a loop stops when the constant term has converged, and the other coefficients have not. Any
+other loop is the function itself, and is left as it is. A loop has converged if all this holds:
+
+- Nothing is computed from its number of steps.
+- It was stopped by a comparison of values that depend on z, and not by a count.
+- It stopped near a fixed point of its body: more steps hardly move its results.
+- What it compares vanishes in those steps, as a residual does and a threshold does not.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 
-from jaxseries._core import jaxprs
+from jaxseries._core import eager, jaxprs
 from jaxseries._core.guard import guard
-from jaxseries._numbers.arrays import finite_part, select, window
+from jaxseries._numbers.arrays import anywhere, finite_part, select, window
+from jaxseries._taylor import noise
 from jaxseries._taylor.outline import Step, literal
 from jaxseries._taylor.values import Value, coefficients, first, series, varies
 
-_ORDERS = {"lt", "le", "gt", "ge"}
-_TOLERANCE = 0.02  # What is smaller than this, against 1 or the loop's values, is a tolerance.
+_ORDERS, _EQUALITIES = {"lt", "le", "gt", "ge"}, {"eq", "ne"}
+_REACH = 0.02  # A result is near a fixed point if more steps move it by less than this share.
+_NEGLIGIBLE = 1e-6  # This share of the loop's values counts as zero.
 _QUIET = 8  # So many steps in a row must change next to nothing.
 _STEPS, _STEPS_PER_TERM = 10_000, 100
 _REMEDY = "Wrap the loop in jax.lax.custom_root, whose series is exact."
 _UNCONVERGED = f"jaxseries.taylor: a while_loop converged, but its series did not. {_REMEDY}"
+_BISECTS = (
+    "taylor: this while_loop converges, and its body compares values, so its steps do not lead "
+    f"to the series of its limit. {_REMEDY}"
+)
 
 
 def _written(jaxpr: Any) -> Iterator[JaxprEqn]:
@@ -38,29 +50,34 @@ def _written(jaxpr: Any) -> Iterator[JaxprEqn]:
 
 
 def _compares(eqn: JaxprEqn, names: set[str]) -> bool:
-    return eqn.primitive.name in names and jaxprs.is_inexact(eqn.invars[0].aval)
+    """Says whether an equation compares two floats, other than as `isnan` and `isinf` do."""
+    if eqn.primitive.name not in names or not jaxprs.is_inexact(eqn.invars[0].aval):
+        return False
+    infinite = any(np.isinf(literal(v) or 0) for v in eqn.invars)
+    return eqn.invars[0] is not eqn.invars[1] and not infinite
 
 
-def _gives_a_flag(eqn: JaxprEqn) -> bool:
-    return [jaxprs.dtype(v) for v in eqn.outvars] == [np.bool_]
+class _Comparison(NamedTuple):
+    """A comparison in a loop's test, read as one of a residual with a tolerance."""
+
+    residual: Array
+    tolerance: Array
+
+    @classmethod
+    def of(cls, eqn: JaxprEqn, a: Array, b: Array) -> "_Comparison":
+        """An equality has no tolerance. An order with the number 0 has no residual."""
+        if eqn.primitive.name in _EQUALITIES:
+            return cls(abs(a - b), jnp.zeros_like(abs(a - b)))
+        smaller, larger = jnp.minimum(abs(a), abs(b)), jnp.maximum(abs(a), abs(b))
+        return cls(smaller + np.inf if 0 in map(literal, eqn.invars) else smaller, larger)
 
 
-def _stopped_at_a_tolerance(jaxpr: Any, xs: Sequence[Array], scale: Array) -> Array:
-    """Says whether the jaxpr compares two small numbers, or finds two results equal."""
-    found = [jnp.zeros((), bool)]
+class Limit(NamedTuple):
+    """A loop's results after more steps. For each, the entries that were `near` a fixed point."""
 
-    def watch(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        if eqn.primitive.name == "jit":
-            return jaxprs.interpret(jaxprs.callee(eqn), operands, watch)
-        numbers = list(map(literal, eqn.invars))
-        if _compares(eqn, _ORDERS) and 0 not in numbers:
-            found.append(jnp.any(jnp.maximum(*map(jnp.abs, operands)) < _TOLERANCE * scale))
-        elif _compares(eqn, {"eq", "ne"}) and eqn.invars[0] is not eqn.invars[1]:
-            found.append(jnp.any(jnp.equal(*operands)) & (numbers == [None, None]))
-        return jaxprs.bind(eqn, operands)
-
-    jaxprs.interpret(jaxpr, xs, watch)
-    return jnp.stack(found).any()
+    carry: list[Value]
+    near: list[Array]
+    unsettled: list[Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,68 +109,145 @@ class Loop:
                 return part, any(varies(x) for x, needed in given if needed)
             wanted = more
 
-    def to_its_limit(
-        self, advance: Callable[..., list[Value]], end: list[Value], live: Sequence[bool], n: int
-    ) -> list[Value]:
-        """Returns the loop's results, given its carry where the test stopped it."""
-        used, count = jaxprs.sliced(self.test, [True])[1], len(self.test_consts)
-        read, floats = used[count:], [jaxprs.is_inexact(first(x)) for x in end]
-        results = [a and b for a, b in zip(live, floats, strict=True)]
-        steered = any(varies(x) for x, u in zip(self.test_consts, used, strict=False) if u)
-        part, moved = self._sources(results)
-        if not (moved and (steered or self._sources(read)[1])):
-            return end
-        flags = jaxprs.sliced(self.body, [a and not b for a, b in zip(read, floats, strict=True)])[
-            0
+    @functools.cached_property
+    def _tested(self) -> list[bool]:
+        """Which of the test's constants and of the carry it reads."""
+        return jaxprs.sliced(self.test, [True])[1]
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether the test depends on z."""
+        count = len(self.test_consts)
+        directly = any(varies(x) for x, u in zip(self.test_consts, self._tested, strict=False) if u)
+        return directly or self._sources(self._tested[count:])[1]
+
+    def _replay_test(
+        self, carry: Sequence[Value], inverted: Array | None = None
+    ) -> tuple[Array, list[_Comparison]]:
+        """Returns the test's answer at z = 0, and the comparisons that led to it.
+
+        A flag that the test reads is computed again by the body. The answer of comparison number
+        `inverted` is reversed, or that of all if it is negative.
+        """
+        found: list[_Comparison] = []
+
+        def watch(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+            if eqn.primitive.name == "jit":
+                return jaxprs.interpret(jaxprs.callee(eqn), operands, watch)
+            out = jaxprs.bind(eqn, operands)
+            if not _compares(eqn, _ORDERS | _EQUALITIES):
+                return out
+            found.append(_Comparison.of(eqn, *operands))
+            flip = inverted is not None and (inverted < 0) | (inverted == len(found) - 1)
+            return [out[0] ^ flip]
+
+        test_consts, consts, heads = (
+            [noise.of_first_run(lax.stop_gradient(first(x))) for x in xs]
+            for xs in (self.test_consts, self.consts, carry)
+        )
+        tested = self._tested[len(test_consts) :]
+        computed = [
+            used and not jaxprs.is_inexact(x) and self._is_compared(i)
+            for i, (x, used) in enumerate(zip(heads, tested, strict=True))
         ]
+        part = jaxprs.sliced(self.body, computed)[0]
+        flags = iter(jaxprs.interpret(part, [*consts, *heads], watch))
+        heads = [next(flags) if flag else x for x, flag in zip(heads, computed, strict=True)]
+        return jaxprs.interpret(self.test, [*test_consts, *heads], watch)[0], found
+
+    def _is_compared(self, place: int) -> bool:
+        """Says whether the body computes this item of the carry from a comparison of floats."""
+        part = jaxprs.sliced(self.body, [i == place for i in range(len(self.start))])[0]
+        return any(_compares(eqn, _ORDERS | _EQUALITIES) for eqn in _written(part))
+
+    def _stopped_by_values(self, end: Sequence[Value]) -> Array:
+        """Says whether the loop would go on if its comparisons of floats came out otherwise."""
+        count = len(self._replay_test(end)[1])
+        trials = np.arange(-1, count, dtype=np.int32)
+        return jax.vmap(lambda i: self._replay_test(end, i)[0])(trials).any(0)
+
+    def _compares_a_residual(
+        self, end: Sequence[Value], limit: Sequence[Value], scale: Array, rank: int
+    ) -> Array:
+        """Says whether something that the test compares has vanished in the limit."""
+        vanished = [jnp.zeros((), bool)]
+        for old, new in zip(self._replay_test(end)[1], self._replay_test(limit)[1], strict=True):
+            rounding = 64 * jnp.finfo(new.residual.dtype).eps * scale
+            small = new.residual <= jnp.maximum(_NEGLIGIBLE * new.tolerance, rounding)
+            vanished.append(_in_rows(small | (new.residual < old.residual / 100), rank))
+        return functools.reduce(jnp.logical_or, vanished)
+
+    def to_its_limit(
+        self, advance: Callable[..., list[Value]], end: list[Value], step: Step, n: int
+    ) -> tuple[list[Value], Array | bool]:
+        """Returns the results, given the carry where the test stopped, and which rows converged."""
+        floats = [jaxprs.is_inexact(first(x)) for x in end]
+        results = [a and b for a, b in zip(step.live, floats, strict=True)]
+        part, moved = self._sources(results)
         # A body that branches may bisect, or freeze what has converged. More steps would not help.
         branches = any(_compares(eqn, _ORDERS) for eqn in _written(part))
-        tests = (e for j in (self.test, flags) for e in _written(j) if _gives_a_flag(e))
-        numbers = (literal(v) for e in tests for v in e.invars)
-        if branches and any(x and abs(x) < _TOLERANCE for x in numbers):
-            raise NotImplementedError(
-                "taylor: this while_loop stops at a tolerance, and its body compares values, so "
-                f"its steps do not lead to the series of its limit. {_REMEDY}"
-            )
-        chosen = [i for i, x in enumerate(end) if results[i] and (branches or varies(x))]
-        if not chosen:
-            return end
-        heads = lax.stop_gradient(list(map(first, end)))
-        sizes = [
-            jnp.maximum(*(abs(finite_part(first(x[i]))) for x in (self.start, end))) for i in chosen
-        ]
-        scale = functools.reduce(jnp.maximum, (size.max(initial=0) for size in sizes))
-        parts = (self.test, self.test_consts), (flags, self.consts)
-        converges = jnp.logical_or(
-            *(
-                _stopped_at_a_tolerance(j, [*map(first, c), *heads], jnp.maximum(scale, 1))
-                for j, c in parts
-            )
+        counts = (
+            used and not varies(x) and first(x).dtype != bool and not (branches and is_float)
+            for x, used, is_float in zip(end, step.computed_with, floats, strict=True)
         )
-        reach = [_TOLERANCE * (size + 1e-6 * scale) for size in sizes]
-        limits = _limits(advance, end, chosen, reach, converges, n, trusted=not branches)
-        return [limits.get(i, x) for i, x in enumerate(end)]
+        chosen = [i for i, x in enumerate(end) if results[i] and (branches or varies(x))]
+        if any(counts) or not (moved and chosen):
+            return end, False
+
+        def size(x: Value) -> Array:
+            return abs(finite_part(noise.of_first_run(lax.stop_gradient(first(x)))))
+
+        sizes = [size(x[i]).max(initial=0) for i in chosen for x in (self.start, end)]
+        scale, candidates = functools.reduce(jnp.maximum, sizes), self._stopped_by_values(end)
+        reach = [_REACH * size(end[i]) + _NEGLIGIBLE * scale for i in chosen]
+        limit = _limit(advance, end, chosen, reach, candidates, n)
+        converged = candidates & self._compares_a_residual(end, limit.carry, scale, candidates.ndim)
+        for i, near in zip(chosen, limit.near, strict=True):
+            # A result that grows on is a count in disguise.
+            converged &= ~_in_rows(~near & (size(limit.carry[i]) > size(end[i])), converged.ndim)
+        if branches and eager.value_now(converged.any() & limit.near[0].all()):
+            raise NotImplementedError(_BISECTS)
+        out = list(end)
+        for i, near, unsettled in zip(chosen, limit.near, limit.unsettled, strict=True):
+            old, new = coefficients(end[i], n), coefficients(limit.carry[i], n)
+            # No loop is run to compute 0. This one scales a value down, or this is its residual.
+            largest = [noise.of_first_run(abs(v).max(-1)) for v in (old, new)]
+            taken = near & on_entries(converged, near) & ~(largest[1] < _NEGLIGIBLE * largest[0])
+            lost = taken[..., None] & (unsettled | branches)
+            data = select(lost, np.nan, select(taken[..., None], new, old))
+            out[i] = series(guard(data, lost, _UNCONVERGED), n)
+        return out, converged
 
 
-def _limits(
+def _in_rows(flags: Array, rank: int) -> Array:
+    """Returns a flag for each row of a loop. Under `vmap`, the rows are its first `rank` axes."""
+    return flags.any(range(rank, flags.ndim)) if flags.ndim >= rank else flags.any()
+
+
+def on_entries(rows: Array, x: Array) -> Array:
+    """Lines up a flag for each row with the entries of x."""
+    return lax.expand_dims(rows, range(rows.ndim, x.ndim))
+
+
+def _limit(
     advance: Callable[..., list[Value]],
     end: list[Value],
     chosen: list[int],
     reach: list[Array],
-    converges: Array,
+    candidates: Array,
     n: int,
-    trusted: bool,
-) -> dict[int, Value]:
-    """Takes more steps. An entry whose constant term moves beyond its `reach` had not converged."""
+) -> Limit:
+    """Takes more steps, until each chosen result has settled or has moved beyond its reach."""
 
     def read(carry: list[Value]) -> list[Array]:
-        return [lax.stop_gradient(coefficients(carry[i], n)) for i in chosen]
+        return [noise.of_first_run(lax.stop_gradient(coefficients(carry[i], n))) for i in chosen]
 
     def near(carry: list[Value]) -> list[Array]:
-        moves = (
-            abs(new[..., 0] - old[..., 0]) for new, old in zip(read(carry), read(end), strict=True)
-        )
-        return [converges & ~(move > limit) for move, limit in zip(moves, reach, strict=True)]
+        pairs = zip(read(carry), read(end), reach, strict=True)
+        return [
+            on_entries(candidates, limit) & (abs(new[..., 0] - old[..., 0]) <= limit)
+            for new, old, limit in pairs
+        ]
 
     def calm(old: Array, new: Array, peak: Array, quiet: Array) -> tuple[Array, Array]:
         """Counts the steps since each coefficient last changed, against its size so far."""
@@ -165,25 +259,17 @@ def _limits(
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         carry, peaks, quiet, count = state
         new = advance(carry)
-        return (
-            new,
-            *map(list, zip(*map(calm, read(carry), read(new), peaks, quiet), strict=True)),
-            count + 1,
-        )
+        calmed = zip(*map(calm, read(carry), read(new), peaks, quiet), strict=True)
+        return new, *map(list, calmed), count + 1
 
-    def unsettled(state: tuple[Any, ...]) -> Array:
+    def going(state: tuple[Any, ...]) -> Array:
         carry, _, quiet, count = state
-        rows = [
-            (row & (q < _QUIET).any(-1)).any() for row, q in zip(near(carry), quiet, strict=True)
-        ]
-        return jnp.stack(rows).any() & (count < (_STEPS + _STEPS_PER_TERM * n if trusted else 1))
+        pairs = zip(near(carry), quiet, strict=True)
+        rows = jnp.stack([(row & (q < _QUIET).any(-1)).any() for row, q in pairs])
+        return anywhere(rows) & (count < _STEPS + _STEPS_PER_TERM * n)
 
     start = end, list(map(abs, read(end))), [jnp.zeros_like(v, np.int32) for v in read(end)], 0
-    carry, _, quiet, _ = lax.while_loop(unsettled, step, start)
-    limits = {}
-    for i, row, q in zip(chosen, near(carry), quiet, strict=True):
-        limit = coefficients(carry[i], n)
-        lost = (((q < _QUIET) | ~jnp.isfinite(limit)).cumsum(-1) > 0) & row[..., None]
-        data = select(lost, np.nan, select(row[..., None], limit, coefficients(end[i], n)))
-        limits[i] = series(guard(data, lost, _UNCONVERGED), n)
-    return limits
+    carry, _, quiet, _ = lax.while_loop(going, step, start)
+    pairs = zip(quiet, read(carry), strict=True)
+    unsettled = [((q < _QUIET) | ~jnp.isfinite(data)).cumsum(-1) > 0 for q, data in pairs]
+    return Limit(carry, near(carry), unsettled)

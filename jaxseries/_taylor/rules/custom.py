@@ -1,7 +1,8 @@
-"""Functions with a custom derivative rule.
+"""Functions with a custom derivative rule. The rule and the body are checked against each other.
 
-The body may be an approximation, a table or a guard. The rule says what the function means, so it
-is integrated: y' = jvp(x, x').
+The body of a `custom_jvp` may be an approximation, a table or a guard. Its rule says what the
+function means, so it is integrated: y' = jvp(x, x'). The rule of a `custom_vjp` is often meant for
+training alone, so there the body is expanded.
 """
 
 import contextvars
@@ -9,16 +10,33 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxseries._core import jaxprs
-from jaxseries._taylor import recognition
-from jaxseries._taylor.arithmetic import fixed_point, integral, slope
+from jaxseries._core.guard import guard
+from jaxseries._core.unknown import nan_where
+from jaxseries._kernels.noise import envelope
+from jaxseries._numbers.arrays import finite_part
+from jaxseries._taylor import noise, recognition
+from jaxseries._taylor.arithmetic import fixed_point, integral, slope, spoil
 from jaxseries._taylor.interpreter import at_zero, rule, run
 from jaxseries._taylor.outline import Step
+from jaxseries._taylor.rules.control import body_of
 from jaxseries._taylor.rules.linear import affine
-from jaxseries._taylor.values import EXPANSION, Value, first, known, setting, varies
+from jaxseries._taylor.values import (
+    Value,
+    changed,
+    coefficients,
+    decided,
+    first,
+    known,
+    series,
+    setting,
+    tape,
+    varies,
+    with_head,
+)
 
 # These functions of JAX have exact bodies, which are quicker, and right at their ties and guards.
 # In JAX 0.10, `expn` is recognized only inside its body, where its order is an operand.
@@ -27,6 +45,13 @@ _AS_WRITTEN = """
 """.split()  # noqa: SIM905
 # A rule may call its own function on new operands, and that rule another, this many times.
 _MOST_CALLS = 24
+# The slope of a body that approximates may differ from the rule's by this share of their sum.
+_SLOPES = 0.05
+_DISAGREES = (
+    "jaxseries.taylor: a function's custom derivative rule disagrees with its body here. The body "
+    "may be a table or a bisection under a custom_vjp, or the rule may be 0/0 at the point. Give "
+    "the function a custom_jvp that holds at the point, or call its exact form."
+)
 
 
 @dataclasses.dataclass
@@ -53,6 +78,7 @@ class _Call:
 
 
 _CALLERS: contextvars.ContextVar[tuple[_Call, ...]] = contextvars.ContextVar("callers", default=())
+_IN_CHECK = contextvars.ContextVar("in_check", default=False)
 
 
 def _origin(step: Step) -> str:
@@ -61,33 +87,117 @@ def _origin(step: Step) -> str:
     return " ".join(type(value).__name__ for value in step.params.values())
 
 
+def _passes_through(step: Step) -> bool:
+    """Says whether the body only returns its arguments, as one that clips gradients does."""
+    names = {eqn.primitive.name for eqn in jaxprs.equations(jaxprs.callee(step.eqn))}
+    return names <= {"copy", "jit", "convert_element_type"}
+
+
+def _moving(xs: Sequence[Value]) -> list[int]:
+    return [i for i, x in enumerate(xs) if varies(x)]
+
+
+def _with_floats(ys: Sequence[Value], floats: Sequence[Value]) -> list[Value]:
+    """Returns the results with others in place of those that are floats."""
+    given = iter(floats)
+    return [next(given) if jaxprs.is_inexact(first(y)) else y for y in ys]
+
+
+def _floats(ys: Sequence[Value]) -> list[Value]:
+    return [y for y in ys if jaxprs.is_inexact(first(y))]
+
+
 @rule("custom_jvp_call", any_form=True)
 def _(step: Step, *xs: Value) -> Sequence[Value]:
-    eqn, state = step.eqn, EXPANSION.get()
-    if not (
-        recognition.is_from(eqn, "jaxseries")
-        or any(recognition.is_named(eqn, f) for f in _AS_WRITTEN)
+    eqn = step.eqn
+    if recognition.is_from(eqn, "jaxseries") or any(
+        recognition.is_named(eqn, f) for f in _AS_WRITTEN
     ):
-        return _integrate(step, *xs)
-    may_jump = state.may_jump
-    out = run(jaxprs.callee(eqn), *xs, live=step.live)
-    state.may_jump = may_jump  # Their guards keep them continuous.
-    return out
+        with changed(in_equation=False, in_library=True):
+            return run(jaxprs.callee(eqn), *xs, live=step.live)
+    if _passes_through(step) and _derivative(step, xs)[1]:
+        return run(jaxprs.callee(eqn), *xs)  # Its rule only scales or clips gradients.
+    ys = _integrate(step, *xs)
+    if _CALLERS.get() or recognition.is_trusted(eqn):
+        return ys
+    return _checked_against_the_body(step, xs, ys)
 
 
-def _derivative(step: Step, xs: Sequence[Value], floats: list[int]) -> tuple[Any, bool]:
+def _checked_against_the_body(step: Step, xs: Sequence[Value], ys: Sequence[Value]) -> list[Value]:
+    """Compares the slope that a rule gave with that of the body, if the body has one.
+
+    A table or a callback has none, and an iteration need not have converged to it.
+    """
+    body, n = jaxprs.callee(step.eqn), known(*xs)
+    if n < 2 or any(eqn.primitive.name in ("scan", "while") for eqn in jaxprs.equations(body)):
+        return list(ys)
+
+    def disagrees(*values: Value) -> list[Array]:
+        lines = [series(coefficients(x, 2), 2) if varies(x) else x for x in values[: len(xs)]]
+        try:
+            with changed(disturbance=None, unrolled=True):
+                own = _floats(run(body, *lines))
+        except NotImplementedError:
+            own = list(map(first, values[len(xs) :]))
+        return list(map(_other_slope, own, values[len(xs) :]))
+
+    lost = decided(disagrees, *xs, *_floats(ys))
+    return _with_floats(
+        ys, [_without_tail(*pair, n) for pair in zip(_floats(ys), lost, strict=True)]
+    )
+
+
+def _other_slope(by_body: Value, by_rule: Value) -> Array:
+    """Marks where two series start with clearly different slopes."""
+    own, terms = coefficients(by_body, 2)[..., 1], coefficients(by_rule, 3)
+    size = abs(terms[..., 1]) + abs(finite_part(terms[..., 2])) + abs(own)
+    return (own != 0) & (abs(own - terms[..., 1]) > _SLOPES * size)
+
+
+@rule("custom_vjp_call", any_form=True)
+def _(step: Step, *xs: Value) -> Sequence[Value]:
+    """Expands the body. Its derivative must be the rule's, unless that is no derivative at all."""
+    ys, n = body_of(step, *xs), known(*xs)
+    if _IN_CHECK.get() or recognition.is_trusted(step.eqn) or _passes_through(step):
+        return ys
+    try:
+        jaxpr = jaxprs.pullback(step.eqn, _moving(xs), transposed=True)
+        with setting(_IN_CHECK, True):
+            rates = run(jaxpr, *xs, *(slope(x) for x in xs if varies(x)))
+    except (AssertionError, NotImplementedError, TypeError, ValueError):
+        return ys  # The rule is not linear, as one that clips, or it has no series.
+    pairs = zip(_floats(ys), rates, strict=True)
+    return _with_floats(ys, [_agreed(y, integral(first(y), rate, n), n) for y, rate in pairs])
+
+
+def _agreed(by_body: Value, by_rule: Value, n: int) -> Value:
+    """Returns the body's series, with NaN from where the rule's differs."""
+
+    def differs(a: Value, b: Value) -> Array:
+        own, other = coefficients(a, n), coefficients(b, n)
+        size, eps = abs(finite_part(own)) + abs(finite_part(other)), jnp.finfo(own.dtype).eps
+        allowed = eps**0.4 * envelope(size) + 1000 * eps * size.max(-1, keepdims=True)
+        return (abs(own - other) > allowed).cumsum(-1) > 0
+
+    if tape():
+        return _without_tail(
+            by_body, decided(lambda *ys: differs(*ys).any(-1), by_body, by_rule), n
+        )
+    lost = noise.of_first_run(differs(by_body, by_rule))
+    return series(guard(nan_where(lost, coefficients(by_body, n)), lost, _DISAGREES), n)
+
+
+def _without_tail(y: Value, rows: Array, n: int) -> Value:
+    """Returns y with NaN after its constant term, in these rows."""
+    y = y if varies(y) else series(coefficients(y, 2), n)
+    return with_head(spoil(y, guard(rows, rows, _DISAGREES)), first(y))
+
+
+def _derivative(step: Step, xs: Sequence[Value]) -> tuple[Any, bool]:
     """Returns the rule's jaxpr, of the operands and their slopes, and whether it is constant."""
-    moving = [i for i, x in enumerate(xs) if varies(x)]
-
-    def push(operands: list[Array], tangents: list[Array]) -> list[Array]:
-        apply = jaxprs.with_operands(step.bind, operands, moving)
-        out = jax.jvp(apply, [operands[i] for i in moving], tangents)[1]
-        return [out[j] for j in floats]
-
-    heads = list(map(first, xs))
-    traced = jax.make_jaxpr(push)(heads, [heads[i] for i in moving])
-    jaxpr, used = jaxprs.sliced(traced, [True] * len(floats))
-    return jaxpr, not any(used[i] for i in moving)
+    traced = jaxprs.derivative(step.eqn, _moving(xs))
+    jaxpr, used = jaxprs.sliced(traced, [True] * len(traced.out_avals))
+    return jaxpr, not any(used[i] for i in _moving(xs))
 
 
 @rule("call_hi_primitive", any_form=True)
@@ -107,23 +217,20 @@ def _integrate(step: Step, *xs: Value) -> Sequence[Value]:
                 f"taylor: {_origin(step)} has a custom_jvp that keeps calling others. Ask for "
                 "fewer coefficients, or if its body is exact, call that: f.fun."
             )
-    floats = [j for j, y in enumerate(heads) if jaxprs.is_inexact(y)]
-    jaxpr, constant = _derivative(step, xs, floats)
+    jaxpr, constant = _derivative(step, xs)
     if constant:
         return affine(step, *xs)
     this, slopes = _Call(step, xs, heads), [slope(x) for x in xs if varies(x)]
-
-    def placed(ys: Sequence[Value]) -> list[Value]:
-        given = dict(zip(floats, ys, strict=True))
-        return [given.get(j, y) for j, y in enumerate(heads)]
+    start = _floats(heads)
 
     def improve(ys: Sequence[Value]) -> list[Value]:
-        this.results, this.offspring = placed(ys), 0
+        this.results, this.offspring = _with_floats(heads, ys), 0
         with setting(_CALLERS, (*callers, this)):
             rates = run(jaxpr, *xs, *slopes)
         this.results = heads  # A tracer must not outlive its loop.
-        return [integral(heads[j], rate, n) for j, rate in zip(floats, rates, strict=True)]
+        return [integral(head, rate, n) for head, rate in zip(start, rates, strict=True)]
 
-    start = [heads[j] for j in floats]
     ys = improve(start)
-    return placed(fixed_point(improve, start, n) if this.needs_itself else ys)
+    if this.needs_itself:  # If the rule is 0/0 here, it does not determine the next coefficient.
+        ys = fixed_point(improve, start, n, checked=True)
+    return _with_floats(heads, ys)

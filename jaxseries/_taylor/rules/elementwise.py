@@ -11,20 +11,22 @@ from jax import Array, lax
 
 from jaxseries._kernels import unrolled
 from jaxseries._kernels.product import correction, whole_power
+from jaxseries._numbers.arrays import select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops import composition, elementary, exponentials, linear, powers, prod, products
 from jaxseries._series import Series
-from jaxseries._taylor import outline
+from jaxseries._taylor import deflation, outline, poles
 from jaxseries._taylor.arithmetic import Function, add, choose, div, mul, power, spoil, square, sub
+from jaxseries._taylor.comparison import leading, without_rounded_zeros
 from jaxseries._taylor.interpreter import RULES, at_zero, expand, rule
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
     EXPANSION,
     Terms,
     Value,
+    decided,
     each_term,
     first,
-    leading,
     packed,
     series,
     tape,
@@ -92,9 +94,8 @@ def _atan2(y: Value, x: Value) -> Value:
 
 def _cbrt(x: Value) -> Value:
     """A root takes the branch of its leading coefficient, so that is made positive first."""
-    lead = jnp.where(first(x) == 0, leading(x), first(x))
-    sign = jnp.where(lead < 0, -1, 1).astype(lead.dtype)
-    return mul(power(mul(x, sign), 1 / 3), sign)
+    sign = jnp.where(decided(lambda x: leading(x) < 0, x), -1, 1).astype(first(x).dtype)
+    return mul(_cancelling(functools.partial(power, p=1 / 3), mul(x, sign), 1 / 3), sign)
 
 
 def _plain(f: Callable[..., Array]) -> Callable[..., Value]:
@@ -127,6 +128,8 @@ _UP_TO_A_CONSTANT: dict[str, Callable[..., Value]] = {
 @rule(*_UP_TO_A_CONSTANT, any_form=True)
 def _(step: Step, *xs: Value) -> Value:
     (head,), y = at_zero(step, *xs), _UP_TO_A_CONSTANT[step.name](*xs)
+    if step.name.startswith("atan2"):  # At the origin, the angle jumps as z leaves 0.
+        head = select((first(xs[0]) == 0) & (first(xs[1]) == 0), np.nan, head)
     # Only tanpi can be exactly on a pole of its own.
     return with_head(spoil(y, jnp.isinf(head)) if step.name == "tanpi" else y, head)
 
@@ -141,12 +144,21 @@ def _(step: Step, a: Value, b: Value) -> Value:
 
 @rule("div", any_form=True)
 def _(step: Step, a: Value, b: Value) -> Value:
-    return div(a, b, step.cancels)
+    if not (varies(a) and varies(b)):
+        return div(a, b, step.cancels)
+    b, a = without_rounded_zeros(b, a) if step.cancels else (b, a)
+    y = div(a, b, step.cancels)
+    return deflation.stabilized(a, b, y) if step.near_zero[1] else y
+
+
+def _cancelling(power: Callable[[Value], Value], x: Value, p: float) -> Value:
+    return poles.root(power, without_rounded_zeros(x)[0], p)
 
 
 @rule("sqrt", any_form=True)
 def _(step: Step, x: Value) -> Value:
-    return _sqrt(x, cancels=step.cancels)
+    root = functools.partial(_sqrt, cancels=step.cancels)
+    return _cancelling(root, x, 0.5) if step.cancels else root(x)
 
 
 @rule("rsqrt", any_form=True)
@@ -190,10 +202,12 @@ def _(step: Step, x: Value, p: Value) -> Value:
     if tape() and varies(p):
         return exp(mul(p, log(x) if varies(x) else jnp.log(x)))
     if (number := outline.literal(step.invars[1])) is None:
-        return power(x, p)
+        return power(without_rounded_zeros(x)[0] if varies(x) else x, p)
     if number.imag == 0 and number.real.is_integer():
         return _whole_power(x, int(number.real))
-    return power(x, number if number.imag else number.real, step.cancels)
+    exponent = number if number.imag else number.real
+    root = functools.partial(power, p=exponent, cancels=step.cancels)
+    return _cancelling(root, x, number.real) if step.cancels and not number.imag else root(x)
 
 
 @rule("polynomial", any_form=True)

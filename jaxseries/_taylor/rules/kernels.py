@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxseries._core import steps
 from jaxseries._kernels import primitives, rare
@@ -13,10 +14,24 @@ from jaxseries._numbers.arrays import degrees, fit, indices, select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops.powers import through_exp_and_log
 from jaxseries._series import Series
+from jaxseries._taylor.arithmetic import spoil
 from jaxseries._taylor.interpreter import at_zero, expand, rule
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.rules.solves import divide, recurrence
-from jaxseries._taylor.values import Value, each_term, first, known, lift, series, varies
+from jaxseries._taylor.values import (
+    Value,
+    changed,
+    coefficients,
+    each_term,
+    first,
+    known,
+    lift,
+    series,
+    varies,
+)
+
+# So many of the terms that a quotient drops with its zeros are checked.
+_REMAINDER = 8
 
 
 def _times(step: Step) -> Callable[[Array, Array], Array]:
@@ -53,7 +68,37 @@ def _(step: Step, a: Value, b: Value, lengths: Array) -> Series:
 
     (start,) = at_zero(step, a, b, lengths)
     y = lift(expand(plain, a, b), known(a, b))
-    return series(select(jnp.isfinite(start)[..., None], y.stored, jnp.nan), y.known)
+    zeros = primitives.leading_zeros(first(b))
+    end = jnp.isfinite(start).sum(-1, keepdims=True, dtype=np.int32)
+    # If this variable moves the zeros, each of its degrees leaves more inner terms undetermined.
+    degree = jnp.arange(y.nonzero, dtype=np.float32)
+    moving = coefficients(b, y.nonzero) != 0
+    depths = select(moving, jnp.maximum(zeros - indices(first(b)), 0)[..., None], 0)
+    speed = (depths / jnp.maximum(degree, 1)).max((-2, -1), keepdims=True)
+    unknown = (zeros > 0)[..., None] & (
+        indices(start)[..., None] + speed * degree >= end[..., None]
+    )
+    unknown |= ~jnp.isfinite(start)[..., None]
+    pole = _leaves_a_remainder(a, b, y, zeros, method) & ~unknown[..., :1, :]
+    return series(select(unknown | pole.any(-1, keepdims=True), jnp.nan, y.stored), y.known)
+
+
+def _leaves_a_remainder(a: Value, b: Value, y: Series, zeros: Array, method: str) -> Array:
+    """Marks the outer degrees at which the zeros of a and b part, as they do in y / (x + y)."""
+    n, count = y.known, min(first(b).shape[-1], _REMAINDER)
+
+    def low_terms(a: Array, b: Array, y: Array, sign: int) -> Array:
+        return fit(a, count) + sign * primitives.product(
+            fit(b, count), fit(y, count), count, method
+        )
+
+    operands = [series(coefficients(lax.stop_gradient(v)), n) for v in (a, b, y)]
+    sizes = [series(abs(v.stored), n) for v in operands]
+    with changed(disturbance=None):
+        miss = coefficients(expand(low_terms, *operands, sign=-1), y.nonzero)
+        size = coefficients(expand(low_terms, *sizes, sign=1), y.nonzero)
+    parted = abs(miss) > jnp.finfo(miss.dtype).eps ** 0.5 * size.max(-2, keepdims=True)
+    return (parted & (indices(miss, -2) < zeros[..., None])).any(-2, keepdims=True)
 
 
 @rule("series_substitute", "series_project")
@@ -109,7 +154,9 @@ def _(step: Step, x: Value, p: Value, bits: Array, *lengths: Array) -> Series:
             y = step.bind(primitives.shifted(x, zeros, x.shape[-1]), p, bits)[0]
             return select(indices(y) < end, primitives.shifted(y, -at, length), jnp.nan)
 
-        return expand(cancelled, x)
+        # If this variable moves the zeros that cancelled, there is a branch point in the two.
+        moved = (x.stored[..., 1:] != 0).any(-1) & (indices(first(x)) < zeros)
+        return spoil(expand(cancelled, x), moved.any(-1, keepdims=True))
 
     def term(a: Array, y: Array, j: Array, k: Array) -> Array:
         return (k.astype(y.dtype) - (p + 1) * j.astype(y.dtype)) * times(a, y)

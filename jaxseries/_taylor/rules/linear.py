@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -36,17 +36,15 @@ from jaxseries._taylor.values import (
 
 # Linear in their one operand.
 _LINEAR = """
-    broadcast_in_dim conj convert_element_type copy cumsum device_put fft imag name neg pvary
+    broadcast_in_dim conj copy cumsum device_put fft imag name neg pvary
     real reduce_precision reduce_sum reduce_window_sum reshape reshard rev sharding_constraint slice
     split squeeze stage tile transpose unstack
 """.split()  # noqa: SIM905
-# Affine once the constant terms have chosen the indices and the branches.
+# Affine in their float operands.
 _AFFINE = """
-    approx_top_k complex concatenate dynamic_slice dynamic_update_slice gather optimization_barrier
-    pad reduce_window_max reduce_window_min rem scatter scatter-add scatter-max scatter-min
-    scatter-sub select_and_gather_add select_and_scatter_add select_n series_guard
-    series_guard_derivative series_ldexp series_nan_backward series_pade_imbalance series_shift
-    stack tap
+    complex concatenate dynamic_slice dynamic_update_slice gather optimization_barrier pad scatter
+    scatter-add scatter-sub select_n series_guard series_guard_derivative series_ldexp
+    series_nan_backward series_pade_imbalance series_shift stack tap
 """.split()  # noqa: SIM905
 # A product of matrices is unrolled up to so many pairs of coefficients.
 _PAIRS = 100
@@ -59,23 +57,32 @@ def _(step: Step, *xs: Value) -> list[Value]:
     return each_term(step.bind, xs[0]) if len(xs) == 1 else affine(step, *xs)
 
 
+@rule("stop_gradient", any_form=True)
+def _(step: Step, x: Value) -> Value:
+    """Only a solver's equation gets here. Anywhere else, this gives the constant term."""
+    return x
+
+
 @rule(*_AFFINE, any_form=True)
-def affine(step: Step, *xs: Value, keys: Sequence[Array] = ()) -> list[Value]:
+def affine(step: Step, *xs: Value, keys: Mapping[int, Array] | None = None) -> list[Value]:
     """The primitive's own derivative maps every coefficient but the first.
 
-    Any `keys` stand in for the first operands where the primitive chooses among their entries.
+    Where it chooses among entries, `keys` stand in for the operands at some places, and say which.
     """
     n, length = known(*xs), stored(*xs)
     moving = [i for i, x in enumerate(xs) if varies(x)]
-    points, heads = [*keys, *map(first, xs[len(keys) :])], at_zero(step, *xs)
+    points, heads = [(keys or {}).get(i, first(x)) for i, x in enumerate(xs)], at_zero(step, *xs)
     floats = [j for j, y in enumerate(heads) if jaxprs.is_inexact(y)]
-    out = step.bind(*points) if keys else heads
     apply = jaxprs.with_operands(step.bind, points, moving)
 
     def push(*tangents: Array) -> list[Array]:
         ys = jax.jvp(apply, [points[i] for i in moving], list(tangents))[1]
         return [ys[j] for j in floats]
 
+    if keys:  # The constant terms must come from the same entries, for their derivatives.
+        (chosen,) = push(*(first(xs[i]) for i in moving))
+        fixed = lax.stop_gradient(chosen)
+        heads = [lax.stop_gradient(heads[0]) + select(jnp.isfinite(fixed), chosen - fixed, 0)]
     if in_terms(*xs):
         once = jax.jit(push, inline=True)  # Traced once for all the terms.
         tails = map(once, *(terms_of(xs[i], length)[1:] for i in moving))
@@ -86,7 +93,7 @@ def affine(step: Step, *xs: Value, keys: Sequence[Array] = ()) -> list[Value]:
         data = jax.vmap(push, -1, -1)(*(coefficients(xs[i], min(length, n)) for i in moving))
         ys = [with_head(series(y, n), heads[j]) for j, y in zip(floats, data, strict=True)]
     given = dict(zip(floats, ys, strict=True))
-    return [given.get(j, y) for j, y in enumerate(out)]
+    return [given.get(j, y) for j, y in enumerate(heads)]
 
 
 def _matrices(step: Step, side: int, x: Array) -> Array:

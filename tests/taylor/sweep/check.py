@@ -50,17 +50,16 @@ def interpolated(f, step, n=TERMS):
 
 
 def sides(f, decades=0, n=TERMS + 1):
-    """Yields f's coefficients from the right, and from the left, where it is defined.
+    """Yields f's coefficients from the right, if it is defined there.
 
     f may change on any scale within so many decades of 1.
     """
-    for sign in (1, -1):
-        with mp.workdps(n * (20 + 2 * decades) + 60):
-            try:
-                terms = interpolated(f, sign * mp.mpf(10) ** (-20 - decades), n)
-            except (ArithmeticError, TypeError, ValueError):
-                continue
-        yield terms
+    with mp.workdps(n * (20 + 2 * decades) + 60):
+        try:
+            terms = interpolated(f, mp.mpf(10) ** (-20 - decades), n)
+        except (ArithmeticError, TypeError, ValueError):
+            return
+    yield terms
 
 
 def agree(actual, exact, rtol=1e-8, floor=0):
@@ -117,9 +116,10 @@ class Scalar:
             if not finite[1:].any():
                 continue
             wrong = [None] if ordinary else []  # The ordinary point must have a reference.
-            for c in self._references(x):  # At a kink, either side will do.
-                if i and not abs(value - c[0]) <= 1e-9 * abs(c[0]) + 1e-18 * min(abs(c[1]), 1):
-                    continue  # JAX's own value is off, or is a convention.
+            for c in self._references(x):
+                off = not abs(value - c[0]) <= 1e-9 * abs(c[0]) + 1e-18 * min(abs(c[1]), 1)
+                if i and off and np.isclose(actual[0], value, 1e-6, 0, equal_nan=True):
+                    continue  # JAX's own value is off, or is a convention. It does not jump here.
                 right = agree(actual, c, floor=self._noise(c, x))
                 if not np.isfinite(c[0]) or (right | ~finite).all():
                     break
@@ -192,7 +192,6 @@ class Polynomial(_OfAnArray):
             )
             fit = np.polynomial.polynomial.polyfit(nodes, values[:-1], len(nodes) - 1).T
             exact, size = np.pad(fit, [(0, 0), (0, TERMS)])[:, :TERMS], np.abs(fit).max()
-            exact[:, 0] = values[-1]  # It differs from the limit if the function jumps.
             assert np.abs(fit[:, -1]).max() <= 1e-9 * size, f"{self.name} is of higher degree."
             finite = np.isfinite(actual)
             if not finite.all():

@@ -35,7 +35,11 @@ _LIMITS = {
         ),
     },
     "The function has a term in x^k log(x).": _at(
-        0, cases="scipy.special.entr scipy.special.expn#2 scipy.special.spence"
+        0,
+        cases="""
+        scipy.special.entr scipy.special.expn#2 scipy.special.kl_div scipy.special.rel_entr
+        scipy.special.spence
+        """,
     ),
     "The function jumps at the point.": _at(
         0, cases="numpy.angle numpy.sign numpy.linalg.lstsq numpy.linalg.pinv"
@@ -71,9 +75,6 @@ _FALSE_NANS = {
         """,
     ),
     "The rank of the zero matrix is short by more than 8.": _at(0, cases="numpy.linalg.det#5"),
-    "The 3-norm is the cube root of a sum that vanishes.": _at(
-        0, cases="numpy.linalg.vector_norm#2"
-    ),
 }
 
 GAPS = _LIMITS | _FALSE_NANS

@@ -40,6 +40,10 @@ class _Truncated:
         )
 
 
+def _is_between(low: Array, u: Array, high: Array) -> Array:
+    return (low <= u) & (u <= high)
+
+
 def _standard(x: Array, loc: Array, scale: Array) -> Array:
     return (x - loc) / scale
 
@@ -48,9 +52,12 @@ def _density(logarithmic: bool) -> Callable[..., Value]:
     def meaning(f: Public, x: Value, low: Value, high: Value, loc: Value, scale: Value) -> Value:
         law, u = _Truncated(low, high), expand(_standard, x, loc, scale)
         y = expand(lambda u, size: law.log_density(u) - jnp.log(size), u, mul(law.total, scale))
-        inside = (first(low) <= first(u)) & (first(u) <= first(high))
+        inside = expand(_is_between, low, u, high)
         y = choose(inside, y if logarithmic else expand(jnp.exp, y), jnp.zeros_like(first(u)))
-        return valued(f, y, x, low, high, loc, scale)
+        y = valued(f, y, x, low, high, loc, scale)
+        # At a bound, JAX's value is the one inside, although z may lead out.
+        leaves = ~inside & _is_between(first(low), first(u), first(high))
+        return choose(leaves, -math.inf if logarithmic else 0, y)
 
     return meaning
 
@@ -60,7 +67,7 @@ def _cumulative(upper: bool, logarithmic: bool) -> Callable[..., Value]:
         x, low, high, loc, scale = xs
         law, u = _Truncated(low, high), expand(_standard, x, loc, scale)
         part = sub(law.above, law.mass(u)) if upper else sub(law.mass(u), law.below)
-        inside = (first(low) <= first(u)) & (first(u) <= first(high))
+        inside = expand(_is_between, low, u, high)
         y = choose(inside, div(part, law.total, cancels=False), jnp.zeros_like(first(u)))
         y = valued(stats.truncnorm.sf if upper else stats.truncnorm.cdf, y, *xs)
         return valued(f, expand(jnp.log, y), *xs) if logarithmic else y

@@ -18,6 +18,7 @@ from jaxseries._taylor.arithmetic import (
     primitive_of,
     substitute,
 )
+from jaxseries._taylor.comparison import leading
 from jaxseries._taylor.interpreter import expand
 from jaxseries._taylor.recognition import means
 from jaxseries._taylor.rules.special import tables
@@ -26,7 +27,7 @@ from jaxseries._taylor.rules.special.common import (
     tabled,
 )
 from jaxseries._taylor.rules.special.tables import ramp
-from jaxseries._taylor.values import Value, first, known, leading, varies, with_head
+from jaxseries._taylor.values import Value, decided, first, known, varies, with_head
 
 
 def _exprel(x: Array, n: int) -> Array:
@@ -72,7 +73,7 @@ def _times_log(logarithm: Callable[[Array], Array], edge: float) -> Callable[...
     def meaning(f: Public, x: Value, y: Value) -> Value:
         """A factor that is 0 throughout cancels a log outside its domain. No other is guarded."""
         outside = first(y) == edge if jnp.iscomplexobj(first(y)) else first(y) <= edge
-        idle = outside & (first(x) == 0) & (leading(x) == 0 if varies(x) else True)
+        idle = outside & (decided(lambda x: leading(x) == 0, x) if varies(x) else x == 0)
         log = expand(lambda y: logarithm(select(idle, 1, y)), y)
         return with_head(mul(x, log), f(first(x), first(y)))
 

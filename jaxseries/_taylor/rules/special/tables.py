@@ -252,10 +252,9 @@ def density(
 
     def step(pair: tuple[Array, Array], k: Array, rival: Array, noise: Array) -> tuple[Any, Array]:
         old, new = pair
-        y = ((q0 - p1 * (k - 1)) * new + (q1 - p2 * (k - 2)) * old) / select(
-            p0 == 0, 1, p0 * jnp.maximum(k, 1)
-        )
-        y = select((k > 0) & (p0 != 0) & (abs(y - rival) <= noise), y, rival)
+        regular = (k > 0) & (lax.stop_gradient(p0) != 0)
+        y = ((q0 - p1 * (k - 1)) * new + (q1 - p2 * (k - 2)) * old) / select(regular, p0 * k, 1)
+        y = select(regular & (lax.stop_gradient(abs(y - rival) - noise) <= 0), y, rival)
         return (new, y), y
 
     zeros = jnp.zeros_like(x)

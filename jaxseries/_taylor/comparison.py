@@ -1,0 +1,139 @@
+"""The order of series: the one that their values have for small z > 0.
+
+Two series compare by their first coefficient that differs, and coefficients that differ only by
+rounding are equal. Every rule that chooses gets its answer from here.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._numbers.arrays import anywhere, indices, magnitude, select
+from jaxseries._numbers.scan import scan
+from jaxseries._taylor import noise
+from jaxseries._taylor.arithmetic import sub
+from jaxseries._taylor.values import (
+    EXPANSION,
+    Terms,
+    Value,
+    coefficients,
+    first,
+    series,
+    stored,
+    tape,
+    varies,
+    with_head,
+)
+
+# A divisor may start with so many zeros that rounding has spoilt.
+_ROUNDED_ZEROS = 8
+
+
+@noise.in_one_call
+def leading(x: Value) -> Array:
+    """Returns the first coefficient that is more than rounding, or 0 if there is none.
+
+    So it has the sign of x for small z > 0. It is NaN if a NaN comes first, and hides that sign.
+    """
+    if isinstance(x, Terms) and not noise.is_measured():
+        lead = x.terms[-1]
+        for term in reversed(x.terms[:-1]):
+            lead = select(term != 0, term, lead)
+        return lead
+    data, tie = noise.ties(coefficients(x))
+    degree, n = indices(data), x.known if varies(x) else 1
+    # A term that cancelled zeros have left undetermined is like one beyond the last.
+    data = select(jnp.isnan(data) & (degree >= max(n - EXPANSION.get().spare, 2)), 0, data)
+    start = select(magnitude(data) <= tie, data.shape[-1], degree).min(-1, keepdims=True)
+    return select(degree == start, data, 0).sum(-1)
+
+
+def difference(a: Value, b: Value) -> Array:
+    """Returns a number with the sign of a - b for small z > 0. Equal infinities give 0."""
+    equal = first(a) == first(b)
+    gap = sub(a, b)
+    gap = with_head(gap, select(equal, 0, first(gap)))
+    return select(noise.of_first_run(equal & jnp.isinf(first(a))), 0, leading(gap))
+
+
+def is_undetermined(gap: Array, *xs: Value) -> Array:
+    """Says where the `difference` of numbers is NaN, because one has no series.
+
+    A NaN that a pole has made is a number for z > 0, as it is in the second run of `noise`.
+    """
+    for x in xs:
+        gap = select(jnp.isnan(noise.of_second_run(first(x))), 0, gap)
+    return jnp.isnan(gap)
+
+
+def greatest(data: Array, axes: tuple[int, ...]) -> Array:
+    """Marks the greatest series along some batch axes: several if they are equal, or undetermined.
+
+    Args:
+      data: real coefficients, on the last axis.
+      axes: the axes along which they compete.
+    """
+
+    def narrow(best: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
+        """Drops the candidates that one coefficient puts behind."""
+        term, tie = item
+        bar = select(best & ~jnp.isnan(term), term - tie, -np.inf)
+        return best & ~(term + tie < bar.max(axes, keepdims=True, initial=-np.inf)), None
+
+    terms, ties = (jnp.moveaxis(v, -1, 0) for v in noise.ties(data))
+    return scan(narrow, jnp.ones_like(terms[0], bool), (terms, ties))[0]
+
+
+def ranks(x: Value, axis: int) -> Array:
+    """Returns integers that are in the order of x along an axis. Equal series have equal ranks.
+
+    A sort of the constant terms does nearly all the work. Then neighbours swap until all hold.
+    """
+    data = jnp.moveaxis(coefficients(x), axis, -2)
+
+    def gaps(order: Array) -> Array:
+        rows = jnp.take_along_axis(data, order[..., None], -2)
+        low, high = (series(v, v.shape[-1]) for v in (rows[..., :-1, :], rows[..., 1:, :]))
+        return jnp.sign(difference(high, low))
+
+    def swap(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        order, gap, parity = state
+        pairs = (gap < 0) & (indices(gap) % 2 == parity)
+        left, right = (jnp.pad(pairs, [(0, 0)] * (pairs.ndim - 1) + [p]) for p in ((0, 1), (1, 0)))
+        order = select(left, jnp.roll(order, -1, -1), select(right, jnp.roll(order, 1, -1), order))
+        return order, lax.stop_gradient(gaps(order)), 1 - parity
+
+    order = jnp.argsort(noise.of_first_run(data[..., 0]), -1, dtype=np.int32)
+    start = order, lax.stop_gradient(gaps(order)), jnp.int32(0)
+    order, gap, _ = lax.while_loop(lambda s: anywhere(s[1] < 0), swap, start)
+    steps = jnp.pad(gap != 0, [(0, 0)] * (gap.ndim - 1) + [(1, 0)]).cumsum(-1, np.int32)
+    return jnp.moveaxis(jnp.take_along_axis(steps, jnp.argsort(order), -1), -1, axis)
+
+
+@noise.in_one_call
+def without_rounded_zeros(divisor: Value, *others: Value) -> list[Value]:
+    """Makes exact the leading zeros that rounding has spoilt, so that they can cancel.
+
+    In the `others`, it does so only as far as the divisor's zeros go.
+    """
+    if tape() or not noise.is_measured():
+        return [divisor, *others]
+
+    def zeros(x: Value) -> Array:
+        data, tie = noise.ties(coefficients(x, min(stored(x), _ROUNDED_ZEROS)))
+        return select(magnitude(data) <= tie, data.shape[-1], indices(data)).min(-1)
+
+    count = zeros(divisor)
+    cleaned = (_cleared(x, jnp.minimum(zeros(x), count)) for x in others)
+    return [_cleared(divisor, count), *cleaned]
+
+
+def _cleared(x: Value, count: Array) -> Value:
+    """Returns x with zeros in so many first coefficients, whose derivatives stay as they were."""
+
+    def cleared(v: Array, early: Array) -> Array:
+        return v - lax.stop_gradient(select(early, v, 0))
+
+    if isinstance(x, Terms):
+        return Terms(tuple(cleared(v, k < count) for k, v in enumerate(x.terms)), x.known)
+    return series(cleared(x.stored, indices(x.stored) < count[..., None]), x.known)

@@ -1,0 +1,236 @@
+"""Reads a jaxpr ahead of its expansion, to tell which precautions that will need.
+
+A precaution costs time whether or not it turns out to be needed: more terms than were asked for, or
+a second run that measures the rounding noise. So a program takes only those that its form calls
+for. Nothing here knows the point of the expansion.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from jaxseries._core import jaxprs
+from jaxseries._core.op import OP_PREFIX
+from jaxseries._taylor import noise, outline, recognition
+from jaxseries._taylor.outline import JUMPS, KINKS, MOVES, Step
+from jaxseries._taylor.outlook import (
+    FUNCTION_ZEROS,
+    LOGS,
+    Outlook,
+    Trait,
+    amended,
+    guessed,
+    joined,
+    of_function,
+    of_power,
+    of_product,
+    of_quotient,
+    of_sum,
+)
+
+# The kinds of step, by the names of primitives and of recognized functions.
+_SUMS = {"add", "add_any", "cumsum", "reduce_sum", "scatter-add", "sub"}
+_CONTRACTIONS = {"conv_general_dilated", "dot_general"}
+_WITH_SINGULARITIES = LOGS | {"acos", "acosh", "asin", "atanh", "tan"}
+_WITH_SINGULARITIES |= {"digamma", "gamma", "lgamma", "polygamma"}
+_ROOTS = {"sqrt": 0.5, "rsqrt": -0.5, "cbrt": 1 / 3}
+# What one of JAX's functions or a custom rule counts for, in products.
+_FUNCTION = 4
+# A loop's test mostly has a tolerance, and so needs no more terms than this.
+_TERMS_OF_A_TEST = 5
+
+
+@dataclasses.dataclass
+class Forecast:
+    """What an expansion will need.
+
+    Attributes:
+      products: about how many products and recurrences it has.
+      spare: how many more terms it needs, to make up for zeros that cancel.
+      least: how many terms it needs at least, to tell the side of a jump.
+      noisy: it needs an estimate of its rounding noise.
+      approximation: one of JAX's functions whose body it holds, unrecognized.
+      hides_poles: it may make something finite of a pole, as a comparison or arctan does.
+      cancels: zeros may cancel in some step, or it needs whole series for another reason.
+      removable: they are likely to, in one that depends on the unknown of a solver.
+    """
+
+    products: int = 0
+    spare: int = 0
+    least: int = 0
+    noisy: bool = False
+    approximation: recognition.Function | None = None
+    hides_poles: bool = False
+    cancels: bool = False
+    removable: bool = False
+
+
+def forecast(jaxpr: Any, operands: Sequence[Outlook], in_equation: bool = False) -> Forecast:
+    """Looks ahead, given the outlook for each operand."""
+    recognition.check_itself()
+    reader = _Reader(in_equation)
+    results, found = joined(reader.results(jaxpr, operands)), reader.found
+    found.spare = results.lost
+    found.noisy |= Trait.NOISY in results.traits
+    found.removable |= Trait.REMOVABLE in results.traits
+    return found
+
+
+class _Reader:
+    """Follows the outlooks through a jaxpr, and notes in `found` what its steps need."""
+
+    def __init__(self, in_equation: bool):
+        self.found, self._in_equation, self._in_rule = Forecast(), in_equation, False
+        self._in_library = False  # The code is JAX's or ours.
+
+    def results(self, jaxpr: Any, operands: Sequence[Outlook]) -> list[Outlook]:
+        """Returns the outlook for each result."""
+        jaxpr = jaxprs.opened(jaxpr)
+        outlooks = dict(zip(map(id, jaxpr.invars), operands, strict=True))
+        for step in outline.steps(jaxpr, in_equation=self._in_equation and not self._in_library):
+            xs = [outlooks.get(id(v), Outlook()) for v in step.invars]
+            if any(step.live) and any(x.degree for x in xs):
+                if step.name in JUMPS and not self._in_library:  # It picks among its formulas.
+                    around = recognition.approximation_around(step.eqn)
+                    self.found.approximation = self.found.approximation or around
+                self.found.cancels |= step.cancels or bool(step.match)
+                ys = self._control(step, xs) or [self._step(step, xs)] * len(step.live)
+                for v, y in zip(step.eqn.outvars, ys, strict=True):
+                    outlooks[id(v)] = y if jaxprs.is_inexact(v.aval) else Outlook()
+        return [outlooks.get(id(v), Outlook()) for v in jaxpr.outvars]
+
+    def _control(self, step: Step, xs: list[Outlook]) -> list[Outlook] | None:
+        """Follows a call, a loop or a branch. For any other step, it returns None."""
+        p = step.params
+        if step.name in jaxprs.CALLS:
+            return self._call(step, xs)
+        if step.name == "cond":
+            options = zip(*(self.results(branch, xs[1:]) for branch in p["branches"]), strict=True)
+            return list(map(joined, options))
+        if step.name == "scan":
+            loop = jaxprs.Scan.of(step.eqn, xs)
+            return self._loop(loop.body, loop.consts, loop.carry, loop.xs)
+        if step.name == "while":
+            i, j = p["cond_nconsts"], p["cond_nconsts"] + p["body_nconsts"]
+            carry = self._loop(p["body_jaxpr"], xs[i:j], xs[j:], [])
+            least = max(self.found.least, _TERMS_OF_A_TEST)
+            self.results(p["cond_jaxpr"], [*xs[:i], *carry])
+            self.found.least = min(self.found.least, least)
+            return carry
+        return None
+
+    def _loop(
+        self, body: Any, consts: list[Outlook], carry: list[Outlook], inputs: list[Outlook]
+    ) -> list[Outlook]:
+        """Two passes show what the carry does to itself. Zeros are counted for one."""
+        self.found.cancels = True  # Online mode cannot always follow a loop from a kink.
+        products, later = self.found.products, carry
+        for _ in range(2):
+            self.found.products = products
+            out = self.results(body, [*consts, *later, *inputs])
+            later = [
+                amended(joined([x, y]), degree=math.inf, lost=x.lost) if y.degree else x
+                for x, y in zip(carry, out, strict=False)
+            ]
+        pairs = zip(later, out, strict=False)
+        return [*map(joined, pairs), *out[len(carry) :]]
+
+    def _call(self, step: Step, xs: list[Outlook]) -> list[Outlook]:
+        name = step.params.get("name", "")
+        if name.startswith(OP_PREFIX):
+            # An inner expansion that measures its noise has some in the outer variable too.
+            self.found.noisy |= name == OP_PREFIX + noise.CHECK
+            self.found.products += 1
+            return [of_function(name.removeprefix(OP_PREFIX), joined(xs))] * len(step.live)
+        in_library = self._in_library
+        self._in_library |= recognition.is_trusted(step.eqn)
+        ys = self.results(jaxprs.callee(step.eqn), xs)
+        self._in_library = in_library
+        if step.name != "custom_jvp_call" or self._in_rule or recognition.is_trusted(step.eqn):
+            return ys
+        # Its rule is what will be expanded.
+        self._in_rule, moving = True, [i for i, x in enumerate(xs) if x.degree]
+        rule = jaxprs.derivative(step.eqn, moving)
+        rate = joined(self.results(rule, [*xs, *(xs[i] for i in moving)]))
+        self._in_rule = False
+        return [joined([y, rate])._replace(degree=math.inf) for y in ys]
+
+    def _choice(self, xs: list[Outlook], jumps: bool) -> None:
+        """Notes what a choice between these values, or among the entries of one, needs."""
+        x = joined(xs)
+        gap = of_sum(xs) if len(xs) > 1 else x
+        if Trait.MIXED in x.traits:
+            gap = guessed(amended(x, drop=Trait.CANCELLED), 0, min(x.flatness, FUNCTION_ZEROS))
+        exact = x.degree == 1 and not x.traits  # They are the operands themselves, or multiples.
+        cancels = Trait.CANCELLED in gap.traits and not exact
+        self.found.noisy |= cancels or Trait.SINGULAR in x.traits
+        self.found.hides_poles |= Trait.SINGULAR in x.traits
+        if jumps:
+            self.found.removable |= Trait.REMOVABLE in x.traits
+            self.found.least = max(self.found.least, gap.flatness + gap.lost + 1)
+
+    def _step(self, step: Step, xs: list[Outlook]) -> Outlook:
+        """Returns the outlook for the results of a step that is no control flow."""
+        name, x = step.match.function.name if step.match else step.name, joined(xs)
+        floats = jaxprs.is_inexact(step.eqn.outvars[0].aval)
+        if (name in KINKS | JUMPS and not step.cancels) or (name in MOVES and not floats):
+            among_entries = len(xs) == 1 and ("axes" in step.params or name in ("sort", "top_k"))
+            xs = xs[:1] if step.invars[0] is step.invars[-1] else xs  # As in `isnan`.
+            self._choice(xs * 2 if among_entries else xs, jumps=name not in KINKS)
+            return Outlook() if name in ("ceil", "floor", "round", "sign") else x
+        if name in MOVES:
+            return x
+        if name in _SUMS:
+            return _after_a_sum(step, xs)
+        if name == "mul" or name in _CONTRACTIONS:
+            self.found.products += min(v.degree for v in xs) > 1
+            return of_product(*xs) if name == "mul" else _after_a_contraction(step, xs)
+        if name == "div":
+            self.found.products += bool(xs[1].degree)
+            return of_quotient(xs[0], xs[1], step)
+        self.found.products += _FUNCTION if step.match else 1
+        p = _ROOTS.get(name, outline.exponent(step.eqn))
+        if p is not None or (name == "pow" and not xs[1].degree):
+            return of_power(xs[0], None if p is None or p.imag else p.real, step)
+        self.found.hides_poles |= Trait.SINGULAR in x.traits
+        return _after_a_function(name, step, xs)
+
+
+def _distance(x: Outlook) -> Trait:
+    """Returns the trait of a sum of squares of x. Only a solver has a use for it."""
+    return Trait.DISTANCE if Trait.UNKNOWN in x.traits else Trait.NONE
+
+
+def _after_a_sum(step: Step, xs: list[Outlook]) -> Outlook:
+    x, y = joined(xs), of_sum(xs * 2 if len(xs) == 1 else xs)
+    terms = zip(xs, map(outline.literal, step.invars), strict=True)
+    if Trait.CURVED in x.traits and any(not v.degree and number is None for v, number in terms):
+        y = amended(y, Trait.OFFSET)
+    # Squares do not cancel each other.
+    return amended(y, _distance(x), zeros=x.zeros) if step.is_sum_of_squares else y
+
+
+def _after_a_contraction(step: Step, xs: list[Outlook]) -> Outlook:
+    y = of_product(*xs)
+    if step.is_sum_of_squares:
+        return amended(y, _distance(y))
+    few = min(y.degree, FUNCTION_ZEROS)
+    return guessed(amended(y, Trait.MIXED), few, few)
+
+
+def _after_a_function(name: str, step: Step, xs: list[Outlook]) -> Outlook:
+    x = joined(xs)
+    y = of_function(name, x)
+    if name == "abs" or (step.match and step.match.function.cancels):
+        # A complex modulus and `hypot` are the root of a sum of squares.
+        traits = Trait.SINGULAR | Trait.NOISY | _distance(x)
+        traits |= Trait.REMOVABLE if _distance(x) else Trait.NONE
+        return amended(y, traits, lost=y.lost + max(x.zeros, FUNCTION_ZEROS))
+    if name == "pow" and xs[0].degree:  # It is the exp of a log.
+        return amended(y, Trait.SINGULAR | Trait.NOISY)
+    if name in _WITH_SINGULARITIES and step.near_zero[-1]:
+        # The log of a tail probability is far smoother than the tail.
+        tail = name in LOGS and x.degree == math.inf and Trait.MIXED not in x.traits
+        return amended(y, Trait.SINGULAR | (Trait.NOISY if tail else Trait.NONE))
+    return y

@@ -1,0 +1,290 @@
+"""Measures the rounding noise of an expansion, by running it twice.
+
+The second run is *disturbed*: the result of each step is changed by a few thousand roundings, or a
+hundred in float32. How far a later coefficient moves then tells how much of it is rounding. The two
+runs are the rows of one `vmap`, so they are compiled once, and a step can look at both. They always
+take the same branches, which the first run decides.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._core.guard import guard
+from jaxseries._core.op import compiled
+from jaxseries._core.unknown import nan_derivatives, nan_where, zeros_with_nan_derivative
+from jaxseries._kernels.noise import envelope
+from jaxseries._numbers.arrays import (
+    degrees,
+    finite_part,
+    indices,
+    magnitude,
+    select,
+    times_real,
+    window,
+    with_constant,
+)
+from jaxseries._taylor.values import (
+    EXPANSION,
+    Disturbance,
+    Expansion,
+    Terms,
+    Value,
+    changed,
+    expanding,
+    first,
+    series,
+    varies,
+)
+
+# The name of the call that ends a measured expansion.
+CHECK = "noise"
+# A coefficient is NaN once its estimated error passes this share of the largest one.
+_TOLERANCE = 1e-3
+_DERIVATIVES = 2  # Up to this order, a derivative is NaN where it is noise.
+_PERIOD = 251  # Of the pattern of disturbances along a long series.
+_DROWNED = (
+    "jaxseries.{}: rounding noise has drowned these coefficients. A pole or a branch point cancels "
+    "near the point, or f compares values that have no series. Ask for fewer coefficients, use a "
+    "wider dtype, or write f without the singularity, as jnp.sinc is written."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scale:
+    """How much to disturb one dtype, and how to read the distance between the runs.
+
+    Attributes:
+      roundings: the size of a disturbance, in units of eps.
+      error: the estimated error, over that distance. It allows for a distance that is small by
+        chance, and so is at least eight times what one rounding in each step would give.
+      constant_tie: a constant term counts as zero below this share of its distance. A later
+        coefficient does below the whole distance.
+    """
+
+    roundings: int
+    error: float
+    constant_tie: float
+
+
+_DOUBLE, _SINGLE = _Scale(2**12, 2**-7, 2**-5), _Scale(2**7, 2**-4, 2**-3)
+
+
+def _scale(dtype: np.dtype) -> _Scale:
+    return _DOUBLE if jnp.finfo(dtype).bits == 64 else _SINGLE
+
+
+def is_measured() -> bool:
+    """Says whether this expansion runs twice."""
+    return EXPANSION.get().disturbance is not None
+
+
+def twice(compute: Callable[..., Any], *xs: Any, marks_poles: bool = False) -> Any:
+    """Returns `compute(*xs)` for both runs. The runs are the first axis of results and of xs."""
+
+    def run(second: Array, *xs: Any) -> Any:
+        with changed(disturbance=Disturbance(second, np.random.default_rng(0), marks_poles)):
+            return compute(*xs)
+
+    return jax.vmap(run)(jnp.array([False, True]), *xs)
+
+
+def in_one_call(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Jits a helper that looks at both runs. Its many small steps are then traced only once."""
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def call(state: Expansion, second: Array, *xs: Value) -> Any:
+        runs = Disturbance(second, np.random.default_rng(0), marks_poles=False)
+        with expanding(dataclasses.replace(state, disturbance=runs)):
+            return f(*xs)
+
+    @functools.wraps(f)
+    def helper(*xs: Value) -> Any:
+        state = EXPANSION.get()
+        if state.tape or state.disturbance is None:
+            return f(*xs)
+        static = Expansion(state.method, state.unrolled, spare=state.spare)
+        return call(static, state.disturbance.second, *xs)
+
+    return helper
+
+
+def disturbed(x: Value) -> Value:
+    """Returns the result of a step, which in the second run is changed a little.
+
+    Each step and each degree has a change of its own, so that equal errors in two terms of a
+    difference do not hide each other. The sign comes from a digit of the constant term, so that the
+    changes in a loop do not all add up.
+    """
+    state = EXPANSION.get().disturbance
+    if state is None or jnp.finfo(first(x).dtype).bits < 32:
+        return x
+    count = min(len(x.terms) if isinstance(x, Terms) else x.nonzero, _PERIOD)
+    shares = state.generator.uniform(0.5, 1, count) * state.generator.choice([-1, 1], count)
+    # With opposite signs, the first two are sure to move a zero that is near.
+    shares[1:2] = -np.sign(shares[0]) * abs(shares[1:2])
+    return _moved(x, shares.astype(jnp.finfo(first(x).dtype).dtype))
+
+
+@in_one_call
+def _moved(x: Value, shares: Array) -> Value:
+    change = _change(first(x), _second())
+    if isinstance(x, Terms):
+        return Terms(tuple(map(_changed, x.terms, [change] * len(shares), shares)), x.known)
+    return series(_changed(x.stored, change[..., None], jnp.resize(shares, x.nonzero)), x.known)
+
+
+def _change(head: Array, second: Array) -> Array:
+    head = lax.stop_gradient(head).real
+    size = _scale(head.dtype).roundings * float(jnp.finfo(head.dtype).eps)
+    odd = lax.bitcast_convert_type(head.astype(np.float32), np.int32) & 1 == 1
+    return select(odd, size, -size).astype(head.dtype) * second.astype(head.dtype)
+
+
+def _changed(v: Array, change: Array, share: Array) -> Array:
+    """XLA would turn v (1 + c) into v + v c, which is NaN for an infinite v."""
+    return v + times_real(finite_part(v), change * share)
+
+
+@jax.custom_batching.custom_vmap
+def _gathered(x: Array, second: Array) -> Array:
+    """Is `all_gather` over the `vmap` that batches `second`. JAX's own fails in a `shard_map`."""
+    return jnp.stack([x, x])
+
+
+@_gathered.def_vmap
+def _(size: int, batched: Sequence[bool], x: Array, second: Array) -> tuple[Array, bool]:
+    if batched[1]:
+        return x if batched[0] else jnp.stack([x, x]), False
+    return jnp.moveaxis(_gathered(x, second), 1, 0), True  # Some rule has a `vmap` of its own.
+
+
+def _both(x: Array) -> Array:
+    """Returns the x of both runs, on a new first axis."""
+    return _gathered(jnp.asarray(x), _second())
+
+
+def _second() -> Array:
+    state = EXPANSION.get().disturbance
+    assert state is not None
+    return state.second
+
+
+def _of_run(second: bool, x: Array) -> Array:
+    return _both(x)[int(second)] if is_measured() else x
+
+
+def of_first_run(x: Array) -> Array:
+    """Returns the first run's x, to both runs."""
+    return _of_run(False, x)
+
+
+def of_second_run(x: Array) -> Array:
+    """Returns the second run's x, to both runs."""
+    return _of_run(True, x)
+
+
+def in_second_run(where: Array, number: float, x: Value) -> Value:
+    """Returns x. In the second run, it has this number for each coefficient of some entries."""
+    state = EXPANSION.get().disturbance
+    if state is None:
+        return x
+    where = where & state.second
+    if not varies(x):
+        return select(where, number, x)
+    if isinstance(x, Terms):
+        return Terms(tuple(select(where, number, v) for v in x.terms), x.known)
+    return series(select(where[..., None], number, x.stored), x.known)
+
+
+def in_doubt(unsure: Array, answer: Array) -> Array:
+    """Returns an answer that the second run contradicts where it is `unsure`.
+
+    A boolean has no NaN. This way, whatever depends on it will count as noise.
+    """
+    state = EXPANSION.get().disturbance
+    return answer if state is None else answer ^ (unsure & state.second)
+
+
+def ties(data: Array) -> tuple[Array, Array]:
+    """Returns the first run's coefficients, and the size up to which each is only rounding."""
+    if not is_measured():
+        return data, jnp.zeros_like(data.real)
+    return _ties(_both(data))
+
+
+def _ties(both: Array) -> tuple[Array, Array]:
+    value, other = both
+    distance = magnitude(finite_part(other - value))
+    # A distance that is small by chance is seldom so beside its neighbours too.
+    later = jnp.maximum(distance, envelope(distance) / 32)
+    return value, with_constant(later, distance[..., 0] * _scale(both.dtype).constant_tie)
+
+
+def _measure(both: Array) -> tuple[Array, Array]:
+    """Returns the first run's coefficients, and their estimated errors."""
+    value, other = lax.stop_gradient(both)
+    error = magnitude(other - value) * _scale(value.dtype).error
+    # One that is small by chance is seldom so beside its neighbours too.
+    return value, jnp.maximum(error, envelope(finite_part(error)))
+
+
+def errors(data: Array) -> tuple[Array, Array]:
+    """Returns the first run's coefficients, and their estimated errors, to both runs."""
+    return _measure(_both(data))
+
+
+def with_doubtful_end(data: Array) -> Array:
+    """Gives the last coefficient an estimated error as large as the last two."""
+    error = magnitude(data[..., -2:]).sum(-1, keepdims=True) / _scale(data.dtype).error
+    return data + select(_second() & (indices(data) == data.shape[-1] - 1), error, 0)
+
+
+def checked(name: str, both: Array, n: int) -> Array:
+    """Returns up to n coefficients of the first run, with NaN in those that noise has drowned."""
+    return compiled(_checked, (CHECK, name, n))(both)
+
+
+def _checked(job: tuple[str, str, int], both: Array) -> Array:
+    _, name, n = job
+    value, error = (v[..., :n] for v in _measure(both))
+    drowned = _is_drowned(error, magnitude(value))
+    y = guard(nan_where(drowned, both[0, ..., :n]), drowned, _DROWNED.format(name))
+    # With no slope, there is no derivative in the point. In cos(sqrt(t)), a zero hides that.
+    slope = window(both[0], 1, 1) + jnp.zeros_like(y)
+    y += zeros_with_nan_derivative(slope, ~jnp.isfinite(slope))
+    return without_noisy_derivatives(y, value, error)
+
+
+def without_noisy_derivatives(y: Array, value: Array, error: Array) -> Array:
+    """Returns y, with derivatives that are NaN where those of this value would be noise.
+
+    Each derivative in the point brings the noise of the next coefficient down to this one.
+    """
+    size, masks = magnitude(value), []
+    for order in range(1, _DERIVATIVES + 1):
+        error, size = _continued(error), _continued(size)
+        lost = _is_drowned(error, size)[..., order:]
+        masks.append(lost | ~jnp.isfinite(value))
+    return nan_derivatives(y, masks)
+
+
+def _is_drowned(error: Array, size: Array) -> Array:
+    largest = select(error < size / 64, finite_part(size), 0).max(-1, keepdims=True, initial=0)
+    # If no coefficient stands out from its noise, f is zero but for rounding.
+    largest = select(largest > 0, largest, 1)
+    # Rounding the operands alone costs about k eps at degree k, and the estimate is generous.
+    share = _TOLERANCE + 64 * jnp.finfo(size.dtype).eps * degrees(size)
+    return jnp.isfinite(size) & ~(error <= share * largest)
+
+
+def _continued(sizes: Array) -> Array:
+    """Appends one more size, if they go on growing as the last ones do."""
+    last, before = sizes[..., -1:], sizes[..., -3:-1].max(-1, keepdims=True, initial=0)
+    return jnp.concatenate([sizes, last * select(before > 0, last / before, 1)], -1)

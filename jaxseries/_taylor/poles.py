@@ -1,0 +1,115 @@
+"""What a step gives at a zero of its operand: a pole, or a root whose zeros cancel."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxseries._core import jaxprs
+from jaxseries._numbers.arrays import select
+from jaxseries._numbers.casts import with_casts
+from jaxseries._ops import products, quotients
+from jaxseries._series import Series
+from jaxseries._taylor import noise
+from jaxseries._taylor.comparison import leading
+from jaxseries._taylor.outline import Step
+from jaxseries._taylor.values import (
+    EXPANSION,
+    Terms,
+    Value,
+    decided,
+    expanding,
+    first,
+    lift,
+    series,
+    tape,
+    varies,
+    with_head,
+)
+
+# The steps that are infinite at a zero, and which operand has it.
+_POLES = {"div": 1, "integer_pow": 0, "log": 0, "pow": 0, "rsqrt": 0, "triangular_solve": 0}
+
+
+def marked(step: Step, xs: Sequence[Value], y: Value) -> Value:
+    """Makes a pole at z = 0 finite in the second run of `noise`, as it is for z > 0.
+
+    f may test for inf or NaN, and so hide the pole. The two runs then disagree, and the result is
+    NaN. A quotient also gets the sign of its infinity from z > 0.
+    """
+    place, state = _POLES.get(step.name), EXPANSION.get().disturbance
+    if place is None or not (state and state.marks_poles):
+        return y
+    if not varies(xs[place]) or step.params.get("y", -1) >= 0:
+        return y
+    x, head = xs[place], first(y)
+    if step.name == "triangular_solve":
+        pole = ~jnp.isfinite(head) & jnp.isfinite(first(x)).all((-2, -1), keepdims=True)
+        return noise.in_second_run(pole, 1, y)
+
+    def signs(x: Value, above: Value) -> tuple[Array, Array]:
+        """Says whether x moves, and whether the infinity is negative."""
+        lead = leading(x)
+        odd = step.name == "div" or step.params.get("y", 0) % 2 == 1
+        return lead != 0, odd & ((lead.real < 0) != (leading(above).real < 0))
+
+    moves, negative = decided(signs, x, xs[0] if step.name == "div" else jnp.ones_like(head))
+    pole = jnp.isinf(head) & (first(x) == 0) & moves
+    if step.name != "log" and not jnp.iscomplexobj(head):
+        y = with_head(y, select(pole, select(negative, -np.inf, np.inf).astype(head.dtype), head))
+    return noise.in_second_run(pole, 1, y)
+
+
+def doubted(xs: Sequence[Value], y: Value) -> Value:
+    """Makes a result NaN in the second run of `noise`, if the runs disagree on a condition."""
+    state = EXPANSION.get().disturbance
+    if tape() or not (state and state.marks_poles) or not jaxprs.is_inexact(first(y)):
+        return y
+    for x in xs:
+        if (
+            not varies(x)
+            and getattr(x, "dtype", None) == np.bool_
+            and jnp.shape(x) in ((), first(y).shape)
+        ):
+            y = noise.in_second_run(x != noise.of_first_run(jnp.asarray(x)), np.nan, y)
+    return y
+
+
+def root(power: Callable[[Value], Value], x: Value, p: float) -> Value:
+    """Returns `power(x)`, which is x^p with its zeros cancelled. Its derivative lets them move.
+
+    The op's own derivative holds the zeros where they are. But those of |a + z| move with a.
+    """
+    if tape():
+        return power(x)
+    state, n = dataclasses.replace(EXPANSION.get(), disturbance=None, wide_one=None), x.known
+
+    @jax.custom_jvp
+    def raised(x: Value) -> Value:
+        with expanding(state):
+            return power(x)
+
+    @raised.defjvp
+    @with_casts
+    def _(xs: Sequence[Value], ts: Sequence[Value]) -> tuple[Value, Value]:
+        y = raised(*xs)
+        with expanding(state):
+            data = _root_tangent(lift(y, n), lift(xs[0], n), lift(ts[0], n), p, state.method)
+        terms = Terms(tuple(jnp.unstack(data, axis=-1)), n) if isinstance(y, Terms) else None
+        return y, terms or series(data, n)
+
+    return raised(x)
+
+
+def _root_tangent(y: Series, x: Series, change: Series, p: float, method: str) -> Array:
+    """Returns p y change / x. Where x is all zeros, a power above 1 has the slope 0."""
+    flat = (x.stored == 0).all(-1, keepdims=True) & (p > 1)
+    divisor = series(select(flat, 1, x.stored), x.known)
+
+    def scaled(v: Series) -> Array:
+        return p * quotients.div(products.mul(y, v, method=method), divisor, method=method).stored
+
+    return jax.jvp(scaled, (x,), (change,))[1]

@@ -1,0 +1,101 @@
+"""Where a singularity cancels near the point, a coefficient is right or NaN."""
+
+import jax
+import jax.numpy as jnp
+import mpmath as mp
+import numpy as np
+from absl.testing import absltest
+from jax.experimental import checkify
+
+import jaxseries as js
+from jaxseries import testing
+from tests.faults.rows import exact
+from tests.sampling import generator, sampled, slow
+
+# Each is a function of t and of the module that has the elementary functions.
+STABLE = {
+    "sin t / t": lambda t, m: m.sin(t) / t,
+    "a double pole": lambda t, m: (1 - m.cos(t)) / t**2,
+    "an exact quotient": lambda t, m: (t**3 + 2 * t) / t,
+}
+TRUE_POLES = {
+    "cos t / t": lambda t, m: m.cos(t) / t,
+    "a weak pole": lambda t, m: (m.sin(t) + 1e-9) / t,
+}
+NOISY = {
+    "t / expm1 t": lambda t, m: t / m.expm1(t),
+    "a difference of poles": lambda t, m: 1 / t - 1 / m.sin(t) + 1,
+    "a product with a pole": lambda t, m: m.sin(t) * t**-1,
+    "the exp of a log": lambda t, m: m.exp(2 * m.log(t)) + 1,
+    "the root of a square": lambda t, m: m.sqrt(m.sin(t) ** 2),
+}
+N = 12
+
+
+def points(label):
+    return 10 ** generator(label).uniform(-4, -0.5, 8)
+
+
+def references(f, xs, n=N):
+    return np.stack([exact(lambda t: f(t, mp), float(x), n) for x in xs])
+
+
+def expanded(f):
+    return lambda x: js.taylor_coefficients(lambda t: f(t, jnp), x, N)
+
+
+class NoiseTest(testing.TestCase):
+    def assert_right_or_nan(self, actual, expected):
+        wrong = abs(actual - expected) > 1e-3 * abs(expected).max(-1, keepdims=True)
+        self.assertFalse((wrong & np.isfinite(actual)).any(), (actual, expected))
+
+    @sampled(STABLE | TRUE_POLES, quick=1)
+    def test_quotients_by_short_polynomials_keep_their_numbers(self, f):
+        xs = points("stable") / 4
+        actual, expected = jax.jit(expanded(f))(xs), references(f, xs)
+        largest = abs(expected).max(-1, keepdims=True)
+        self.assert_close(actual / largest, expected / largest, rtol=0, atol=1e-6)
+
+    @sampled(
+        {
+            f"{name} {t.__name__}": (f, t)
+            for name, f in NOISY.items()
+            for t in (np.float32, np.float64)
+        },
+        quick=1,
+        ci=4,
+    )
+    def test_noise_is_nan(self, f, dtype):
+        xs = np.geomspace(1e-4, 1, 13).astype(dtype)
+        actual = np.asarray(jax.jit(expanded(f))(xs))
+        self.assert_right_or_nan(actual, references(f, xs))
+        self.assertTrue(np.isfinite(actual[-1, :6]).all())
+
+    @sampled({name: (STABLE | NOISY)[name] for name in ("sin t / t", "t / expm1 t")}, quick=0, ci=1)
+    def test_derivatives_too(self, f):
+        xs = points("derivatives")
+        slopes = np.asarray(jax.jit(jax.vmap(jax.jacrev(expanded(f))))(xs))
+        self.assert_right_or_nan(slopes, references(f, xs, N + 1)[:, 1:] * np.arange(1, N + 1))
+        self.assertTrue(np.isfinite(slopes[:, 0]).all())
+
+    @slow
+    def test_a_parameter_that_brings_the_pole_back(self):
+        def terms(a):
+            return js.taylor_coefficients(lambda t: (jnp.sin(t) + a) / t, 0.01, 3)
+
+        self.assert_close(jax.jit(jax.jacfwd(terms))(0.0), [1e2, -1e4, 1e6])
+
+    @slow
+    def test_checkify_names_the_noise(self):
+        error, _ = jax.jit(checkify.checkify(expanded(NOISY["t / expm1 t"])))(1e-3)
+        self.assertIn("rounding noise has drowned", error.get())
+
+    @slow
+    def test_a_solver_measures_its_noise(self):
+        found = np.asarray(js.ode(lambda x, t: x / t, 1e-3, N, t0=1e-3))
+        self.assert_right_or_nan(found, np.array([1e-3, 1] + [0] * (N - 2)))
+        self.assertTrue(np.isfinite(found[:4]).all())
+
+
+if __name__ == "__main__":
+    absltest.main()

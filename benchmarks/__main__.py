@@ -27,7 +27,7 @@ from benchmarks import (
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(waiting.first_calls, waiting.eager),
+        *(waiting.first_calls, waiting.first_expansions, waiting.eager),
         *(core.speed, core.lengths, core.short, core.filters, core.long, waiting.mandelbrot),
         *(auto.shapes, auto.overheads),
         *(functions.further, composition.composition, functions.taylor, functions.tensors),
@@ -45,7 +45,7 @@ SECTIONS = {
     )
 }
 # These time new processes, so they can take turns with another commit.
-_TAKE_TURNS = waiting.first_calls, waiting.mandelbrot
+_TAKE_TURNS = waiting.first_calls, waiting.first_expansions, waiting.mandelbrot
 
 
 def run(name: str, *others: pathlib.Path) -> None:

@@ -3,7 +3,7 @@
 import functools
 import json
 import pathlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxseries as js
 from benchmarks.commits import ROOT, python
-from benchmarks.programs import PROGRAMS
+from benchmarks.programs import EXPANSIONS, PROGRAMS
 from benchmarks.timing import assert_same, compiled, duel, header, once, operand, race, row
 
 
@@ -32,11 +32,10 @@ def mandelbrot(*others: pathlib.Path) -> None:
     row(ours, *(ours / seconds for seconds in theirs))
 
 
-def first_calls(*others: pathlib.Path) -> None:
-    """Trace, compile and run in a new process."""
+def _time_programs(names: Iterable[str], others: Sequence[pathlib.Path]) -> None:
     trees, ratios = [ROOT, *others], ["first call, over that commit", "warm call, over that commit"]
     header("program", "first call, s", "warm call, ms", *ratios * len(others))
-    for name in PROGRAMS:
+    for name in names:
         rounds: list[list] = []
         # Up to five rounds, of which each tree keeps its best.
         while len(rounds) < 5 and sum(run[0] for runs in rounds for run in runs) < 20 * len(trees):
@@ -46,7 +45,17 @@ def first_calls(*others: pathlib.Path) -> None:
             assert_same(rounds[0][0][2], run[2])
         ours, *theirs = np.min([[run[:2] for run in runs] for runs in rounds], 0)
         row(name, ours[0], 1e3 * ours[1], *(ratio for other in theirs for ratio in ours / other))
-    (ours, *theirs), outputs = _example(trees, "insurance_loss.py")
+
+
+def first_expansions(*others: pathlib.Path) -> None:
+    """Taylor mode and the solvers: trace, compile and run in a new process."""
+    _time_programs(EXPANSIONS, others)
+
+
+def first_calls(*others: pathlib.Path) -> None:
+    """Trace, compile and run in a new process."""
+    _time_programs(PROGRAMS, others)
+    (ours, *theirs), outputs = _example([ROOT, *others], "insurance_loss.py")
     assert len(set(outputs)) == 1, "The example's numbers differ."
     cells = (cell for seconds in theirs for cell in (ours / seconds, "-"))
     row("`insurance_loss.py`, the whole process", ours, "-", *cells)

@@ -12,7 +12,7 @@ from jaxseries._core import jaxprs
 from jaxseries._core.op import OP_PREFIX
 
 # JAX keeps the trace of a jitted function, so most inner jaxprs come back again and again.
-_KNOWN: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
+_KNOWN: weakref.WeakKeyDictionary[Any, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
 
 
 def fingerprint(jaxpr: Any, with_rules: bool = True) -> Hashable:
@@ -65,11 +65,10 @@ def _of_rule(eqn: core.JaxprEqn) -> Hashable:
 
 def _of_value(value: Any, with_rules: bool) -> Hashable:
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-        if not with_rules:
-            return _of_inner(value, with_rules)
-        if value not in _KNOWN:
-            _KNOWN[value] = _of_inner(value, with_rules)
-        return _KNOWN[value]
+        known = _KNOWN.setdefault(value, {})
+        if with_rules not in known:
+            known[with_rules] = _of_inner(value, with_rules)
+        return known[with_rules]
     if isinstance(value, tuple | list):
         return tuple(_of_value(v, with_rules) for v in value)
     return _of_array(value) if isinstance(value, np.ndarray | jax.Array) else value

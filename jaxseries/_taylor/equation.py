@@ -152,6 +152,11 @@ def _compiled(
     return jax.disable_jit(False)(jax.jit(op))
 
 
+def forget_solvers() -> None:
+    """Has every solver traced and compiled again, as it must be once a rule has changed."""
+    _compiled.cache_clear()
+
+
 @jax.numpy_dtype_promotion("standard")
 def _read(name: str, key: str, leaves: Sequence[Any], at: Any) -> list[Any]:
     """Returns the coefficients of the variable and the starts. Bare numbers follow the arrays."""

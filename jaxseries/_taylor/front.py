@@ -18,6 +18,7 @@ from jaxseries._numbers.arrays import batched_like, fit
 from jaxseries._numbers.casts import with_casts
 from jaxseries._series import Series
 from jaxseries._taylor import expansion
+from jaxseries._taylor.equation import forget_solvers
 from jaxseries._taylor.interpreter import USER_RULES, on_series
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -128,3 +129,4 @@ def register_taylor_rule(primitive: Primitive, rule: Callable[..., Any]) -> None
             f"register_taylor_rule: got {primitive!r}. Pass a primitive, such as jax.lax.lgamma_p."
         )
     USER_RULES[primitive] = on_series(lambda step, *xs: rule(*xs, **step.params))
+    forget_solvers()

@@ -1,6 +1,7 @@
 """What a step gives at a zero of its operand: a pole, or a root whose zeros cancel."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -13,7 +14,7 @@ from jaxseries._numbers.arrays import select
 from jaxseries._numbers.casts import with_casts
 from jaxseries._ops import products, quotients
 from jaxseries._series import Series
-from jaxseries._taylor import noise
+from jaxseries._taylor import arithmetic, noise
 from jaxseries._taylor.comparison import leading
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
@@ -69,11 +70,8 @@ def doubted(xs: Sequence[Value], y: Value) -> Value:
     if tape() or not (state and state.marks_poles) or not jaxprs.is_inexact(first(y)):
         return y
     for x in xs:
-        if (
-            not varies(x)
-            and getattr(x, "dtype", None) == np.bool_
-            and jnp.shape(x) in ((), first(y).shape)
-        ):
+        is_condition = not varies(x) and getattr(x, "dtype", None) == np.bool_
+        if is_condition and jnp.shape(x) in ((), first(y).shape):
             y = noise.in_second_run(x != noise.of_first_run(jnp.asarray(x)), np.nan, y)
     return y
 
@@ -105,11 +103,11 @@ def root(power: Callable[[Value], Value], x: Value, p: float) -> Value:
 
 
 def _root_tangent(y: Series, x: Series, change: Series, p: float, method: str) -> Array:
-    """Returns p y change / x. Where x is all zeros, a power above 1 has the slope 0."""
-    flat = (x.stored == 0).all(-1, keepdims=True) & (p > 1)
-    divisor = series(select(flat, 1, x.stored), x.known)
+    """Returns p x^(p-1) change. Below p = 1 that power has a pole, which the change must cancel."""
+    lower = root(functools.partial(arithmetic.power, p=p - 1), x, p - 1) if p > 1 else y
 
     def scaled(v: Series) -> Array:
-        return p * quotients.div(products.mul(y, v, method=method), divisor, method=method).stored
+        product = products.mul(lift(lower, x.known), v, method=method)
+        return p * (product if p > 1 else quotients.div(product, x, method=method)).stored
 
     return jax.jvp(scaled, (x,), (change,))[1]

@@ -166,6 +166,13 @@ class BranchTest(testing.TestCase):
         self.assert_close(both(lambda x, y: jnp.sin(x + y) / (x + y)), exact, atol=1e-14)
         self.assertTrue(np.isnan(both(lambda x, y: y / (x + y))).all())
 
+    @slow
+    def test_the_zeros_of_a_root_move_with_the_point(self):
+        def terms(x):
+            return js.taylor_coefficients(lambda t: jnp.sqrt(t * t) + (t * t) ** 1.5, x, 4)
+
+        self.assert_close(jax.jit(jax.jacrev(terms))(0.0), [1, 0, 3, 0], atol=1e-15)
+
     def test_a_series_operand_is_not_extended(self):
         y = js.taylor(lambda t: jnp.sin(t) / t, [0, 1, 0, 0])
         np.testing.assert_allclose(y, [1, 0, -1 / 6, np.nan])

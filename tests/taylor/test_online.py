@@ -16,7 +16,7 @@ from jax.scipy import linalg, special
 import jaxseries as js
 from jaxseries import testing
 from jaxseries._kernels import plan
-from jaxseries._taylor import interpreter
+from jaxseries._taylor import equation, interpreter
 from tests.sampling import by_scope, sampled, slow
 
 N = 7
@@ -141,6 +141,9 @@ class RulesTest(testing.TestCase):
         js.register_taylor_rule(square_p, lambda x: x * x)
         found = js.root(lambda y, z: y - 1 - z * square_p.bind(y), 2.0, 5)
         self.assert_close(found, [1, 1, 2, 5, 14.0])
+        js.register_taylor_rule(square_p, lambda x: 2 * x * x)
+        found = js.root(lambda y, z: y - 1 - z * square_p.bind(y), 2.0, 5)
+        self.assert_close(found, [1, 2, 8, 40, 224.0])
 
     @sampled({"cpu": plan.CPU, "gpu": plan.GPU, "tpu": plan.TPU}, quick=0, ci=1, always=["cpu"])
     def test_several_levels_on_each_plan(self, own):
@@ -149,6 +152,7 @@ class RulesTest(testing.TestCase):
         def solve(c, d):
             return js.ode(lambda x, t: (2 * c - 2 * d * t) * x * x, 1.0, 600)
 
+        equation.forget_solvers()  # The same equation has been compiled for another plan.
         with mock.patch.object(plan, "CPU", dataclasses.replace(own, relaxed=(8, 8, 2))):
             found = jax.vmap(solve)(np.array([np.cos(1), 0.25]), np.array([1.0, 0]))
         k = np.arange(600)

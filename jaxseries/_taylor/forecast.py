@@ -71,7 +71,7 @@ def forecast(jaxpr: Any, operands: Sequence[Outlook], in_equation: bool = False)
     recognition.check_itself()
     reader = _Reader(in_equation)
     results, found = joined(reader.results(jaxpr, operands)), reader.found
-    found.spare = results.lost
+    found.spare = max(found.spare, results.lost)
     found.noisy |= Trait.NOISY in results.traits
     found.removable |= Trait.REMOVABLE in results.traits
     return found
@@ -167,6 +167,7 @@ class _Reader:
         self.found.noisy |= cancels or Trait.SINGULAR in x.traits
         self.found.hides_poles |= Trait.SINGULAR in x.traits
         if jumps:
+            self.found.spare = max(self.found.spare, gap.lost)
             self.found.removable |= Trait.REMOVABLE in x.traits
             self.found.least = max(self.found.least, gap.flatness + gap.lost + 1)
 

@@ -23,6 +23,7 @@ from jaxseries._taylor.values import (
     Expansion,
     Terms,
     Value,
+    changed,
     expanding,
     first,
     series,
@@ -84,7 +85,10 @@ def fixed_point(
     improve: Callable[[list[Value]], Sequence[Value]], heads: Sequence[Array], n: int
 ) -> list[Value]:
     """Is `arithmetic.fixed_point`, inside a step."""
-    tape, program = EXPANSION.get().tape, record(improve, heads, n)
+    tape, runs = EXPANSION.get().tape, EXPANSION.get().disturbance
+    # To mark a pole is a decision, which a step inside another cannot ask for.
+    with changed(disturbance=runs and runs._replace(marks_poles=False)):
+        program = record(improve, heads, n)
     carry, sums, results = tape.adopt(program)
     step = _corrected(program, lambda _, ys: ys, heads)
     results.append(step((program.consts, None), tape.k, carry, sums))

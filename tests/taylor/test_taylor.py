@@ -375,6 +375,12 @@ class InterfaceTest(testing.TestCase):
             js.taylor_coefficients(derivative(jnp.sinc), 0.5, 6)
 
     @slow
+    def test_an_approximation_that_is_not_recognized_is_refused(self):
+        """JAX traces `spence` of a single entry to another form."""
+        with self.assertRaisesRegex(NotImplementedError, "spence"):
+            js.taylor_coefficients(special.spence, np.array([0.4]), 12)
+
+    @slow
     def test_debug_nans_sees_only_the_result(self):
         def slope(x):
             return js.taylor_coefficients(lambda t: jnp.sin(t) / t, x, 3)[1]

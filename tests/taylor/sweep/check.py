@@ -101,7 +101,7 @@ class Scalar:
         return self.part(self._at(functools.partial(resolve(self.name), **self.keywords), x))
 
     def function_and_point(self):
-        return self._call, np.array([self.ordinary])
+        return self._call, np.full(2, self.ordinary)
 
     def findings(self):
         """Yields each `Wrong` and each `Gap`."""

@@ -11,6 +11,7 @@ from jax.extend import core
 from jax.interpreters import partial_eval
 
 from jaxseries._core.upgrades import classic
+from jaxseries._numbers.arrays import zeros_of
 
 # Primitives that only call a jaxpr, and the parameter that holds it.
 CALLS = {
@@ -55,16 +56,17 @@ def bind(eqn: core.JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     return list(out) if eqn.primitive.multiple_results else [out]
 
 
+def replaced(values: Sequence[Any], places: Sequence[int], others: Sequence[Any]) -> list[Any]:
+    """Returns the values with others at these places."""
+    given = dict(zip(places, others, strict=True))
+    return [given.get(i, x) for i, x in enumerate(values)]
+
+
 def with_operands(
     f: Callable[..., Any], operands: Sequence[Any], places: Sequence[int]
 ) -> Callable[..., Any]:
     """Returns f as a function of the operands at these places, with the others fixed."""
-
-    def apply(*inputs: Any) -> Any:
-        given = dict(zip(places, inputs, strict=True))
-        return f(*(given.get(i, x) for i, x in enumerate(operands)))
-
-    return apply
+    return lambda *inputs: f(*replaced(operands, places, inputs))
 
 
 def switch(
@@ -93,20 +95,35 @@ def derivative(eqn: core.JaxprEqn, moving: Sequence[int]) -> Any:
     return jax.make_jaxpr(push)(likes, [likes[i] for i in moving])
 
 
-def pullback(eqn: core.JaxprEqn, moving: Sequence[int], transposed: bool = False) -> Any:
+def pullback(eqn: core.JaxprEqn, moving: Sequence[int]) -> Any:
     """Is `derivative` in reverse mode, which a `custom_vjp` needs.
 
-    It gets the operands and a cotangent for each float result, and gives those of the operands. If
-    it is `transposed` again, it gets and gives what `derivative` does.
+    It gets the operands and a cotangent for each float result, and gives those of the operands.
     """
 
-    def pull(operands: list[Array], given: list[Array]) -> Any:
+    def pull(operands: list[Array], cotangents: list[Array]) -> Any:
         apply = with_operands(lambda *xs: list(filter(is_inexact, bind(eqn, xs))), operands, moving)
-        out, back = jax.vjp(apply, *(operands[i] for i in moving))
-        return jax.linear_transpose(back, out)(tuple(given))[0] if transposed else back(given)
+        return jax.vjp(apply, *(operands[i] for i in moving))[1](cotangents)
 
-    likes, results = types(eqn.invars), filter(is_inexact, types(eqn.outvars))
-    return jax.make_jaxpr(pull)(likes, [likes[i] for i in moving] if transposed else list(results))
+    return jax.make_jaxpr(pull)(types(eqn.invars), list(filter(is_inexact, types(eqn.outvars))))
+
+
+def transposed(pull: Any, count: int) -> Any | None:
+    """Turns a `pullback` with so many operands into a `derivative`.
+
+    That is None if JAX cannot transpose it, because it is not linear or has a `while_loop`.
+    """
+
+    def push(operands: list[Array], tangents: list[Array]) -> Any:
+        def back(cotangents: list[Array]) -> list[Array]:
+            return interpret(pull, [*operands, *cotangents], bind)
+
+        return jax.linear_transpose(back, list(map(zeros_of, pull.in_avals[count:])))(tangents)[0]
+
+    try:
+        return jax.make_jaxpr(push)(list(pull.in_avals[:count]), list(pull.out_avals))
+    except (AssertionError, NotImplementedError, TypeError, ValueError):
+        return None  # JAX has no test for linearity, and each primitive objects in its own way.
 
 
 def interpret(

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax import Array
 from jax.extend import core
 
 from jaxseries._numbers.scan import scan
@@ -30,7 +29,7 @@ class _Alias:
         return {}
 
 
-def recomputed(f: Callable[..., Array]) -> Callable[..., Array]:
+def recomputed(f: Callable[..., Any]) -> Callable[..., Any]:
     """Returns f, whose derivative keeps only its operands from the forward pass.
 
     A pullback must be transposable, which `jax.checkpoint` is not under `jax_remat3`.

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxseries._numbers.arrays import anywhere, indices, magnitude, select
 from jaxseries._numbers.scan import scan
-from jaxseries._taylor import noise
+from jaxseries._taylor import noise, runs
 from jaxseries._taylor.arithmetic import sub
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -29,13 +29,13 @@ from jaxseries._taylor.values import (
 _ROUNDED_ZEROS = 8
 
 
-@noise.in_one_call
+@runs.jitted
 def leading(x: Value) -> Array:
     """Returns the first coefficient that is more than rounding, or 0 if there is none.
 
     So it has the sign of x for small z > 0. It is NaN if a NaN comes first, and hides that sign.
     """
-    if isinstance(x, Terms) and not noise.is_measured():
+    if isinstance(x, Terms) and not runs.are_two():
         lead = x.terms[-1]
         for term in reversed(x.terms[:-1]):
             lead = select(term != 0, term, lead)
@@ -53,7 +53,7 @@ def difference(a: Value, b: Value) -> Array:
     equal = first(a) == first(b)
     gap = sub(a, b)
     gap = with_head(gap, select(equal, 0, first(gap)))
-    return select(noise.of_first_run(equal & jnp.isinf(first(a))), 0, leading(gap))
+    return select(runs.of_first_run(equal & jnp.isinf(first(a))), 0, leading(gap))
 
 
 def is_undetermined(gap: Array, *xs: Value) -> Array:
@@ -62,7 +62,7 @@ def is_undetermined(gap: Array, *xs: Value) -> Array:
     A NaN that a pole has made is a number for z > 0, as it is in the second run of `noise`.
     """
     for x in xs:
-        gap = select(jnp.isnan(noise.of_second_run(first(x))), 0, gap)
+        gap = select(jnp.isnan(runs.of_second_run(first(x))), 0, gap)
     return jnp.isnan(gap)
 
 
@@ -103,20 +103,20 @@ def ranks(x: Value, axis: int) -> Array:
         order = select(left, jnp.roll(order, -1, -1), select(right, jnp.roll(order, 1, -1), order))
         return order, lax.stop_gradient(gaps(order)), 1 - parity
 
-    order = jnp.argsort(noise.of_first_run(data[..., 0]), -1, dtype=np.int32)
+    order = jnp.argsort(runs.of_first_run(data[..., 0]), -1, dtype=np.int32)
     start = order, lax.stop_gradient(gaps(order)), jnp.int32(0)
     order, gap, _ = lax.while_loop(lambda s: anywhere(s[1] < 0), swap, start)
     steps = jnp.pad(gap != 0, [(0, 0)] * (gap.ndim - 1) + [(1, 0)]).cumsum(-1, np.int32)
     return jnp.moveaxis(jnp.take_along_axis(steps, jnp.argsort(order), -1), -1, axis)
 
 
-@noise.in_one_call
+@runs.jitted
 def without_rounded_zeros(divisor: Value, *others: Value) -> list[Value]:
     """Makes exact the leading zeros that rounding has spoilt, so that they can cancel.
 
     In the `others`, it does so only as far as the divisor's zeros go.
     """
-    if tape() or not noise.is_measured():
+    if tape() or not runs.are_two():
         return [divisor, *others]
 
     def zeros(x: Value) -> Array:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxseries._kernels import primitives, unrolled
 from jaxseries._numbers.arrays import broadcast_batches, fit, indices, reverse, select
-from jaxseries._taylor import noise
+from jaxseries._taylor import noise, runs
 from jaxseries._taylor.values import (
     EXPANSION,
     Terms,
@@ -39,11 +39,11 @@ def _from_the_top(a: Array, b: Array, short: bool) -> Array:
     return jnp.stack(terms[::-1], -1)
 
 
-@noise.in_one_call
+@runs.jitted
 def stabilized(a: Value, b: Value, y: Value) -> Value:
     """Returns y, which is a / b, with stable coefficients in place of those that are noise."""
     degree, n = stored(b) - 1, stored(y)
-    if tape() or not noise.is_measured() or degree > DEGREE or stored(a) <= degree:
+    if tape() or not runs.are_two() or degree > DEGREE or stored(a) <= degree:
         return y
     usual = coefficients(y)
     dividend, divisor = lax.stop_gradient((coefficients(a).astype(usual.dtype), coefficients(b)))

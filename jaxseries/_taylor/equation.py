@@ -11,7 +11,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr
 
 from jaxseries._core import checks, eager, jaxprs, read
-from jaxseries._core.debugging import Wrapper, as_one_step
+from jaxseries._core.debugging import as_one_step
 from jaxseries._core.fingerprint import fingerprint
 from jaxseries._core.op import OP_PREFIX
 from jaxseries._core.truncated import data_of, is_wide
@@ -73,7 +73,7 @@ class Equation:
     @functools.cached_property
     def needs(self) -> Forecast:
         """What an expansion of f needs."""
-        unknowns = [of_operand(1, Trait.UNKNOWN)] * len(self.unknowns)
+        unknowns = [of_operand(1, Trait.UNKNOWN | Trait.STEEP)] * len(self.unknowns)
         with expanding(Expansion("auto")):
             return forecast(self.jaxpr, [*unknowns, of_operand(1)], in_equation=True)
 
@@ -199,14 +199,9 @@ def _narrowed(y: Array, start: Array) -> Array:
     return y.astype(start.dtype) if y.dtype == checks.working_dtype(start.dtype) else y
 
 
-def _solved(
-    name: str, solver: Solver, f: Equation, n: int, args: Any, saving: Wrapper
-) -> list[Array]:
+def _solved(name: str, solver: Solver, f: Equation, n: int, args: Any) -> list[Array]:
     """Outside `jit`, the result shows whether there is a 0/0 at the start, so none is expected."""
-
-    def program(removable: bool | None) -> Callable[..., list[Array]]:
-        return saving(_compiled(name, solver, f, n, removable))
-
+    program = functools.partial(_compiled, name, solver, f, n)
     if not (f.needs.cancels and eager.is_eager()):
         return program(None)(*args)
     ys = program(False)(*args)

@@ -9,13 +9,13 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr
 
-from jaxseries._core import debugging, eager, jaxprs
+from jaxseries._core import eager, jaxprs
 from jaxseries._numbers.arrays import count_nans
 from jaxseries._numbers.casts import with_casts
-from jaxseries._taylor import noise, recognition
+from jaxseries._taylor import noise, recognition, runs
 from jaxseries._taylor.forecast import Forecast, forecast
 from jaxseries._taylor.interpreter import run
-from jaxseries._taylor.outlook import of_operand
+from jaxseries._taylor.outlook import Trait, of_operand
 from jaxseries._taylor.values import (
     SHORT,
     Expansion,
@@ -45,25 +45,20 @@ class Job:
 
     Attributes:
       jaxpr: of f.
-      n: how many coefficients were asked for.
       state: what the rules will be told.
       outer: that of the expansion whose f made this call, if one did.
-      saving: wraps what is differentiated, to choose what it keeps for the backward pass.
     """
 
     jaxpr: Any
-    n: int
     state: Expansion
     outer: Expansion | None
-    saving: debugging.Wrapper
 
 
-def _forecast(job: Job, xs: Sequence[Value]) -> Forecast:
+def _forecast(job: Job, xs: Sequence[Value], traits: Trait) -> Forecast:
     with expanding(job.state):
-        needs = forecast(job.jaxpr, [of_operand(stored(x) - 1) for x in xs])
-    recognition.refuse(needs.approximation, job.n)
-    # A second run would repeat f's side effects.
-    return dataclasses.replace(needs, noisy=needs.noisy and not job.jaxpr.effects)
+        needs = forecast(job.jaxpr, [of_operand(stored(x) - 1, traits) for x in xs])
+    recognition.refuse(needs.approximation, job.state.length)
+    return needs
 
 
 def _operand(x: Value, n: int) -> Value:
@@ -75,32 +70,33 @@ def _operand(x: Value, n: int) -> Value:
 
 def _run(job: Job, needs: Forecast, xs: Sequence[Value], length: int) -> list[Array]:
     """Expands to this length, and returns the stored coefficients up to the job's."""
-    short = length <= SHORT or (job.n <= _LONGEST and needs.products * length**2 <= _BUDGET)
+    n = job.state.length
+    short = length <= SHORT or (n <= _LONGEST and needs.products * length**2 <= _BUDGET)
     # Inside another expansion, each step of straight-line code would become a product.
     state = dataclasses.replace(job.state, unrolled=short and job.outer is None, spare=needs.spare)
 
     def results() -> list[Array]:
         ys = run(job.jaxpr, *(_operand(x, length) for x in xs))
-        return [coefficients(y, min(stored(y), job.n + needs.noisy)) for y in ys]
+        return [coefficients(y, min(stored(y), n + needs.noisy)) for y in ys]
 
     with expanding(state):
         if not needs.noisy:
             return results()
-        both = noise.twice(results, marks_poles=needs.hides_poles)
-        ys = (noise.checked("taylor", y, job.n) if jaxprs.is_inexact(y) else y[0] for y in both)
+        both = runs.twice(results, marks_poles=needs.hides_poles)
+        ys = (noise.checked("taylor", y, n) if jaxprs.is_inexact(y) else y[0] for y in both)
         return list(ys)
 
 
 def of_series(job: Job, xs: Sequence[Value]) -> list[Array]:
     """Returns the stored coefficients of f(*xs), where nothing more is known of the xs."""
-    return _run(job, _forecast(job, xs), xs, job.n)
+    return _run(job, _forecast(job, xs, Trait.STEEP), xs, job.state.length)
 
 
 def of_polynomials(job: Job, xs: Sequence[Terms]) -> list[Array]:
     """Is `of_series` for exact xs. It takes as many more terms of them as f needs."""
-    needs = _forecast(job, xs)
+    needs = _forecast(job, xs, Trait.NONE)
     # The noise of a coefficient is judged beside that of the next.
-    length = max(job.n + max(needs.spare, needs.noisy), needs.least)
+    length = max(job.state.length + max(needs.spare, needs.noisy), needs.least)
     if not needs.spare:
         return _run(job, needs, xs, length)
     if job.outer:  # Each of its coefficients moves the zeros, as a derivative does.
@@ -109,9 +105,9 @@ def of_polynomials(job: Job, xs: Sequence[Terms]) -> list[Array]:
     def undetermined(ys: Sequence[Array]) -> int | None:
         return eager.value_now(count_nans(ys))
 
-    # Outside `jit`, the result shows whether the forecast was enough.
+    # Outside `jit`, the result shows whether the forecast was enough. Side effects happen once.
     ys, more = _with_spare_terms(job, needs, xs, length), _MORE
-    while count := undetermined(ys):
+    while not job.jaxpr.effects and (count := undetermined(ys)):
         longer = _with_spare_terms(job, needs, xs, length + more)
         if undetermined(longer) >= count:  # type: ignore[operator]
             break
@@ -127,7 +123,7 @@ def _with_spare_terms(job: Job, needs: Forecast, xs: Sequence[Terms], length: in
 
     def at_length(length: int, *operands: Array) -> list[Array]:
         traced, xs = jax.tree.unflatten(structure, operands)
-        given = jaxprs.with_operands(lambda *consts: list(consts), consts, places)(*traced)
+        given = jaxprs.replaced(consts, places, traced)
         return _run(dataclasses.replace(job, jaxpr=ClosedJaxpr(jaxpr, given)), needs, xs, length)
 
     terms = jax.custom_jvp(lambda *operands: at_length(length, *operands))
@@ -138,7 +134,7 @@ def _with_spare_terms(job: Job, needs: Forecast, xs: Sequence[Terms], length: in
         longer = jaxprs.with_operands(
             lambda *operands: at_length(length + max(needs.spare, 2), *operands), operands, live
         )
-        return jax.jvp(job.saving(longer), [operands[i] for i in live], [tangents[i] for i in live])
+        return jax.jvp(longer, [operands[i] for i in live], [tangents[i] for i in live])
 
     terms.defjvp(push, symbolic_zeros=True)
     return terms(*operands)

@@ -6,6 +6,7 @@ for. Nothing here knows the point of the expansion.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from jaxseries._core.op import OP_PREFIX
 from jaxseries._taylor import noise, outline, recognition
 from jaxseries._taylor.outline import JUMPS, KINKS, MOVES, Step
 from jaxseries._taylor.outlook import (
+    FLATTEST,
     FUNCTION_ZEROS,
     LOGS,
     Outlook,
@@ -34,10 +36,14 @@ _SUMS = {"add", "add_any", "cumsum", "reduce_sum", "scatter-add", "sub"}
 _CONTRACTIONS = {"conv_general_dilated", "dot_general"}
 _WITH_SINGULARITIES = LOGS | {"acos", "acosh", "asin", "atanh", "tan"}
 _WITH_SINGULARITIES |= {"digamma", "gamma", "lgamma", "polygamma"}
+# These multiply many entries, or start with a power of their operand that a parameter sets.
+_OF_ANY_FLATNESS = {"bessel_jn", "cumprod", "det", "hyp1f1", "hyp2f1", "igamma", "igammac"}
+_OF_ANY_FLATNESS |= {"reduce_prod", "regularized_incomplete_beta"}
+_GENTLE = 2  # A factor up to this size does not make a value steep.
 _ROOTS = {"sqrt": 0.5, "rsqrt": -0.5, "cbrt": 1 / 3}
 # What one of JAX's functions or a custom rule counts for, in products.
 _FUNCTION = 4
-# A loop's test mostly has a tolerance, and so needs no more terms than this.
+# A loop's test mostly has a tolerance. So it needs this many terms, or those of the loop's start.
 _TERMS_OF_A_TEST = 5
 
 
@@ -114,7 +120,7 @@ class _Reader:
         if step.name == "while":
             i, j = p["cond_nconsts"], p["cond_nconsts"] + p["body_nconsts"]
             carry = self._loop(p["body_jaxpr"], xs[i:j], xs[j:], [])
-            least = max(self.found.least, _TERMS_OF_A_TEST)
+            least = max(self.found.least, _TERMS_OF_A_TEST, joined(xs).flatness + 1)
             self.results(p["cond_jaxpr"], [*xs[:i], *carry])
             self.found.least = min(self.found.least, least)
             return carry
@@ -128,13 +134,16 @@ class _Reader:
         products, later = self.found.products, carry
         for _ in range(2):
             self.found.products = products
-            out = self.results(body, [*consts, *later, *inputs])
+            out, before = self.results(body, [*consts, *later, *inputs]), later
             later = [
                 amended(joined([x, y]), degree=math.inf, lost=x.lost) if y.degree else x
                 for x, y in zip(carry, out, strict=False)
             ]
-        pairs = zip(later, out, strict=False)
-        return [*map(joined, pairs), *out[len(carry) :]]
+        ends = [*map(joined, zip(later, out, strict=False)), *out[len(carry) :]]
+        if any(y.flatness > x.flatness for x, y in zip(before, later, strict=True)):
+            # Each further pass makes them flatter still.
+            return [guessed(y, y.zeros, FLATTEST) if y.degree else y for y in ends]
+        return ends
 
     def _call(self, step: Step, xs: list[Outlook]) -> list[Outlook]:
         name = step.params.get("name", "")
@@ -161,8 +170,10 @@ class _Reader:
         x = joined(xs)
         gap = of_sum(xs) if len(xs) > 1 else x
         if Trait.MIXED in x.traits:
-            gap = guessed(amended(x, drop=Trait.CANCELLED), 0, min(x.flatness, FUNCTION_ZEROS))
-        exact = x.degree == 1 and not x.traits  # They are the operands themselves, or multiples.
+            gap = amended(x, drop=Trait.CANCELLED)
+        exact = (
+            x.degree == 1 and x.traits in Trait.STEEP
+        )  # They are the operands themselves, or multiples.
         cancels = Trait.CANCELLED in gap.traits and not exact
         self.found.noisy |= cancels or Trait.SINGULAR in x.traits
         self.found.hides_poles |= Trait.SINGULAR in x.traits
@@ -186,10 +197,14 @@ class _Reader:
             return _after_a_sum(step, xs)
         if name == "mul" or name in _CONTRACTIONS:
             self.found.products += min(v.degree for v in xs) > 1
-            return of_product(*xs) if name == "mul" else _after_a_contraction(step, xs)
+            y = of_product(*xs) if name == "mul" else _after_a_contraction(step, xs)
+            return amended(y, _steepness(step, xs))
+        if name == "polynomial":
+            self.found.products += len(xs) - 2
+            return functools.reduce(lambda y, c: of_sum([of_product(y, xs[0]), c]), xs[:0:-1])
         if name == "div":
             self.found.products += bool(xs[1].degree)
-            return of_quotient(xs[0], xs[1], step)
+            return amended(of_quotient(xs[0], xs[1], step), _steepness(step, xs))
         self.found.products += _FUNCTION if step.match else 1
         p = _ROOTS.get(name, outline.exponent(step.eqn))
         if p is not None or (name == "pow" and not xs[1].degree):
@@ -201,6 +216,15 @@ class _Reader:
 def _distance(x: Outlook) -> Trait:
     """Returns the trait of a sum of squares of x. Only a solver has a use for it."""
     return Trait.DISTANCE if Trait.UNKNOWN in x.traits else Trait.NONE
+
+
+def _steepness(step: Step, xs: list[Outlook]) -> Trait:
+    """Returns the trait of a product or a quotient with a constant that may make it large."""
+    for x, number in zip(xs, map(outline.literal, step.invars), strict=True):
+        power = -1 if step.name == "div" and x is xs[1] else 1
+        if not x.degree and (number is None or (number and abs(number) ** power > _GENTLE)):
+            return Trait.STEEP
+    return Trait.NONE
 
 
 def _after_a_sum(step: Step, xs: list[Outlook]) -> Outlook:
@@ -216,19 +240,25 @@ def _after_a_contraction(step: Step, xs: list[Outlook]) -> Outlook:
     y = of_product(*xs)
     if step.is_sum_of_squares:
         return amended(y, _distance(y))
-    few = min(y.degree, FUNCTION_ZEROS)
-    return guessed(amended(y, Trait.MIXED), few, few)
+    of_powers = y.degree < math.inf and joined(xs).traits & (Trait.CURVED | Trait.CANCELLED)
+    if of_powers and Trait.MIXED not in y.traits:  # It is a polynomial, and not a network's layer.
+        return of_sum([y, y])
+    return amended(y, Trait.MIXED, zeros=int(min(y.degree, FUNCTION_ZEROS)))
 
 
 def _after_a_function(name: str, step: Step, xs: list[Outlook]) -> Outlook:
     x = joined(xs)
     y = of_function(name, x)
+    if name in _OF_ANY_FLATNESS:
+        y = guessed(y, y.zeros, FLATTEST)
+    if name == "pow" and not xs[0].degree:
+        return of_function("exp", amended(x, Trait.STEEP))
     if name == "abs" or (step.match and step.match.function.cancels):
         # A complex modulus and `hypot` are the root of a sum of squares.
         traits = Trait.SINGULAR | Trait.NOISY | _distance(x)
         traits |= Trait.REMOVABLE if _distance(x) else Trait.NONE
         return amended(y, traits, lost=y.lost + max(x.zeros, FUNCTION_ZEROS))
-    if name == "pow" and xs[0].degree:  # It is the exp of a log.
+    if name == "pow":  # It is the exp of a log.
         return amended(y, Trait.SINGULAR | Trait.NOISY)
     if name in _WITH_SINGULARITIES and step.near_zero[-1]:
         # The log of a tail probability is far smoother than the tail.

@@ -41,7 +41,7 @@ def _expand(f: Callable[..., Any], xs: list[Value], n: int, method: str, exact: 
     with setting(EXPANSION, state):
         jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(list(map(first, xs)))
     expand = expansion.of_polynomials if exact else expansion.of_series
-    ys = as_one_step(lambda saving: expand(expansion.Job(jaxpr, n, state, outer, saving), xs))
+    ys = as_one_step(lambda: expand(expansion.Job(jaxpr, state, outer), xs))
     return jax.tree.unflatten(jax.tree.structure(shapes), [Series(y, n) for y in ys])
 
 

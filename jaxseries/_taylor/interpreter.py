@@ -12,7 +12,7 @@ from jax.extend import core
 
 from jaxseries._core import jaxprs
 from jaxseries._numbers.arrays import fit, indices, select
-from jaxseries._taylor import noise, outline, poles
+from jaxseries._taylor import noise, outline, poles, runs
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -189,13 +189,16 @@ def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Valu
         operands = list(map(read, step.invars))
         if any(step.live) and any(map(varies, operands)):
             out = (_online if tape() else _apply)(step, operands)
-            if noise.is_measured() and step.name not in _EXACT:
+            if runs.are_two() and step.name not in _EXACT:
                 out = [_measured(step, operands, y) if varies(y) else y for y in out]
         else:
-            out = at_zero(step, *_as_wide(step, list(map(read, step.eqn.invars))))
+            operands_at_zero = _as_wide(step, list(map(read, step.eqn.invars)))
+            if step.eqn.effects:  # What both runs share is done once.
+                operands_at_zero = [runs.of_first_run(first(x)) for x in operands_at_zero]
+            out = at_zero(step, *operands_at_zero)
             if step.name == "stop_gradient" and varies(operands[0]):
-                out = list(map(noise.of_first_run, out))  # What it decides, both runs follow.
-        out = [poles.doubted(operands, y) for y in out] if noise.is_measured() else out
+                out = list(map(runs.of_first_run, out))  # What it decides, both runs follow.
+        out = [poles.doubted(operands, y) for y in out] if runs.are_two() else out
         values.update(zip(step.eqn.outvars, out, strict=True))
     return list(map(read, jaxpr.outvars))
 

@@ -1,17 +1,11 @@
-"""Measures the rounding noise of an expansion, by running it twice.
+"""Measures the rounding noise of an expansion, from two `runs` of it.
 
 The second run is *disturbed*: the result of each step is changed by a few thousand roundings, or a
-hundred in float32. How far a later coefficient moves then tells how much of it is rounding. The two
-runs are the rows of one `vmap`, so they are compiled once, and a step can look at both. They always
-take the same branches, which the first run decides.
+hundred in float32. How far a later coefficient moves then tells how much of it is rounding.
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -30,17 +24,13 @@ from jaxseries._numbers.arrays import (
     window,
     with_constant,
 )
+from jaxseries._taylor import runs
 from jaxseries._taylor.values import (
     EXPANSION,
-    Disturbance,
-    Expansion,
     Terms,
     Value,
-    changed,
-    expanding,
     first,
     series,
-    varies,
 )
 
 # The name of the call that ends a measured expansion.
@@ -80,41 +70,6 @@ def _scale(dtype: np.dtype) -> _Scale:
     return _DOUBLE if jnp.finfo(dtype).bits == 64 else _SINGLE
 
 
-def is_measured() -> bool:
-    """Says whether this expansion runs twice."""
-    return EXPANSION.get().disturbance is not None
-
-
-def twice(compute: Callable[..., Any], *xs: Any, marks_poles: bool = False) -> Any:
-    """Returns `compute(*xs)` for both runs. The runs are the first axis of results and of xs."""
-
-    def run(second: Array, *xs: Any) -> Any:
-        with changed(disturbance=Disturbance(second, np.random.default_rng(0), marks_poles)):
-            return compute(*xs)
-
-    return jax.vmap(run)(jnp.array([False, True]), *xs)
-
-
-def in_one_call(f: Callable[..., Any]) -> Callable[..., Any]:
-    """Jits a helper that looks at both runs. Its many small steps are then traced only once."""
-
-    @functools.partial(jax.jit, static_argnums=0)
-    def call(state: Expansion, second: Array, *xs: Value) -> Any:
-        runs = Disturbance(second, np.random.default_rng(0), marks_poles=False)
-        with expanding(dataclasses.replace(state, disturbance=runs)):
-            return f(*xs)
-
-    @functools.wraps(f)
-    def helper(*xs: Value) -> Any:
-        state = EXPANSION.get()
-        if state.tape or state.disturbance is None:
-            return f(*xs)
-        static = Expansion(state.method, state.unrolled, spare=state.spare)
-        return call(static, state.disturbance.second, *xs)
-
-    return helper
-
-
 def disturbed(x: Value) -> Value:
     """Returns the result of a step, which in the second run is changed a little.
 
@@ -132,9 +87,9 @@ def disturbed(x: Value) -> Value:
     return _moved(x, shares.astype(jnp.finfo(first(x).dtype).dtype))
 
 
-@in_one_call
+@runs.jitted
 def _moved(x: Value, shares: Array) -> Value:
-    change = _change(first(x), _second())
+    change = _change(first(x), runs.is_second())
     if isinstance(x, Terms):
         return Terms(tuple(map(_changed, x.terms, [change] * len(shares), shares)), x.known)
     return series(_changed(x.stored, change[..., None], jnp.resize(shares, x.nonzero)), x.known)
@@ -152,71 +107,11 @@ def _changed(v: Array, change: Array, share: Array) -> Array:
     return v + times_real(finite_part(v), change * share)
 
 
-@jax.custom_batching.custom_vmap
-def _gathered(x: Array, second: Array) -> Array:
-    """Is `all_gather` over the `vmap` that batches `second`. JAX's own fails in a `shard_map`."""
-    return jnp.stack([x, x])
-
-
-@_gathered.def_vmap
-def _(size: int, batched: Sequence[bool], x: Array, second: Array) -> tuple[Array, bool]:
-    if batched[1]:
-        return x if batched[0] else jnp.stack([x, x]), False
-    return jnp.moveaxis(_gathered(x, second), 1, 0), True  # Some rule has a `vmap` of its own.
-
-
-def _both(x: Array) -> Array:
-    """Returns the x of both runs, on a new first axis."""
-    return _gathered(jnp.asarray(x), _second())
-
-
-def _second() -> Array:
-    state = EXPANSION.get().disturbance
-    assert state is not None
-    return state.second
-
-
-def _of_run(second: bool, x: Array) -> Array:
-    return _both(x)[int(second)] if is_measured() else x
-
-
-def of_first_run(x: Array) -> Array:
-    """Returns the first run's x, to both runs."""
-    return _of_run(False, x)
-
-
-def of_second_run(x: Array) -> Array:
-    """Returns the second run's x, to both runs."""
-    return _of_run(True, x)
-
-
-def in_second_run(where: Array, number: float, x: Value) -> Value:
-    """Returns x. In the second run, it has this number for each coefficient of some entries."""
-    state = EXPANSION.get().disturbance
-    if state is None:
-        return x
-    where = where & state.second
-    if not varies(x):
-        return select(where, number, x)
-    if isinstance(x, Terms):
-        return Terms(tuple(select(where, number, v) for v in x.terms), x.known)
-    return series(select(where[..., None], number, x.stored), x.known)
-
-
-def in_doubt(unsure: Array, answer: Array) -> Array:
-    """Returns an answer that the second run contradicts where it is `unsure`.
-
-    A boolean has no NaN. This way, whatever depends on it will count as noise.
-    """
-    state = EXPANSION.get().disturbance
-    return answer if state is None else answer ^ (unsure & state.second)
-
-
 def ties(data: Array) -> tuple[Array, Array]:
     """Returns the first run's coefficients, and the size up to which each is only rounding."""
-    if not is_measured():
+    if not runs.are_two():
         return data, jnp.zeros_like(data.real)
-    return _ties(_both(data))
+    return _ties(runs.of_both_runs(data))
 
 
 def _ties(both: Array) -> tuple[Array, Array]:
@@ -237,13 +132,13 @@ def _measure(both: Array) -> tuple[Array, Array]:
 
 def errors(data: Array) -> tuple[Array, Array]:
     """Returns the first run's coefficients, and their estimated errors, to both runs."""
-    return _measure(_both(data))
+    return _measure(runs.of_both_runs(data))
 
 
 def with_doubtful_end(data: Array) -> Array:
     """Gives the last coefficient an estimated error as large as the last two."""
     error = magnitude(data[..., -2:]).sum(-1, keepdims=True) / _scale(data.dtype).error
-    return data + select(_second() & (indices(data) == data.shape[-1] - 1), error, 0)
+    return data + select(runs.is_second() & (indices(data) == data.shape[-1] - 1), error, 0)
 
 
 def checked(name: str, both: Array, n: int) -> Array:
@@ -254,12 +149,24 @@ def checked(name: str, both: Array, n: int) -> Array:
 def _checked(job: tuple[str, str, int], both: Array) -> Array:
     _, name, n = job
     value, error = (v[..., :n] for v in _measure(both))
-    drowned = _is_drowned(error, magnitude(value))
+    drowned = _is_drowned(jnp.maximum(error, _unreproduced(both)[..., :n]), magnitude(value))
     y = guard(nan_where(drowned, both[0, ..., :n]), drowned, _DROWNED.format(name))
     # With no slope, there is no derivative in the point. In cos(sqrt(t)), a zero hides that.
     slope = window(both[0], 1, 1) + jnp.zeros_like(y)
     y += zeros_with_nan_derivative(slope, ~jnp.isfinite(slope))
     return without_noisy_derivatives(y, value, error)
+
+
+def _unreproduced(both: Array) -> Array:
+    """Returns the size of each coefficient that the second run does not even roughly repeat.
+
+    It may be all rounding. The recurrence of a root or an arcsinh can lose more digits than any
+    disturbance of its operand accounts for, and then both runs are wrong by their whole distance.
+    """
+    value, other = lax.stop_gradient(both)
+    size, distance = magnitude(finite_part(value)), magnitude(finite_part(other - value))
+    doubt = select(2 * distance > size, size, 0)
+    return jnp.maximum(doubt, envelope(doubt))
 
 
 def without_noisy_derivatives(y: Array, value: Array, error: Array) -> Array:
@@ -276,6 +183,8 @@ def without_noisy_derivatives(y: Array, value: Array, error: Array) -> Array:
 
 
 def _is_drowned(error: Array, size: Array) -> Array:
+    # Noise does not die away. Where the runs agree again after it, they do so by chance.
+    error = jnp.maximum(error, lax.cummax(finite_part(error), error.ndim - 1))
     largest = select(error < size / 64, finite_part(size), 0).max(-1, keepdims=True, initial=0)
     # If no coefficient stands out from its noise, f is zero but for rounding.
     largest = select(largest > 0, largest, 1)

@@ -15,7 +15,7 @@ from jaxseries._core.guard import guard
 from jaxseries._core.march import march
 from jaxseries._kernels.stepper import Results
 from jaxseries._numbers.arrays import anywhere, select, vary_alike, zeros_of
-from jaxseries._taylor import noise
+from jaxseries._taylor import noise, runs
 from jaxseries._taylor.forecast import Forecast
 from jaxseries._taylor.tape import Program, record
 from jaxseries._taylor.values import (
@@ -85,9 +85,9 @@ def fixed_point(
     improve: Callable[[list[Value]], Sequence[Value]], heads: Sequence[Array], n: int
 ) -> list[Value]:
     """Is `arithmetic.fixed_point`, inside a step."""
-    tape, runs = EXPANSION.get().tape, EXPANSION.get().disturbance
+    tape, disturbance = EXPANSION.get().tape, EXPANSION.get().disturbance
     # To mark a pole is a decision, which a step inside another cannot ask for.
-    with changed(disturbance=runs and runs._replace(marks_poles=False)):
+    with changed(disturbance=disturbance and disturbance._replace(marks_poles=False)):
         program = record(improve, heads, n)
     carry, sums, results = tape.adopt(program)
     step = _corrected(program, lambda _, ys: ys, heads)
@@ -108,7 +108,7 @@ def _answers(program: Program, watched: Sequence[Array], n: int) -> list[Any]:
 def _outcome(attempt: Callable[..., Any], n: int, needs: Forecast, given: Any, answers: Any) -> Any:
     """Returns an attempt's solution, and the answers that it took or, if it got some, leads to.
 
-    If f `needs` that, all these have the two runs of `noise` on their first axis.
+    If f `needs` that, all these have the two `runs` on their first axis.
     """
 
     def once(answers: Any) -> Any:
@@ -117,7 +117,7 @@ def _outcome(attempt: Callable[..., Any], n: int, needs: Forecast, given: Any, a
 
     with expanding(Expansion("auto", length=n, in_equation=True)):
         return (
-            noise.twice(once, answers, marks_poles=needs.hides_poles)
+            runs.twice(once, answers, marks_poles=needs.hides_poles)
             if needs.noisy
             else once(answers)
         )

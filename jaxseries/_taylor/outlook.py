@@ -12,6 +12,11 @@ from jaxseries._taylor.outline import Step
 
 LOGS = {"log", "log1p", "log2", "xlog1py", "xlogy"}
 _EXPONENTIALS = {"exp", "exp2", "expm1"}
+# Of a steep operand, these have coefficients that rise far before they fall.
+_GROWING = _EXPONENTIALS | {"cosh", "logistic", "sinh"}
+# These may undo such growth. The large terms then cancel, and leave their rounding errors.
+_TAMING = LOGS | {"acosh", "asinh", "atan", "reciprocal", "root"}
+_HIGH_POWER = 5  # From this exponent on, a power grows as an exponential does.
 _WAVES = {"cos", "cospi", "sin", "sinpi"}
 # The slope of these never vanishes.
 _MONOTONE = LOGS | _EXPONENTIALS | {"asin", "asinh", "atan", "atanh", "erf", "logistic"}
@@ -19,8 +24,10 @@ _MONOTONE |= {"sinh", "tan", "tanh"}
 
 # How many zeros to expect at most of a function, as of 1 - cos(z), and of a sum of powers.
 FUNCTION_ZEROS, _POLYNOMIAL_ZEROS = 2, 4
-# No guess goes beyond these, unless it is for a power of z.
-_MOST_ZEROS, _FLATTEST = 16, 32
+# No guess goes beyond these, unless f spells out a higher power.
+_MOST_ZEROS, FLATTEST = 16, 32
+# Two curves may touch to this order at least, as sin(tan z) and tan(sin z) do to order 7.
+_CONTACT = 8
 
 
 class Trait(enum.Flag):
@@ -36,9 +43,11 @@ class Trait(enum.Flag):
     VARIANCE = enum.auto()  # It is like the variance of a layer, with a constant just added.
     SPREAD = enum.auto()  # It is the root of that, which normalizes the layer and is not near zero.
     DISTANCE = enum.auto()  # It is a power of a sum of squares of the unknowns.
+    STEEP = enum.auto()  # Its slope may be large.
+    GROWING = enum.auto()  # It is like the exponential of something steep.
     LOGARITHM = enum.auto()  # It has the singularities of a log, which exp would remove.
     SINGULAR = enum.auto()  # It has a pole or a branch point that may be near.
-    NOISY = enum.auto()  # Such a singularity may have cancelled, and left noise.
+    NOISY = enum.auto()  # Such a singularity or growth may have cancelled, and left noise.
     REMOVABLE = enum.auto()  # It holds a 0/0 or a root of 0 that depends on the unknown.
 
 
@@ -63,9 +72,8 @@ class Outlook(NamedTuple):
 
 def of_operand(degree: float, traits: Trait = Trait.NONE) -> Outlook:
     """Returns the outlook for a polynomial of this degree."""
-    return Outlook(
-        degree, int(min(degree, _POLYNOMIAL_ZEROS)), int(min(degree, _FLATTEST)), 0, traits
-    )
+    zeros, flatness = int(min(degree, _POLYNOMIAL_ZEROS)), int(min(degree, FLATTEST))
+    return Outlook(degree, zeros, flatness, 0, traits)
 
 
 def joined(xs: Sequence[Outlook]) -> Outlook:
@@ -103,7 +111,8 @@ def of_sum(xs: Sequence[Outlook]) -> Outlook:
     if y.degree < math.inf:
         return guessed(y, min(y.degree, max(zeros, _POLYNOMIAL_ZEROS)), y.degree)
     # The first terms may cancel, and by symmetry the next are often absent, as in u - sin(u).
-    return guessed(y, zeros + 2, max(3 * flatness, y.flatness + 2 * (flatness > 1)))
+    contact = _CONTACT if all(x.degree == math.inf for x in moving) else 0
+    return guessed(y, zeros + 2, max(3 * flatness, y.flatness + 2, contact))
 
 
 def of_product(a: Outlook, b: Outlook) -> Outlook:
@@ -111,7 +120,11 @@ def of_product(a: Outlook, b: Outlook) -> Outlook:
     if not (a.degree and b.degree):
         return joined([a, b])
     y = _combined([a, b])._replace(degree=a.degree + b.degree)
-    return guessed(y, a.zeros + b.zeros, a.flatness + b.flatness)
+    if Trait.GROWING in a.traits & b.traits and Trait.MIXED not in y.traits:
+        y = amended(y, Trait.NOISY)  # One may fall as the other rises.
+    # As a product nears a constant, one factor nears the reciprocal of the other.
+    contact = _CONTACT if a.degree == b.degree == math.inf else 0
+    return guessed(y, a.zeros + b.zeros, max(a.flatness + b.flatness, contact))
 
 
 def _is_a_power_of_z(x: Outlook) -> bool:
@@ -123,7 +136,10 @@ def guessed(x: Outlook, zeros: float, flatness: float) -> Outlook:
     y = x._replace(zeros=math.ceil(zeros), flatness=math.ceil(flatness))
     if _is_a_power_of_z(y):
         return y
-    return y._replace(zeros=min(y.zeros, _MOST_ZEROS), flatness=min(y.flatness, _FLATTEST))
+    # The layers of a network do not add to its flatness, since their weights are unrelated.
+    in_network = Trait.MIXED in x.traits and x.degree == math.inf
+    most = max(x.flatness, FUNCTION_ZEROS if in_network else FLATTEST)
+    return y._replace(zeros=min(y.zeros, _MOST_ZEROS), flatness=min(y.flatness, most))
 
 
 def of_function(name: str, x: Outlook) -> Outlook:
@@ -134,6 +150,10 @@ def of_function(name: str, x: Outlook) -> Outlook:
         traits |= Trait.CANCELLED
     if Trait.SINGULAR in x.traits or (Trait.LOGARITHM in x.traits and name in _EXPONENTIALS):
         traits |= Trait.NOISY
+    if name in _GROWING and (x.degree > 1 or Trait.STEEP in x.traits):
+        traits |= Trait.GROWING
+    if name in _TAMING and Trait.GROWING in x.traits and Trait.MIXED not in x.traits:
+        traits |= Trait.NOISY
     y = amended(x, traits, Trait.DISTANCE | Trait.VARIANCE | Trait.SPREAD, degree=math.inf)
     if name in _MONOTONE:
         return guessed(y, x.zeros, x.flatness)
@@ -142,7 +162,7 @@ def of_function(name: str, x: Outlook) -> Outlook:
 
 
 def _reciprocal(x: Outlook, vanishes: bool) -> Outlook:
-    y = of_function("", x)
+    y = of_function("reciprocal", x)
     if Trait.DISTANCE in x.traits:
         # This is the pole of a force such as gravity. It is real, and hides any noise in x.
         return amended(y, drop=Trait.NOISY | Trait.REMOVABLE | Trait.SINGULAR, lost=0)
@@ -176,16 +196,18 @@ def of_power(x: Outlook, p: float | None, step: Step) -> Outlook:
     """Returns the outlook for x^p. An exponent that the program does not spell out is None."""
     distance = x.traits & Trait.DISTANCE
     if p and p % 1 and Trait.VARIANCE in x.traits:
-        return amended(of_function("", x), Trait.SPREAD, zeros=1)
+        return amended(of_function("root", x), Trait.SPREAD, zeros=1)
     if p is not None and p < 0:
         return _reciprocal(x, step.near_zero[0])
     if p is not None and p % 1 == 0:
         centred = Trait.SHIFTED if x.degree == 1 else Trait.NONE  # (z - a)^p is a power too.
-        y = amended(of_function("", x), distance, centred, degree=x.degree * p if p else 0)
+        traits = distance | (Trait.GROWING if p >= _HIGH_POWER else Trait.NONE)
+        y = amended(of_function("power", x), traits, centred, degree=x.degree * p if p else 0)
+        y = y._replace(flatness=max(x.flatness, int(p) * min(x.flatness, FUNCTION_ZEROS)))
         return guessed(y, x.zeros * p, x.flatness * p)
-    y = guessed(
-        amended(of_function("", x), distance), x.zeros * (p or 1), x.flatness * max(p or 1, 1)
-    )
+    y = amended(of_function("root", x), distance)
+    unknown = FLATTEST if p is None and step.cancels else 1
+    y = guessed(y, x.zeros * (p or 1), x.flatness * max(p or 1, unknown))
     if step.near_zero[0]:  # A root of a square has no branch point.
         y = amended(y, Trait.SINGULAR | (Trait.NOISY if x.degree > 1 else Trait.NONE))
     if step.cancels:

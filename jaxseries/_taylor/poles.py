@@ -14,7 +14,7 @@ from jaxseries._numbers.arrays import select
 from jaxseries._numbers.casts import with_casts
 from jaxseries._ops import products, quotients
 from jaxseries._series import Series
-from jaxseries._taylor import arithmetic, noise
+from jaxseries._taylor import arithmetic, runs
 from jaxseries._taylor.comparison import leading
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
@@ -49,7 +49,7 @@ def marked(step: Step, xs: Sequence[Value], y: Value) -> Value:
     x, head = xs[place], first(y)
     if step.name == "triangular_solve":
         pole = ~jnp.isfinite(head) & jnp.isfinite(first(x)).all((-2, -1), keepdims=True)
-        return noise.in_second_run(pole, 1, y)
+        return runs.in_second_run(pole, 1, y)
 
     def signs(x: Value, above: Value) -> tuple[Array, Array]:
         """Says whether x moves, and whether the infinity is negative."""
@@ -61,7 +61,7 @@ def marked(step: Step, xs: Sequence[Value], y: Value) -> Value:
     pole = jnp.isinf(head) & (first(x) == 0) & moves
     if step.name != "log" and not jnp.iscomplexobj(head):
         y = with_head(y, select(pole, select(negative, -np.inf, np.inf).astype(head.dtype), head))
-    return noise.in_second_run(pole, 1, y)
+    return runs.in_second_run(pole, 1, y)
 
 
 def doubted(xs: Sequence[Value], y: Value) -> Value:
@@ -72,7 +72,7 @@ def doubted(xs: Sequence[Value], y: Value) -> Value:
     for x in xs:
         is_condition = not varies(x) and getattr(x, "dtype", None) == np.bool_
         if is_condition and jnp.shape(x) in ((), first(y).shape):
-            y = noise.in_second_run(x != noise.of_first_run(jnp.asarray(x)), np.nan, y)
+            y = runs.in_second_run(x != runs.of_first_run(jnp.asarray(x)), np.nan, y)
     return y
 
 

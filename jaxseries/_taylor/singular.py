@@ -22,7 +22,7 @@ from jax.experimental import checkify
 from jaxseries._core import jaxprs
 from jaxseries._numbers.arrays import anywhere, count_nans, finite_part, fit, select, vary_alike
 from jaxseries._numbers.scan import scan
-from jaxseries._taylor import newton, noise
+from jaxseries._taylor import newton, noise, runs
 from jaxseries._taylor.equation import Equation, has_failed
 from jaxseries._taylor.values import Expansion, coefficients, expanding, series
 
@@ -61,7 +61,7 @@ class _Residual:
         """Reads y as a polynomial. If `measured`, the result is NaN where it is noise."""
         with expanding(Expansion("auto", length=self._n, in_equation=True)):
             if measured:
-                both = noise.twice(
+                both = runs.twice(
                     functools.partial(self._rates, y), marks_poles=self._f.needs.hides_poles
                 )
                 rates = [noise.checked("ode" if self._is_ode else "root", v, self._n) for v in both]
@@ -200,8 +200,8 @@ def where_needed(
         shared = any(vary_alike(x, failed)[0] is not x for x in moving)
 
         def only_if(taken: Array, moving: Sequence[Array]) -> list[Array]:
-            gated = (x if shared else select(taken, x, lax.stop_gradient(x)) for x in moving)
-            return jaxprs.with_operands(lambda *args: list(args), args, live)(*gated)
+            gated = [x if shared else select(taken, x, lax.stop_gradient(x)) for x in moving]
+            return jaxprs.replaced(args, live, gated)
 
         def gated(*moving: Array) -> list[Array]:
             ys = usual(jax.tree.unflatten(structure, only_if(~failed, moving)))

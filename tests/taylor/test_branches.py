@@ -121,6 +121,27 @@ CASES = {
 }
 
 
+EXP = 1 / np.cumprod([1, *range(1, 11)])
+# Each is positive for small z > 0, which only a late term shows.
+FLAT = {
+    "sin and tan": lambda t: jnp.tan(jnp.sin(t)) - jnp.sin(jnp.tan(t)),
+    "their inverses": lambda t: jnp.arctan(jnp.arcsin(t)) - jnp.arcsin(jnp.arctan(t)),
+    "Huygens' inequality": lambda t: 2 * jnp.sin(t) + jnp.tan(t) - 3 * t,
+    "a product near 1": lambda t: 1 - jnp.cos(t) * jnp.cosh(t),
+    "a sum of high powers": lambda t: t**40 + t**41,
+    "a high power of a curve": lambda t: jnp.sin(t) ** 40,
+    "a remainder by polyval": lambda t: jnp.exp(t) - jnp.polyval(EXP[::-1], t),
+    "a remainder by powers": lambda t: jnp.exp(t) - (EXP * t ** jnp.arange(11)).sum(),
+    "a remainder by dot": lambda t: jnp.exp(t) - EXP @ jnp.stack([t**k for k in range(11)]),
+    "prod": lambda t: jnp.prod(t * jnp.ones(9)),
+    "a counted loop": lambda t: lax.fori_loop(0, 9, lambda _, y: y * t, t),
+    "the start of a loop": lambda t: lax.while_loop(lambda y: y > 0, lambda y: y - 1, t**7) * -1,
+    "det": lambda t: jnp.linalg.det(t * jnp.eye(6)),
+    "a power of a matrix": lambda t: jnp.linalg.matrix_power(t * jnp.eye(2), 7)[0, 0],
+    "gammainc": lambda t: jax.scipy.special.gammainc(6.0, t),
+}
+
+
 class BranchTest(testing.TestCase):
     @sampled(CASES, quick=4, always=["sin t / t", "abs"])
     def test_at_zero(self, f, expected):
@@ -143,6 +164,18 @@ class BranchTest(testing.TestCase):
     )
     def test_what_cannot_be_decided_is_not_finite(self, f):
         self.assertFalse(np.isfinite(js.taylor_coefficients(f, 0.0, 3)[0]))
+
+    @sampled(FLAT, quick=1, ci=6)
+    def test_a_jump_looks_beyond_the_terms_asked_for(self, f):
+        signs = jax.jit(lambda x: js.taylor_coefficients(lambda t: jnp.sign(f(t)), x, 2))(0.0)
+        np.testing.assert_array_equal(signs, [1, 0])
+
+    @slow
+    def test_a_cube_root_has_a_slope_at_its_zero(self):
+        def terms(x):
+            return js.taylor_coefficients(lambda t: jnp.cbrt(t**3), x, 3)
+
+        self.assert_close(jax.jit(jax.jacrev(terms))(0.0)[:2], [1, 0], atol=1e-15)
 
     @slow
     def test_as_many_zeros_cancel_as_there_are(self):

@@ -86,6 +86,16 @@ def with_vjp(body, slope):
     return f
 
 
+def tabled_exp(x):
+    return jnp.exp(jnp.round(64 * x) / 64)
+
+
+def by_a_loop(x, ct):
+    """Pulls a cotangent back through exp, to an absolute tolerance."""
+    goal = ct * jnp.exp(x)
+    return lax.while_loop(lambda y: abs(y - goal) > 1e-3, lambda y: (y + goal) / 2, 0 * goal)
+
+
 class LoopTest(testing.TestCase):
     @sampled(
         [
@@ -192,6 +202,18 @@ class RuleTest(testing.TestCase):
                 lambda x, ct: -ct * jnp.sin(x),
                 [1, 0, np.nan, np.nan],
             ),
+            "an exact body that clips": (
+                jnp.exp,
+                lambda x, ct: jnp.clip(ct * jnp.exp(x), -0.1, 0.1),
+                EXP[:4],
+            ),
+            "an exact body with a loop for its rule": (jnp.exp, by_a_loop, EXP[:4]),
+            "a table that clips": (
+                tabled_exp,
+                lambda x, ct: jnp.clip(ct * jnp.exp(x), -0.1, 0.1),
+                [1, np.nan, np.nan, np.nan],
+            ),
+            "a table with a loop for its rule": (tabled_exp, by_a_loop, [1, *[np.nan] * 3]),
             "a short polynomial": (
                 lambda x: 1 + x + x * x / 2,
                 lambda x, ct: ct * jnp.exp(x),
@@ -210,6 +232,27 @@ class RuleTest(testing.TestCase):
         error, y = checkify.checkify(lambda x: js.taylor_coefficients(f, x, 3))(1.0)
         np.testing.assert_array_equal(y, [1, np.nan, np.nan])
         self.assertIn("disagrees with its body", error.get())
+
+    @sampled(
+        {
+            "a counted loop": lambda e: lax.fori_loop(0, 30, lambda _, y: 1 + e * y, 1 + 0 * e),
+            "a loop that starts at its limit": lambda e: lax.while_loop(
+                lambda y: abs(y - 1 - e * y) > 1e-9, lambda y: 1 + e * y, 1 - e
+            ),
+        },
+        quick=0,
+        ci=1,
+    )
+    def test_a_custom_jvp_is_checked_against_a_loop(self, body):
+        """Each body is 1 / (1 - e), whose slope is its square."""
+
+        def terms(factor):
+            f = jax.custom_jvp(body)
+            f.defjvps(lambda t, y, e: factor * t * y * y)
+            return js.taylor_coefficients(f, 0.0, 3)
+
+        self.assert_close(terms(1), [1, 1, 1])
+        np.testing.assert_array_equal(terms(-1), [1, np.nan, np.nan])
 
     @slow
     def test_the_rule_is_the_meaning(self):

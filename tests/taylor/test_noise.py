@@ -1,4 +1,4 @@
-"""Where a singularity cancels near the point, a coefficient is right or NaN."""
+"""Where a singularity near the point or a steep growth cancels, a coefficient is right or NaN."""
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,16 @@ NOISY = {
     "the exp of a log": lambda t, m: m.exp(2 * m.log(t)) + 1,
     "the root of a square": lambda t, m: m.sqrt(m.sin(t) ** 2),
 }
+STEEP = {
+    "a product of exponentials": lambda t, m: m.exp(30 * t) * m.exp(-30 * t),
+    "a quotient of them": lambda t, m: m.exp(30 * t) / m.exp(29 * t),
+    "powers of a constant": lambda t, m: 2 ** (40 * t) * 2 ** (-40 * t),
+    "a sharp softplus": lambda t, m: m.log1p(m.exp(30 * t)),
+    "the log of cosh": lambda t, m: m.log(m.cosh(30 * t)),
+    "the arcsinh of sinh": lambda t, m: (mp.asinh if m is mp else m.arcsinh)(m.sinh(30 * t)),
+    "the log of a high power": lambda t, m: m.log((1 + t * t) ** 20),
+    "the log of two bells": lambda t, m: m.log(m.exp(-50 * t * t) + m.exp(-50 * (t - 0.1) ** 2)),
+}
 N = 12
 
 
@@ -40,8 +50,8 @@ def references(f, xs, n=N):
     return np.stack([exact(lambda t: f(t, mp), float(x), n) for x in xs])
 
 
-def expanded(f):
-    return lambda x: js.taylor_coefficients(lambda t: f(t, jnp), x, N)
+def expanded(f, n=N):
+    return lambda x: js.taylor_coefficients(lambda t: f(t, jnp), x, n)
 
 
 class NoiseTest(testing.TestCase):
@@ -70,6 +80,26 @@ class NoiseTest(testing.TestCase):
         actual = np.asarray(jax.jit(expanded(f))(xs))
         self.assert_right_or_nan(actual, references(f, xs))
         self.assertTrue(np.isfinite(actual[-1, :6]).all())
+
+    @sampled(STEEP, quick=1, ci=3)
+    def test_so_is_what_a_steep_growth_leaves(self, f):
+        xs = np.float32([0.5, 0.75, 1])
+        actual = np.asarray(jax.jit(expanded(f, 20))(xs))
+        self.assert_right_or_nan(actual, references(f, xs, 20))
+        self.assertTrue(np.isfinite(actual[:, :2]).all())
+
+    @slow
+    def test_a_side_effect_happens_once_and_hides_no_noise(self):
+        seen = []
+
+        def f(t, m):
+            jax.debug.callback(seen.append, t)
+            return t / m.expm1(t)
+
+        actual = np.asarray(expanded(f)(1e-3))
+        jax.effects_barrier()
+        self.assertEqual(seen, [1e-3])
+        self.assert_right_or_nan(actual, references(NOISY["t / expm1 t"], [1e-3])[0])
 
     @sampled({name: (STABLE | NOISY)[name] for name in ("sin t / t", "t / expm1 t")}, quick=0, ci=1)
     def test_derivatives_too(self, f):

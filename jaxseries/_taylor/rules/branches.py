@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxseries._core import jaxprs
 from jaxseries._kernels.zeros import ENDLESS
 from jaxseries._numbers.arrays import indices, select
-from jaxseries._taylor import noise, outline
+from jaxseries._taylor import outline, runs
 from jaxseries._taylor.arithmetic import choose
 from jaxseries._taylor.comparison import difference, is_undetermined, leading
 from jaxseries._taylor.interpreter import at_zero, expand, rule
@@ -37,7 +37,7 @@ def _(step: Step, a: Value, b: Value) -> Array:
     answer = getattr(operator, step.name)(gap, 0)
     if step.name in ("eq", "ne"):  # What has no series is not equal to one that has.
         return answer
-    return noise.in_doubt(is_undetermined(gap, a, b), answer)
+    return runs.in_doubt(is_undetermined(gap, a, b), answer)
 
 
 @rule("is_finite", any_form=True)
@@ -129,7 +129,7 @@ def _(step: Step, x: Value) -> Value:
 
 def _off_the_edge(x: Value, offset: float = 0) -> Array:
     """Returns a number on x's side of the nearest edge. The edges are integers plus the offset."""
-    head = noise.of_first_run(lax.stop_gradient(first(x)))
+    head = runs.of_first_run(lax.stop_gradient(first(x)))
     edge = jnp.round(head - offset) + offset
     has_fractions = abs(head) < 0.25 / jnp.finfo(head.dtype).eps
     return select(has_fractions, edge + _side(x, edge) / 4, head)
@@ -160,5 +160,5 @@ def _(step: Step, a: Value, b: Value) -> Value:
         return select(abs(rest) >= abs(b), rest - sign * abs(b), rest)
 
     # Both runs must subtract the same multiple.
-    shared = (with_head(x, noise.of_first_run(first(x))) for x in (a, b))
+    shared = (with_head(x, runs.of_first_run(first(x))) for x in (a, b))
     return expand(wrapped, *affine(step, *shared), a, b)

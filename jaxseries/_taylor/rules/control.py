@@ -13,7 +13,7 @@ from jaxseries._core import jaxprs
 from jaxseries._core.guard import guard
 from jaxseries._numbers.arrays import anywhere
 from jaxseries._numbers.scan import scan
-from jaxseries._taylor import noise, recognition
+from jaxseries._taylor import recognition, runs
 from jaxseries._taylor.arithmetic import choose
 from jaxseries._taylor.interpreter import at_zero, rule, run
 from jaxseries._taylor.outline import Step
@@ -177,7 +177,7 @@ def _(step: Step, *xs: Value) -> list[Value]:
         return _widen(body(carry), lengths, n)
 
     def test(*operands: Value) -> Array:
-        return noise.of_first_run(jnp.asarray(run(loop.test, *operands)[0]))
+        return runs.of_first_run(jnp.asarray(run(loop.test, *operands)[0]))
 
     def verdicts(carry: list[Value], overtime: Array) -> _Verdicts:
         operands = *loop.test_consts, *carry
@@ -226,7 +226,7 @@ def _(step: Step, index: Value, *xs: Value) -> list[Value]:
     branches, n = step.params["branches"], known(*xs)
     if tape():
         return _cond_online(branches, index, xs)
-    chosen, xs = noise.of_first_run(index), tuple(map(packed, xs))
+    chosen, xs = runs.of_first_run(index), tuple(map(packed, xs))
     results = [jax.eval_shape(functools.partial(run, branch), *xs) for branch in branches]
     lengths = [min(stored(*ys), n) for ys in zip(*results, strict=True)]
     widened = [
@@ -234,4 +234,4 @@ def _(step: Step, index: Value, *xs: Value) -> list[Value]:
     ]
     ys = jaxprs.switch(step.eqn, chosen, widened, *xs)
     # Both runs take one branch. If the second doubts that, its results count as noise.
-    return [_with_nan(y, chosen != index) for y in ys] if noise.is_measured() else ys
+    return [_with_nan(y, chosen != index) for y in ys] if runs.are_two() else ys

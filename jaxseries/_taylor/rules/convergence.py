@@ -23,7 +23,7 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 from jaxseries._core import eager, jaxprs
 from jaxseries._core.guard import guard
 from jaxseries._numbers.arrays import anywhere, finite_part, select, window
-from jaxseries._taylor import noise
+from jaxseries._taylor import runs
 from jaxseries._taylor.outline import Step, literal
 from jaxseries._taylor.values import Value, coefficients, first, series, varies
 
@@ -55,6 +55,13 @@ def _compares(eqn: JaxprEqn, names: set[str]) -> bool:
         return False
     infinite = any(np.isinf(literal(v) or 0) for v in eqn.invars)
     return eqn.invars[0] is not eqn.invars[1] and not infinite
+
+
+def may_bisect(jaxpr: Any) -> bool:
+    """Says whether a jaxpr has a loop whose steps compare values. They need not lead to a slope."""
+    loops = (eqn for eqn in _written(jaxpr) if eqn.primitive.name in ("scan", "while"))
+    bodies = (eqn.params.get("body_jaxpr") or eqn.params["jaxpr"] for eqn in loops)
+    return any(_compares(eqn, _ORDERS) for body in bodies for eqn in _written(body))
 
 
 class _Comparison(NamedTuple):
@@ -142,7 +149,7 @@ class Loop:
             return [out[0] ^ flip]
 
         test_consts, consts, heads = (
-            [noise.of_first_run(lax.stop_gradient(first(x))) for x in xs]
+            [runs.of_first_run(lax.stop_gradient(first(x))) for x in xs]
             for xs in (self.test_consts, self.consts, carry)
         )
         tested = self._tested[len(test_consts) :]
@@ -195,7 +202,7 @@ class Loop:
             return end, False
 
         def size(x: Value) -> Array:
-            return abs(finite_part(noise.of_first_run(lax.stop_gradient(first(x)))))
+            return abs(finite_part(runs.of_first_run(lax.stop_gradient(first(x)))))
 
         sizes = [size(x[i]).max(initial=0) for i in chosen for x in (self.start, end)]
         scale, candidates = functools.reduce(jnp.maximum, sizes), self._stopped_by_values(end)
@@ -211,7 +218,7 @@ class Loop:
         for i, near, unsettled in zip(chosen, limit.near, limit.unsettled, strict=True):
             old, new = coefficients(end[i], n), coefficients(limit.carry[i], n)
             # No loop is run to compute 0. This one scales a value down, or this is its residual.
-            largest = [noise.of_first_run(abs(v).max(-1)) for v in (old, new)]
+            largest = [runs.of_first_run(abs(v).max(-1)) for v in (old, new)]
             taken = near & on_entries(converged, near) & ~(largest[1] < _NEGLIGIBLE * largest[0])
             lost = taken[..., None] & (unsettled | branches)
             data = select(lost, np.nan, select(taken[..., None], new, old))
@@ -240,7 +247,7 @@ def _limit(
     """Takes more steps, until each chosen result has settled or has moved beyond its reach."""
 
     def read(carry: list[Value]) -> list[Array]:
-        return [noise.of_first_run(lax.stop_gradient(coefficients(carry[i], n))) for i in chosen]
+        return [runs.of_first_run(lax.stop_gradient(coefficients(carry[i], n))) for i in chosen]
 
     def near(carry: list[Value]) -> list[Array]:
         pairs = zip(read(carry), read(end), reach, strict=True)

@@ -7,21 +7,25 @@ training alone, so there the body is expanded.
 
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxseries._core import jaxprs
 from jaxseries._core.guard import guard
 from jaxseries._core.unknown import nan_where
 from jaxseries._kernels.noise import envelope
 from jaxseries._numbers.arrays import finite_part
-from jaxseries._taylor import noise, recognition
+from jaxseries._taylor import recognition, runs
 from jaxseries._taylor.arithmetic import fixed_point, integral, slope, spoil
 from jaxseries._taylor.interpreter import at_zero, rule, run
 from jaxseries._taylor.outline import Step
+from jaxseries._taylor.rules import convergence
 from jaxseries._taylor.rules.control import body_of
 from jaxseries._taylor.rules.linear import affine
 from jaxseries._taylor.values import (
@@ -126,10 +130,10 @@ def _(step: Step, *xs: Value) -> Sequence[Value]:
 def _checked_against_the_body(step: Step, xs: Sequence[Value], ys: Sequence[Value]) -> list[Value]:
     """Compares the slope that a rule gave with that of the body, if the body has one.
 
-    A table or a callback has none, and an iteration need not have converged to it.
+    A table, a callback or a bisection has none. Its rule is all that there is to know.
     """
     body, n = jaxprs.callee(step.eqn), known(*xs)
-    if n < 2 or any(eqn.primitive.name in ("scan", "while") for eqn in jaxprs.equations(body)):
+    if n < 2 or convergence.may_bisect(body):
         return list(ys)
 
     def disagrees(*values: Value) -> list[Array]:
@@ -156,18 +160,56 @@ def _other_slope(by_body: Value, by_rule: Value) -> Array:
 
 @rule("custom_vjp_call", any_form=True)
 def _(step: Step, *xs: Value) -> Sequence[Value]:
-    """Expands the body. Its derivative must be the rule's, unless that is no derivative at all."""
+    """Expands the body. Its derivative must be the rule's, if the function has a rule."""
     ys, n = body_of(step, *xs), known(*xs)
     if _IN_CHECK.get() or recognition.is_trusted(step.eqn) or _passes_through(step):
         return ys
     try:
-        jaxpr = jaxprs.pullback(step.eqn, _moving(xs), transposed=True)
+        pull = jaxprs.pullback(step.eqn, _moving(xs))
+    except NotImplementedError:
+        return ys
+    if rates := _rates_by_rule(pull, xs):
+        pairs = zip(_floats(ys), rates, strict=True)
+        return _with_floats(ys, [_agreed(y, integral(first(y), rate, n), n) for y, rate in pairs])
+    lost = decided(functools.partial(_other_slope_in_reverse, pull, len(xs)), *xs, *_floats(ys))
+    return _with_floats(ys, [_without_tail(y, lost, n) for y in _floats(ys)])
+
+
+def _rates_by_rule(pull: Any, xs: Sequence[Value]) -> list[Value] | None:
+    """Returns the results' derivatives in z, if the pullback can be transposed and expanded."""
+    if (push := jaxprs.transposed(pull, len(xs))) is None:
+        return None
+    try:
         with setting(_IN_CHECK, True):
-            rates = run(jaxpr, *xs, *(slope(x) for x in xs if varies(x)))
-    except (AssertionError, NotImplementedError, TypeError, ValueError):
-        return ys  # The rule is not linear, as one that clips, or it has no series.
-    pairs = zip(_floats(ys), rates, strict=True)
-    return _with_floats(ys, [_agreed(y, integral(first(y), rate, n), n) for y, rate in pairs])
+            return run(push, *xs, *(slope(x) for x in xs if varies(x)))
+    except NotImplementedError:
+        return None
+
+
+def _other_slope_in_reverse(pull: Any, count: int, *values: Value) -> Array:
+    """Says whether a pullback contradicts the slopes of so many operands and then the results.
+
+    For any cotangent c, the sum of c y' must be that of pull(c) x'. A rule that clips holds only
+    for a small c, and one that iterates only for a large one, so it may hold for either.
+    """
+    xs, ys = values[:count], values[count:]
+    lines = [runs.of_first_run(lax.stop_gradient(coefficients(v, 2))) for v in _floats(values)]
+    heads = _with_floats(list(map(first, xs)), [v[..., 0] for v in lines])
+    x_slopes = [v[..., 1] for v, x in zip(lines, _floats(xs), strict=False) if varies(x)]
+    y_slopes = [v[..., 1] for v in lines[len(lines) - len(ys) :]]
+
+    def excess(size: Array) -> Array:
+        """Is positive if the sums differ, negative if they agree, and 0 if both are empty."""
+        # Unequal weights, since the slopes of a normalized result add up to zero.
+        weights = (2 + np.sin(np.arange(v.size)).reshape(v.shape) for v in y_slopes)
+        given = [(size * w).astype(v.dtype) for w, v in zip(weights, y_slopes, strict=True)]
+        pulled = jaxprs.interpret(pull, [*heads, *given], jaxprs.bind)
+        terms = [*map(jnp.multiply, given, y_slopes), *map(lambda c, v: -c * v, pulled, x_slopes)]
+        flat = jnp.concatenate([v.ravel() for v in terms])
+        return abs(flat.real.sum()) - _SLOPES * abs(flat).sum()
+
+    found = jax.vmap(excess)(jnp.array([1, 2**-12], np.float32))
+    return (found > 0).any() & ~(found < 0).any()
 
 
 def _agreed(by_body: Value, by_rule: Value, n: int) -> Value:
@@ -183,7 +225,7 @@ def _agreed(by_body: Value, by_rule: Value, n: int) -> Value:
         return _without_tail(
             by_body, decided(lambda *ys: differs(*ys).any(-1), by_body, by_rule), n
         )
-    lost = noise.of_first_run(differs(by_body, by_rule))
+    lost = runs.of_first_run(differs(by_body, by_rule))
     return series(guard(nan_where(lost, coefficients(by_body, n)), lost, _DISAGREES), n)
 
 

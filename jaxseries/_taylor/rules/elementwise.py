@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxseries._kernels import unrolled
 from jaxseries._kernels.product import correction, whole_power
-from jaxseries._numbers.arrays import select
+from jaxseries._numbers.arrays import finite_part, select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops import composition, elementary, exponentials, linear, powers, prod, products
 from jaxseries._series import Series
@@ -92,12 +92,6 @@ def _atan2(y: Value, x: Value) -> Value:
     return _FUNCTIONS["atan"](div(across, add(mul(x, cos), mul(y, sin)), cancels=False))
 
 
-def _cbrt(x: Value) -> Value:
-    """A root takes the branch of its leading coefficient, so that is made positive first."""
-    sign = jnp.where(decided(lambda x: leading(x) < 0, x), -1, 1).astype(first(x).dtype)
-    return mul(_cancelling(functools.partial(power, p=1 / 3), mul(x, sign), 1 / 3), sign)
-
-
 def _plain(f: Callable[..., Array]) -> Callable[..., Value]:
     return functools.partial(expand, f)
 
@@ -111,7 +105,6 @@ _UP_TO_A_CONSTANT: dict[str, Callable[..., Value]] = {
     "log2p1": _plain(lambda x: lax.log1p(x) / math.log(2)),
     "log2": _plain(lambda x: lax.log(x) / math.log(2)),
     "nextafter": lambda x, _: x,
-    "cbrt": _cbrt,
     "atan2": _atan2,
     "atan2pi": _plain(lambda y, x: lax.atan2(y, x) / math.pi),
     **{
@@ -159,6 +152,16 @@ def _cancelling(power: Callable[[Value], Value], x: Value, p: float) -> Value:
 def _(step: Step, x: Value) -> Value:
     root = functools.partial(_sqrt, cancels=step.cancels)
     return _cancelling(root, x, 0.5) if step.cancels else root(x)
+
+
+@rule("cbrt", any_form=True)
+def _(step: Step, x: Value) -> Value:
+    """A root takes the branch of its leading coefficient, so that is made positive first."""
+    sign = jnp.where(decided(lambda x: leading(x) < 0, x), -1, 1).astype(first(x).dtype)
+    y = mul(_cancelling(functools.partial(power, p=1 / 3), mul(x, sign), 1 / 3), sign)
+    # The primitive's value is more exact, but its slope is infinite at a zero that has cancelled.
+    (exact,) = step.bind(lax.stop_gradient(first(x)))
+    return with_head(y, first(y) + lax.stop_gradient(finite_part(exact - first(y))))
 
 
 @rule("rsqrt", any_form=True)

@@ -137,10 +137,13 @@ def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Any:
     return wide.tidied(y, scale.squeeze(axes)) if jaxprs.is_inexact(y) else y
 
 
-@_rule("cumsum")
+@_rule("cummax cumsum")
 def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Wide:
     axis, order = eqn.params["axis"], -1 if eqn.params["reverse"] else 1
-    y = wide.cumulative(wide.add, each(lambda v: jnp.moveaxis(v, axis, -1)[..., ::order], x))
+    join = (
+        wide.add if eqn.primitive.name == "cumsum" else functools.partial(FUNCTIONS["max"], lax.max)
+    )
+    y = wide.cumulative(join, each(lambda v: jnp.moveaxis(v, axis, -1)[..., ::order], x))
     return each(lambda v: jnp.moveaxis(v[..., ::order], -1, axis), y)
 
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxseries._numbers.arrays import anywhere, indices, magnitude, select
 from jaxseries._numbers.scan import scan
-from jaxseries._taylor import noise, runs
+from jaxseries._taylor import runs, ties
 from jaxseries._taylor.arithmetic import sub
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -40,7 +40,7 @@ def leading(x: Value) -> Array:
         for term in reversed(x.terms[:-1]):
             lead = select(term != 0, term, lead)
         return lead
-    data, tie = noise.ties(coefficients(x))
+    data, tie = ties.thresholds(coefficients(x))
     degree, n = indices(data), x.known if varies(x) else 1
     # A term that cancelled zeros have left undetermined is like one beyond the last.
     data = select(jnp.isnan(data) & (degree >= max(n - EXPANSION.get().spare, 2)), 0, data)
@@ -51,7 +51,7 @@ def leading(x: Value) -> Array:
 def difference(a: Value, b: Value) -> Array:
     """Returns a number with the sign of a - b for small z > 0. Equal infinities give 0."""
     equal = first(a) == first(b)
-    gap = sub(a, b)
+    gap = ties.kept_apart(sub(a, b), [a, b])
     gap = with_head(gap, select(equal, 0, first(gap)))
     return select(runs.of_first_run(equal & jnp.isinf(first(a))), 0, leading(gap))
 
@@ -80,8 +80,8 @@ def greatest(data: Array, axes: tuple[int, ...]) -> Array:
         bar = select(best & ~jnp.isnan(term), term - tie, -np.inf)
         return best & ~(term + tie < bar.max(axes, keepdims=True, initial=-np.inf)), None
 
-    terms, ties = (jnp.moveaxis(v, -1, 0) for v in noise.ties(data))
-    return scan(narrow, jnp.ones_like(terms[0], bool), (terms, ties))[0]
+    terms, margins = (jnp.moveaxis(v, -1, 0) for v in ties.thresholds(data))
+    return scan(narrow, jnp.ones_like(terms[0], bool), (terms, margins))[0]
 
 
 def ranks(x: Value, axis: int) -> Array:
@@ -120,7 +120,7 @@ def without_rounded_zeros(divisor: Value, *others: Value) -> list[Value]:
         return [divisor, *others]
 
     def zeros(x: Value) -> Array:
-        data, tie = noise.ties(coefficients(x, min(stored(x), _ROUNDED_ZEROS)))
+        data, tie = ties.thresholds(coefficients(x, min(stored(x), _ROUNDED_ZEROS)))
         return select(magnitude(data) <= tie, data.shape[-1], indices(data)).min(-1)
 
     count = zeros(divisor)

@@ -14,13 +14,12 @@ from jaxseries._numbers.arrays import broadcast_batches, fit, indices, reverse, 
 from jaxseries._taylor import noise, runs
 from jaxseries._taylor.values import (
     EXPANSION,
-    Terms,
     Value,
     coefficients,
     in_terms,
-    series,
     stored,
     tape,
+    with_coefficients,
 )
 
 # The highest degree of such a divisor, and how many more terms make up for the dividend's tail.
@@ -57,7 +56,6 @@ def stabilized(a: Value, b: Value, y: Value) -> Value:
     better = agrees & determined & ((8 * new_error < old_error).cumsum(-1) > 0)
     # A parameter may move the pole off the zero, so the derivative is still the usual one.
     moving = noise.without_noisy_derivatives(select(jnp.isfinite(usual), usual, 0), old, old_error)
-    data = select(better, stable + (moving - lax.stop_gradient(moving)), usual)
-    return (
-        Terms(tuple(jnp.unstack(data, axis=-1)), y.known) if in_terms(y) else series(data, y.known)
+    return with_coefficients(
+        y, select(better, stable + (moving - lax.stop_gradient(moving)), usual)
     )

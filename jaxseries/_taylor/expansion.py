@@ -82,7 +82,7 @@ def _run(job: Job, needs: Forecast, xs: Sequence[Value], length: int) -> list[Ar
     with expanding(state):
         if not needs.noisy:
             return results()
-        both = runs.twice(results, marks_poles=needs.hides_poles)
+        both = runs.twice(results, marks=needs.marks)
         ys = (noise.checked("taylor", y, n) if jaxprs.is_inexact(y) else y[0] for y in both)
         return list(ys)
 

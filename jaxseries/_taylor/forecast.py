@@ -30,6 +30,7 @@ from jaxseries._taylor.outlook import (
     of_quotient,
     of_sum,
 )
+from jaxseries._taylor.values import Marks
 
 # The kinds of step, by the names of primitives and of recognized functions.
 _SUMS = {"add", "add_any", "cumsum", "reduce_sum", "scatter-add", "sub"}
@@ -56,8 +57,8 @@ class Forecast:
       spare: how many more terms it needs, to make up for zeros that cancel.
       least: how many terms it needs at least, to tell the side of a jump.
       noisy: it needs an estimate of its rounding noise.
+      marks: what that estimate must keep track of, for the sake of its choices.
       approximation: one of JAX's functions whose body it holds, unrecognized.
-      hides_poles: it may make something finite of a pole, as a comparison or arctan does.
       cancels: zeros may cancel in some step, or it needs whole series for another reason.
       removable: they are likely to, in one that depends on the unknown of a solver.
     """
@@ -66,8 +67,8 @@ class Forecast:
     spare: int = 0
     least: int = 0
     noisy: bool = False
+    marks: Marks = Marks.NONE
     approximation: recognition.Function | None = None
-    hides_poles: bool = False
     cancels: bool = False
     removable: bool = False
 
@@ -176,7 +177,7 @@ class _Reader:
         )  # They are the operands themselves, or multiples.
         cancels = Trait.CANCELLED in gap.traits and not exact
         self.found.noisy |= cancels or Trait.SINGULAR in x.traits
-        self.found.hides_poles |= Trait.SINGULAR in x.traits
+        self.found.marks |= _pole(x) | (Marks.TIES if cancels else Marks.NONE)
         if jumps:
             self.found.spare = max(self.found.spare, gap.lost)
             self.found.removable |= Trait.REMOVABLE in x.traits
@@ -209,8 +210,12 @@ class _Reader:
         p = _ROOTS.get(name, outline.exponent(step.eqn))
         if p is not None or (name == "pow" and not xs[1].degree):
             return of_power(xs[0], None if p is None or p.imag else p.real, step)
-        self.found.hides_poles |= Trait.SINGULAR in x.traits
+        self.found.marks |= _pole(x)
         return _after_a_function(name, step, xs)
+
+
+def _pole(x: Outlook) -> Marks:
+    return Marks.POLES if Trait.SINGULAR in x.traits else Marks.NONE
 
 
 def _distance(x: Outlook) -> Trait:

@@ -12,7 +12,7 @@ from jax.extend import core
 
 from jaxseries._core import jaxprs
 from jaxseries._numbers.arrays import fit, indices, select
-from jaxseries._taylor import noise, outline, poles, runs
+from jaxseries._taylor import noise, outline, poles, runs, ties
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -173,7 +173,10 @@ def _as_wide(step: Step, xs: list[Value]) -> list[Value]:
 
 
 def _measured(step: Step, xs: Sequence[Value], y: Value) -> Value:
-    return poles.marked(step, xs, noise.disturbed(y))
+    y = noise.disturbed(y)
+    if step.name in ("add", "add_any", "reduce_sum", "sub"):
+        return ties.kept_apart(y, xs, step.params.get("axes", ()))
+    return poles.marked(step, xs, y)
 
 
 def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Value]:

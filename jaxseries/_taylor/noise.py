@@ -22,7 +22,6 @@ from jaxseries._numbers.arrays import (
     select,
     times_real,
     window,
-    with_constant,
 )
 from jaxseries._taylor import runs
 from jaxseries._taylor.values import (
@@ -47,7 +46,7 @@ _DROWNED = (
 
 
 @dataclasses.dataclass(frozen=True)
-class _Scale:
+class Scale:
     """How much to disturb one dtype, and how to read the distance between the runs.
 
     Attributes:
@@ -63,10 +62,10 @@ class _Scale:
     constant_tie: float
 
 
-_DOUBLE, _SINGLE = _Scale(2**12, 2**-7, 2**-5), _Scale(2**7, 2**-4, 2**-3)
+_DOUBLE, _SINGLE = Scale(2**12, 2**-7, 2**-5), Scale(2**7, 2**-4, 2**-3)
 
 
-def _scale(dtype: np.dtype) -> _Scale:
+def scale(dtype: np.dtype) -> Scale:
     return _DOUBLE if jnp.finfo(dtype).bits == 64 else _SINGLE
 
 
@@ -97,7 +96,7 @@ def _moved(x: Value, shares: Array) -> Value:
 
 def _change(head: Array, second: Array) -> Array:
     head = lax.stop_gradient(head).real
-    size = _scale(head.dtype).roundings * float(jnp.finfo(head.dtype).eps)
+    size = scale(head.dtype).roundings * float(jnp.finfo(head.dtype).eps)
     odd = lax.bitcast_convert_type(head.astype(np.float32), np.int32) & 1 == 1
     return select(odd, size, -size).astype(head.dtype) * second.astype(head.dtype)
 
@@ -107,25 +106,10 @@ def _changed(v: Array, change: Array, share: Array) -> Array:
     return v + times_real(finite_part(v), change * share)
 
 
-def ties(data: Array) -> tuple[Array, Array]:
-    """Returns the first run's coefficients, and the size up to which each is only rounding."""
-    if not runs.are_two():
-        return data, jnp.zeros_like(data.real)
-    return _ties(runs.of_both_runs(data))
-
-
-def _ties(both: Array) -> tuple[Array, Array]:
-    value, other = both
-    distance = magnitude(finite_part(other - value))
-    # A distance that is small by chance is seldom so beside its neighbours too.
-    later = jnp.maximum(distance, envelope(distance) / 32)
-    return value, with_constant(later, distance[..., 0] * _scale(both.dtype).constant_tie)
-
-
 def _measure(both: Array) -> tuple[Array, Array]:
     """Returns the first run's coefficients, and their estimated errors."""
     value, other = lax.stop_gradient(both)
-    error = magnitude(other - value) * _scale(value.dtype).error
+    error = magnitude(other - value) * scale(value.dtype).error
     # One that is small by chance is seldom so beside its neighbours too.
     return value, jnp.maximum(error, envelope(finite_part(error)))
 
@@ -137,7 +121,7 @@ def errors(data: Array) -> tuple[Array, Array]:
 
 def with_doubtful_end(data: Array) -> Array:
     """Gives the last coefficient an estimated error as large as the last two."""
-    error = magnitude(data[..., -2:]).sum(-1, keepdims=True) / _scale(data.dtype).error
+    error = magnitude(data[..., -2:]).sum(-1, keepdims=True) / scale(data.dtype).error
     return data + select(runs.is_second() & (indices(data) == data.shape[-1] - 1), error, 0)
 
 

@@ -21,6 +21,7 @@ from jaxseries._taylor.tape import Program, record
 from jaxseries._taylor.values import (
     EXPANSION,
     Expansion,
+    Marks,
     Terms,
     Value,
     changed,
@@ -87,7 +88,7 @@ def fixed_point(
     """Is `arithmetic.fixed_point`, inside a step."""
     tape, disturbance = EXPANSION.get().tape, EXPANSION.get().disturbance
     # To mark a pole is a decision, which a step inside another cannot ask for.
-    with changed(disturbance=disturbance and disturbance._replace(marks_poles=False)):
+    with changed(disturbance=disturbance and disturbance._replace(marks=Marks.NONE)):
         program = record(improve, heads, n)
     carry, sums, results = tape.adopt(program)
     step = _corrected(program, lambda _, ys: ys, heads)
@@ -116,11 +117,7 @@ def _outcome(attempt: Callable[..., Any], n: int, needs: Forecast, given: Any, a
         return ys, program.taken if answers is None else _answers(program, watched, n)
 
     with expanding(Expansion("auto", length=n, in_equation=True)):
-        return (
-            runs.twice(once, answers, marks_poles=needs.hides_poles)
-            if needs.noisy
-            else once(answers)
-        )
+        return runs.twice(once, answers, marks=needs.marks) if needs.noisy else once(answers)
 
 
 def settled(

@@ -19,15 +19,15 @@ from jaxseries._taylor.comparison import leading
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
     EXPANSION,
-    Terms,
+    Marks,
     Value,
     decided,
     expanding,
     first,
     lift,
-    series,
     tape,
     varies,
+    with_coefficients,
     with_head,
 )
 
@@ -41,8 +41,8 @@ def marked(step: Step, xs: Sequence[Value], y: Value) -> Value:
     f may test for inf or NaN, and so hide the pole. The two runs then disagree, and the result is
     NaN. A quotient also gets the sign of its infinity from z > 0.
     """
-    place, state = _POLES.get(step.name), EXPANSION.get().disturbance
-    if place is None or not (state and state.marks_poles):
+    place = _POLES.get(step.name)
+    if place is None or not runs.keep_track_of(Marks.POLES):
         return y
     if not varies(xs[place]) or step.params.get("y", -1) >= 0:
         return y
@@ -66,8 +66,7 @@ def marked(step: Step, xs: Sequence[Value], y: Value) -> Value:
 
 def doubted(xs: Sequence[Value], y: Value) -> Value:
     """Makes a result NaN in the second run of `noise`, if the runs disagree on a condition."""
-    state = EXPANSION.get().disturbance
-    if tape() or not (state and state.marks_poles) or not jaxprs.is_inexact(first(y)):
+    if tape() or not runs.keep_track_of(Marks.POLES) or not jaxprs.is_inexact(first(y)):
         return y
     for x in xs:
         is_condition = not varies(x) and getattr(x, "dtype", None) == np.bool_
@@ -96,8 +95,7 @@ def root(power: Callable[[Value], Value], x: Value, p: float) -> Value:
         y = raised(*xs)
         with expanding(state):
             data = _root_tangent(lift(y, n), lift(xs[0], n), lift(ts[0], n), p, state.method)
-        terms = Terms(tuple(jnp.unstack(data, axis=-1)), n) if isinstance(y, Terms) else None
-        return y, terms or series(data, n)
+        return y, with_coefficients(y, data)
 
     return raised(x)
 

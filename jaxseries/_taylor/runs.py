@@ -19,6 +19,7 @@ from jaxseries._taylor.values import (
     EXPANSION,
     Disturbance,
     Expansion,
+    Marks,
     Terms,
     Value,
     changed,
@@ -33,11 +34,17 @@ def are_two() -> bool:
     return EXPANSION.get().disturbance is not None
 
 
-def twice(compute: Callable[..., Any], *xs: Any, marks_poles: bool = False) -> Any:
+def keep_track_of(marks: Marks) -> bool:
+    """Says whether there is a second run that keeps these marks."""
+    state = EXPANSION.get().disturbance
+    return state is not None and marks in state.marks
+
+
+def twice(compute: Callable[..., Any], *xs: Any, marks: Marks) -> Any:
     """Returns `compute(*xs)` for both runs. The runs are the first axis of results and of xs."""
 
     def run(second: Array, *xs: Any) -> Any:
-        with changed(disturbance=Disturbance(second, np.random.default_rng(0), marks_poles)):
+        with changed(disturbance=Disturbance(second, np.random.default_rng(0), marks)):
             return compute(*xs)
 
     return jax.vmap(run)(jnp.array([False, True]), *xs)
@@ -51,7 +58,7 @@ def jitted(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.partial(jax.jit, static_argnums=0)
     def call(state: Expansion, second: Array, *xs: Value) -> Any:
-        disturbance = Disturbance(second, np.random.default_rng(0), marks_poles=False)
+        disturbance = Disturbance(second, np.random.default_rng(0), Marks.NONE)
         with expanding(dataclasses.replace(state, disturbance=disturbance)):
             return f(*xs)
 

@@ -61,9 +61,7 @@ class _Residual:
         """Reads y as a polynomial. If `measured`, the result is NaN where it is noise."""
         with expanding(Expansion("auto", length=self._n, in_equation=True)):
             if measured:
-                both = runs.twice(
-                    functools.partial(self._rates, y), marks_poles=self._f.needs.hides_poles
-                )
+                both = runs.twice(functools.partial(self._rates, y), marks=self._f.needs.marks)
                 rates = [noise.checked("ode" if self._is_ode else "root", v, self._n) for v in both]
             else:
                 rates = self._rates(y)

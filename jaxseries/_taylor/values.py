@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,18 +26,26 @@ class NotOnline(Exception):
     """A rule needs all the coefficients of a stream at once."""
 
 
+class Marks(enum.Flag):
+    """What the second of two `runs` keeps track of, because a choice in f may depend on it."""
+
+    NONE = 0
+    POLES = enum.auto()  # f may make something finite of a pole, as a comparison or arctan does.
+    TIES = enum.auto()  # f may compare sums that differ only by rounding.
+
+
 class Disturbance(NamedTuple):
     """What an expansion needs to measure its `noise`.
 
     Attributes:
       second: whether this is the second run.
       generator: of the disturbances.
-      marks_poles: whether f may hide a pole, so that the second run must keep track of them.
+      marks: what else the second run keeps track of.
     """
 
     second: Array
     generator: np.random.Generator
-    marks_poles: bool
+    marks: Marks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -205,6 +214,13 @@ def each_term(f: Any, x: Value) -> Value:
     if isinstance(x, Terms):
         return jax.tree.map(lambda *ys: Terms(ys, x.known), *map(f, x.terms))
     return jax.tree.map(lambda y: series(y, x.known), jax.vmap(f, -1, -1)(x.stored))
+
+
+def with_coefficients(x: Value, data: Array) -> Value:
+    """Returns these coefficients in the form that x has."""
+    if isinstance(x, Terms):
+        return Terms(tuple(jnp.unstack(data, axis=-1)), x.known)
+    return series(data, x.known)
 
 
 def with_head(x: Value, head: Array) -> Value:

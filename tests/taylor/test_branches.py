@@ -142,6 +142,16 @@ FLAT = {
 }
 
 
+IDENTITIES = {
+    "Pythagoras": lambda t: jnp.sin(t) ** 2 + jnp.cos(t) ** 2 - 1,
+    "the double angle": lambda t: jnp.sin(2 * t) - 2 * jnp.sin(t) * jnp.cos(t),
+    "a binomial": lambda t: (t + 1) ** 2 - (t * t + 2 * t + 1),
+    "a root": lambda t: jnp.sqrt(t * t + 1) ** 2 - t * t - 1,
+    "tanh": lambda t: jnp.tanh(t) - (2 * jax.nn.sigmoid(2 * t) - 1),
+    "a sum along an axis": lambda t: jax.nn.softmax(jnp.stack([t, 2 * t, -t]), 0).sum(0) - 1,
+}
+
+
 class BranchTest(testing.TestCase):
     @sampled(CASES, quick=4, always=["sin t / t", "abs"])
     def test_at_zero(self, f, expected):
@@ -169,6 +179,12 @@ class BranchTest(testing.TestCase):
     def test_a_jump_looks_beyond_the_terms_asked_for(self, f):
         signs = jax.jit(lambda x: js.taylor_coefficients(lambda t: jnp.sign(f(t)), x, 2))(0.0)
         np.testing.assert_array_equal(signs, [1, 0])
+
+    @sampled(IDENTITIES, quick=1, ci=3)
+    def test_rounding_decides_no_sign_at_any_point(self, f):
+        points = np.linspace(-2, 2, 2001, dtype=np.float32)
+        signs = jax.jit(lambda x: js.taylor_coefficients(lambda t: jnp.sign(f(t)), x, 2))(points)
+        np.testing.assert_array_equal(signs, 0)
 
     @slow
     def test_a_cube_root_has_a_slope_at_its_zero(self):

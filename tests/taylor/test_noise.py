@@ -1,5 +1,7 @@
 """Where a singularity near the point or a steep growth cancels, a coefficient is right or NaN."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import mpmath as mp
@@ -87,6 +89,20 @@ class NoiseTest(testing.TestCase):
         actual = np.asarray(jax.jit(expanded(f, 20))(xs))
         self.assert_right_or_nan(actual, references(f, xs, 20))
         self.assertTrue(np.isfinite(actual[:, :2]).all())
+
+    @slow
+    def test_whole_numbers_that_are_exact_are_no_noise(self):
+        def terms(power, n):
+            return js.taylor_coefficients(lambda t: t / (1 - t) ** power, np.float32(0), n)
+
+        np.testing.assert_array_equal(terms(3, 1000), [math.comb(k + 1, 2) for k in range(1000)])
+        too_large = np.array([math.comb(k + 4, 5) for k in range(100)])
+        self.assert_right_or_nan(np.asarray(terms(6, 100)), too_large)
+
+    @slow
+    def test_a_wide_series_measures_its_noise_beyond_the_range_of_floats(self):
+        orders = js.taylor(lambda t: 1 / (2 - jnp.exp(t)), js.wide(np.eye(2100)[1]))
+        self.assert_close(orders.log_coefficient(2099), -np.log(2) - 2100 * np.log(np.log(2)))
 
     @slow
     def test_a_side_effect_happens_once_and_hides_no_noise(self):

@@ -15,7 +15,7 @@ from jaxseries._numbers.arrays import finite_part, select
 from jaxseries._numbers.scan import scan
 from jaxseries._ops import composition, elementary, exponentials, linear, powers, prod, products
 from jaxseries._series import Series
-from jaxseries._taylor import deflation, outline, poles
+from jaxseries._taylor import deflation, outline, poles, whole
 from jaxseries._taylor.arithmetic import Function, add, choose, div, mul, power, spoil, square, sub
 from jaxseries._taylor.comparison import leading, without_rounded_zeros
 from jaxseries._taylor.interpreter import RULES, at_zero, expand, rule
@@ -137,10 +137,12 @@ def _(step: Step, a: Value, b: Value) -> Value:
 
 @rule("div", any_form=True)
 def _(step: Step, a: Value, b: Value) -> Value:
-    if not (varies(a) and varies(b)):
+    if not varies(b):
         return div(a, b, step.cancels)
+    if not varies(a):
+        return whole.vouched(a, b, div(a, b, step.cancels))
     b, a = without_rounded_zeros(b, a) if step.cancels else (b, a)
-    y = div(a, b, step.cancels)
+    y = whole.vouched(a, b, div(a, b, step.cancels))
     return deflation.stabilized(a, b, y) if step.near_zero[1] else y
 
 

@@ -83,8 +83,10 @@ def _run(job: Job, needs: Forecast, xs: Sequence[Value], length: int) -> list[Ar
         if not needs.noisy:
             return results()
         both = runs.twice(results, marks=needs.marks)
-        ys = (noise.checked("taylor", y, n) if jaxprs.is_inexact(y) else y[0] for y in both)
-        return list(ys)
+        return [
+            noise.checked("taylor", y, n, needs.unstable) if jaxprs.is_inexact(y) else y[0]
+            for y in both
+        ]
 
 
 def of_series(job: Job, xs: Sequence[Value]) -> list[Array]:

@@ -57,6 +57,7 @@ class Forecast:
       spare: how many more terms it needs, to make up for zeros that cancel.
       least: how many terms it needs at least, to tell the side of a jump.
       noisy: it needs an estimate of its rounding noise.
+      unstable: a step magnifies its own rounding errors, and that estimate must allow for it.
       marks: what that estimate must keep track of, for the sake of its choices.
       approximation: one of JAX's functions whose body it holds, unrecognized.
       cancels: zeros may cancel in some step, or it needs whole series for another reason.
@@ -67,6 +68,7 @@ class Forecast:
     spare: int = 0
     least: int = 0
     noisy: bool = False
+    unstable: bool = False
     marks: Marks = Marks.NONE
     approximation: recognition.Function | None = None
     cancels: bool = False
@@ -80,6 +82,7 @@ def forecast(jaxpr: Any, operands: Sequence[Outlook], in_equation: bool = False)
     results, found = joined(reader.results(jaxpr, operands)), reader.found
     found.spare = max(found.spare, results.lost)
     found.noisy |= Trait.NOISY in results.traits
+    found.unstable = Trait.UNSTABLE in results.traits
     found.removable |= Trait.REMOVABLE in results.traits
     return found
 

@@ -125,32 +125,25 @@ def with_doubtful_end(data: Array) -> Array:
     return data + select(runs.is_second() & (indices(data) == data.shape[-1] - 1), error, 0)
 
 
-def checked(name: str, both: Array, n: int) -> Array:
-    """Returns up to n coefficients of the first run, with NaN in those that noise has drowned."""
-    return compiled(_checked, (CHECK, name, n))(both)
+def checked(name: str, both: Array, n: int, unstable: bool) -> Array:
+    """Returns up to n coefficients of the first run, with NaN in those that noise has drowned.
+
+    An `unstable` step loses more digits than any disturbance of its operand accounts for. The runs
+    may then be wrong by their whole distance, and not by a small share of it.
+    """
+    return compiled(_checked, (CHECK, name, n, unstable))(both)
 
 
-def _checked(job: tuple[str, str, int], both: Array) -> Array:
-    _, name, n = job
+def _checked(job: tuple[str, str, int, bool], both: Array) -> Array:
+    _, name, n, unstable = job
     value, error = (v[..., :n] for v in _measure(both))
-    drowned = _is_drowned(jnp.maximum(error, _unreproduced(both)[..., :n]), magnitude(value))
+    error = error / scale(error.dtype).error if unstable else error
+    drowned = _is_drowned(error, magnitude(value))
     y = guard(nan_where(drowned, both[0, ..., :n]), drowned, _DROWNED.format(name))
     # With no slope, there is no derivative in the point. In cos(sqrt(t)), a zero hides that.
     slope = window(both[0], 1, 1) + jnp.zeros_like(y)
     y += zeros_with_nan_derivative(slope, ~jnp.isfinite(slope))
     return without_noisy_derivatives(y, value, error)
-
-
-def _unreproduced(both: Array) -> Array:
-    """Returns the size of each coefficient that the second run does not even roughly repeat.
-
-    It may be all rounding. The recurrence of a root or an arcsinh can lose more digits than any
-    disturbance of its operand accounts for, and then both runs are wrong by their whole distance.
-    """
-    value, other = lax.stop_gradient(both)
-    size, distance = magnitude(finite_part(value)), magnitude(finite_part(other - value))
-    doubt = select(2 * distance > size, size, 0)
-    return jnp.maximum(doubt, envelope(doubt))
 
 
 def without_noisy_derivatives(y: Array, value: Array, error: Array) -> Array:

@@ -132,7 +132,7 @@ def settled(
     outcome = functools.partial(_outcome, attempt, n, needs)
     ys, taken = outcome(given, None)
     ys = _searched(name, outcome, given, ys, taken) if taken else ys
-    return [noise.checked(name, y, n) for y in ys] if needs.noisy else ys
+    return [noise.checked(name, y, n, needs.unstable) for y in ys] if needs.noisy else ys
 
 
 def _searched(

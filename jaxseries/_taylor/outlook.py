@@ -14,8 +14,10 @@ LOGS = {"log", "log1p", "log2", "xlog1py", "xlogy"}
 _EXPONENTIALS = {"exp", "exp2", "expm1"}
 # Of a steep operand, these have coefficients that rise far before they fall.
 _GROWING = _EXPONENTIALS | {"cosh", "logistic", "sinh"}
-# These may undo such growth. The large terms then cancel, and leave their rounding errors.
-_TAMING = LOGS | {"acosh", "asinh", "atan", "reciprocal", "root"}
+# These may undo such growth. The large terms then cancel, and leave their rounding errors, which
+# the recurrences of the first kind magnify further.
+_UNSTABLE = {"acosh", "asinh", "atan", "root"}
+_TAMING = LOGS | _UNSTABLE | {"reciprocal"}
 _HIGH_POWER = 5  # From this exponent on, a power grows as an exponential does.
 _WAVES = {"cos", "cospi", "sin", "sinpi"}
 # The slope of these never vanishes.
@@ -48,6 +50,7 @@ class Trait(enum.Flag):
     LOGARITHM = enum.auto()  # It has the singularities of a log, which exp would remove.
     SINGULAR = enum.auto()  # It has a pole or a branch point that may be near.
     NOISY = enum.auto()  # Such a singularity or growth may have cancelled, and left noise.
+    UNSTABLE = enum.auto()  # A recurrence may have magnified its own share of that noise.
     REMOVABLE = enum.auto()  # It holds a 0/0 or a root of 0 that depends on the unknown.
 
 
@@ -153,7 +156,7 @@ def of_function(name: str, x: Outlook) -> Outlook:
     if name in _GROWING and (x.degree > 1 or Trait.STEEP in x.traits):
         traits |= Trait.GROWING
     if name in _TAMING and Trait.GROWING in x.traits and Trait.MIXED not in x.traits:
-        traits |= Trait.NOISY
+        traits |= Trait.NOISY | (Trait.UNSTABLE if name in _UNSTABLE else Trait.NONE)
     y = amended(x, traits, Trait.DISTANCE | Trait.VARIANCE | Trait.SPREAD, degree=math.inf)
     if name in _MONOTONE:
         return guessed(y, x.zeros, x.flatness)

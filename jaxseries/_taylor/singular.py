@@ -61,8 +61,9 @@ class _Residual:
         """Reads y as a polynomial. If `measured`, the result is NaN where it is noise."""
         with expanding(Expansion("auto", length=self._n, in_equation=True)):
             if measured:
-                both = runs.twice(functools.partial(self._rates, y), marks=self._f.needs.marks)
-                rates = [noise.checked("ode" if self._is_ode else "root", v, self._n) for v in both]
+                needs, name = self._f.needs, "ode" if self._is_ode else "root"
+                both = runs.twice(functools.partial(self._rates, y), marks=needs.marks)
+                rates = [noise.checked(name, v, self._n, needs.unstable) for v in both]
             else:
                 rates = self._rates(y)
         values = jax.vmap(self._f.vectors.joined, -1)(rates)

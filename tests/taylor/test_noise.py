@@ -38,6 +38,7 @@ STEEP = {
     "a sharp softplus": lambda t, m: m.log1p(m.exp(30 * t)),
     "the log of cosh": lambda t, m: m.log(m.cosh(30 * t)),
     "the arcsinh of sinh": lambda t, m: (mp.asinh if m is mp else m.arcsinh)(m.sinh(30 * t)),
+    "the root of an exponential": lambda t, m: m.sqrt(m.exp(30 * t)),
     "the log of a high power": lambda t, m: m.log((1 + t * t) ** 20),
     "the log of two bells": lambda t, m: m.log(m.exp(-50 * t * t) + m.exp(-50 * (t - 0.1) ** 2)),
 }
@@ -89,6 +90,18 @@ class NoiseTest(testing.TestCase):
         actual = np.asarray(jax.jit(expanded(f, 20))(xs))
         self.assert_right_or_nan(actual, references(f, xs, 20))
         self.assertTrue(np.isfinite(actual[:, :2]).all())
+
+    @slow
+    def test_a_filter_that_rings_keeps_its_numbers(self):
+        poles = [0.9 * np.exp(0.6j), 0.7 * np.exp(0.9j)]
+        feedback = np.poly([*poles, *np.conj(poles)]).real.astype(np.float32).tolist()
+
+        def response(t, m):
+            return (1 + t) ** 4 / sum(c * t**k for k, c in enumerate(feedback))
+
+        expected = references(response, [0], 60)[0]
+        actual = expanded(response, 60)(np.float32(0))
+        self.assert_close(actual, expected, rtol=0, atol=1e-4 * abs(expected).max())
 
     @slow
     def test_whole_numbers_that_are_exact_are_no_noise(self):

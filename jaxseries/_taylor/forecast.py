@@ -35,8 +35,23 @@ from jaxseries._taylor.values import Marks
 # The kinds of step, by the names of primitives and of recognized functions.
 _SUMS = {"add", "add_any", "cumsum", "reduce_sum", "scatter-add", "sub"}
 _CONTRACTIONS = {"conv_general_dilated", "dot_general"}
-_WITH_SINGULARITIES = LOGS | {"acos", "acosh", "asin", "atanh", "tan"}
-_WITH_SINGULARITIES |= {"digamma", "gamma", "lgamma", "polygamma"}
+# These have poles or a log's branch point. Only a later step can cancel that, as a rule.
+_WITH_POLES = LOGS | {"digamma", "gamma", "lgamma", "log2p1", "polygamma", "tan", "tanpi"}
+# These have singularities that their operands can remove, as in arccos(cos(z)). After the functions
+# come the matrices, then this library's ops, and last `custom_root` as JAX 0.12 traces it.
+_REMOVABLE_BY_OPERANDS = frozenset(
+    """
+    acos acosh acospi asin asinpi atan2 atan2pi atanh betaincinv betaln boxcox boxcox1p erf_inv
+    erfcinv expi expn gammainccinv gammaincinv hyp2f1 igamma igammac isf kn loggamma ndtri ndtri_exp
+    poch ppf regularized_incomplete_beta sici spence yn zeta
+    cholesky custom_linear_solve eig eigh lu pinv qr svd triangular_solve tridiagonal_solve
+    arccos arccosh arcsin arctanh div div1p inv inv1p ode pade pow revert root rsqrt sqrt
+    call_hi_primitive
+    """.split()  # noqa: SIM905
+)
+# One operand of degree 1 can do that only in a matrix, or in an equation that bends it.
+_EVEN_BY_A_LINE = {"call_hi_primitive", "cholesky", "eig", "eigh", "ode", "qr", "root", "svd"}
+_SOLVES = {"custom_linear_solve", "triangular_solve", "tridiagonal_solve"}
 # These multiply many entries, or start with a power of their operand that a parameter sets.
 _OF_ANY_FLATNESS = {"bessel_jn", "cumprod", "det", "hyp1f1", "hyp2f1", "igamma", "igammac"}
 _OF_ANY_FLATNESS |= {"reduce_prod", "regularized_incomplete_beta"}
@@ -155,11 +170,13 @@ class _Reader:
             # An inner expansion that measures its noise has some in the outer variable too.
             self.found.noisy |= name == OP_PREFIX + noise.CHECK
             self.found.products += 1
-            return [of_function(name.removeprefix(OP_PREFIX), joined(xs))] * len(step.live)
+            return [_after_a_singularity(name.removeprefix(OP_PREFIX), xs)] * len(step.live)
         in_library = self._in_library
         self._in_library |= recognition.is_trusted(step.eqn)
         ys = self.results(jaxprs.callee(step.eqn), xs)
         self._in_library = in_library
+        if recognition.is_named(step.eqn, "custom_root"):
+            return [joined([y, _after_a_singularity("root", xs)]) for y in ys]
         if step.name != "custom_jvp_call" or self._in_rule or recognition.is_trusted(step.eqn):
             return ys
         # Its rule is what will be expanded.
@@ -248,10 +265,27 @@ def _after_a_contraction(step: Step, xs: list[Outlook]) -> Outlook:
     y = of_product(*xs)
     if step.is_sum_of_squares:
         return amended(y, _distance(y))
+    if Trait.SINGULAR in y.traits:  # The poles of the entries may cancel each other.
+        y = amended(y, Trait.NOISY)
     of_powers = y.degree < math.inf and joined(xs).traits & (Trait.CURVED | Trait.CANCELLED)
     if of_powers and Trait.MIXED not in y.traits:  # It is a polynomial, and not a network's layer.
         return of_sum([y, y])
     return amended(y, Trait.MIXED, zeros=int(min(y.degree, FUNCTION_ZEROS)))
+
+
+def _after_a_singularity(name: str, xs: list[Outlook]) -> Outlook:
+    """Is `of_function`, for a function whose singularities may be anywhere."""
+    y = of_function(name, joined(xs))
+    if name in _REMOVABLE_BY_OPERANDS:
+        removes = sum(x.degree for x in xs) > 1 or name in _EVEN_BY_A_LINE
+        return amended(y, Trait.SINGULAR | (Trait.NOISY if removes else Trait.NONE))
+    return amended(y, Trait.SINGULAR) if name in _WITH_POLES else y
+
+
+def _has_a_constant_matrix(step: Step, xs: list[Outlook]) -> bool:
+    """Says whether a step solves a linear system in which only the right side depends on z."""
+    count = sum(step.params["const_lengths"]) if "const_lengths" in step.params else len(xs) - 1
+    return step.name in _SOLVES and not joined(xs[:count]).degree
 
 
 def _after_a_function(name: str, step: Step, xs: list[Outlook]) -> Outlook:
@@ -268,8 +302,8 @@ def _after_a_function(name: str, step: Step, xs: list[Outlook]) -> Outlook:
         return amended(y, traits, lost=y.lost + max(x.zeros, FUNCTION_ZEROS))
     if name == "pow":  # It is the exp of a log.
         return amended(y, Trait.SINGULAR | Trait.NOISY)
-    if name in _WITH_SINGULARITIES and step.near_zero[-1]:
-        # The log of a tail probability is far smoother than the tail.
-        tail = name in LOGS and x.degree == math.inf and Trait.MIXED not in x.traits
-        return amended(y, Trait.SINGULAR | (Trait.NOISY if tail else Trait.NONE))
-    return y
+    if (name in _WITH_POLES and not step.near_zero[-1]) or _has_a_constant_matrix(step, xs):
+        return y
+    # The log of a tail probability is far smoother than the tail.
+    tail = name in LOGS and x.degree == math.inf and Trait.MIXED not in x.traits
+    return joined([y, amended(_after_a_singularity(name, xs), Trait.NOISY if tail else Trait.NONE)])

@@ -12,8 +12,9 @@ from jaxseries._taylor.outline import Step
 
 LOGS = {"log", "log1p", "log2", "xlog1py", "xlogy"}
 _EXPONENTIALS = {"exp", "exp2", "expm1"}
+_INVERSES_OF_LOGS = _EXPONENTIALS | {"cosh", "sinh", "tan"}
 # Of a steep operand, these have coefficients that rise far before they fall.
-_GROWING = _EXPONENTIALS | {"cosh", "logistic", "sinh"}
+_GROWING = _EXPONENTIALS | {"cosh", "logistic", "sinh", "tanh"}
 # These may undo such growth. The large terms then cancel, and leave their rounding errors, which
 # the recurrences of the first kind magnify further.
 _UNSTABLE = {"acosh", "asinh", "atan", "root"}
@@ -147,13 +148,16 @@ def guessed(x: Outlook, zeros: float, flatness: float) -> Outlook:
 
 def of_function(name: str, x: Outlook) -> Outlook:
     """Returns the outlook for a function of x that is no polynomial."""
-    traits = Trait.CURVED | (Trait.LOGARITHM if name in LOGS else Trait.NONE)
+    steep = x.degree > 1 or Trait.STEEP in x.traits
+    # An arctan or an arcsinh is a log, whose branch points a steep operand brings near.
+    is_log = name in LOGS or (name in ("asinh", "atan") and steep)
+    traits = Trait.CURVED | (Trait.LOGARITHM if is_log else Trait.NONE)
     # A wave is stationary where no float is, so its slope there is rounding.
     if Trait.CURVED in x.traits or name in _WAVES:
         traits |= Trait.CANCELLED
-    if Trait.SINGULAR in x.traits or (Trait.LOGARITHM in x.traits and name in _EXPONENTIALS):
+    if Trait.SINGULAR in x.traits or (Trait.LOGARITHM in x.traits and name in _INVERSES_OF_LOGS):
         traits |= Trait.NOISY
-    if name in _GROWING and (x.degree > 1 or Trait.STEEP in x.traits):
+    if name in _GROWING and steep:
         traits |= Trait.GROWING
     if name in _TAMING and Trait.GROWING in x.traits and Trait.MIXED not in x.traits:
         traits |= Trait.NOISY | (Trait.UNSTABLE if name in _UNSTABLE else Trait.NONE)

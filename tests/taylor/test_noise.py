@@ -8,6 +8,7 @@ import mpmath as mp
 import numpy as np
 from absl.testing import absltest
 from jax.experimental import checkify
+from jax.scipy import special
 
 import jaxseries as js
 from jaxseries import testing
@@ -41,6 +42,42 @@ STEEP = {
     "the root of an exponential": lambda t, m: m.sqrt(m.exp(30 * t)),
     "the log of a high power": lambda t, m: m.log((1 + t * t) ** 20),
     "the log of two bells": lambda t, m: m.log(m.exp(-50 * t * t) + m.exp(-50 * (t - 0.1) ** 2)),
+}
+
+
+def sinc(t):
+    return jnp.sinc(t / np.pi)
+
+
+def triangle(t):
+    return jnp.array([[t, 0], [t, 1]])
+
+
+# In each pair, the first is the second in disguise, and has a singularity at or near 0.
+DISGUISED = {
+    "arccos": (lambda t: jnp.arccos(jnp.cos(t)), lambda t: t),
+    "an angle": (lambda t: jnp.angle(jnp.expm1(1j * t)), lambda t: (np.pi + t) / 2),
+    "tan of arctan": (lambda t: jnp.tan(jnp.arctan(100 * t)), lambda t: 100 * t),
+    "gammainc": (lambda t: special.gammainc(0.5, t * t), special.erf),
+    "a solve": (lambda t: jnp.linalg.solve(triangle(t), jnp.stack([jnp.sin(t), t]))[0], sinc),
+    "an inverse": (lambda t: jnp.linalg.inv(triangle(t))[0, 0] * jnp.sin(t), sinc),
+    "cholesky": (lambda t: jnp.linalg.cholesky(jnp.sin(t) ** 2 * jnp.eye(2))[0, 0], jnp.sin),
+    "eigenvalues that nearly cross": (
+        lambda t: (jnp.linalg.eigvalsh(jnp.array([[2 * t, 0.01], [0.01, 0]])) ** 2).sum(),
+        lambda t: 4 * t * t + 2e-4,
+    ),
+    "poles in a dot product": (
+        lambda t: jnp.stack([1 / t, 1 / (t + t * t)]) @ np.array([1, -1]),
+        lambda t: 1 / (1 + t),
+    ),
+    "an op": (lambda t: js.div(jnp.sin(t)[None], t[None])[0], sinc),
+    "a solver": (lambda t: js.root(lambda y, z: y * t - jnp.sin(t) - z, 1.0, 2)[0], sinc),
+    "custom_root": (
+        lambda t: jax.lax.custom_root(
+            lambda y: y * t - jnp.sin(t), 1.0, lambda f, y: y - f(y) / t, lambda g, y: y / g(1.0)
+        ),
+        sinc,
+    ),
 }
 N = 12
 
@@ -83,6 +120,12 @@ class NoiseTest(testing.TestCase):
         actual = np.asarray(jax.jit(expanded(f))(xs))
         self.assert_right_or_nan(actual, references(f, xs))
         self.assertTrue(np.isfinite(actual[-1, :6]).all())
+
+    @sampled(DISGUISED, quick=1, ci=4)
+    def test_in_any_function_that_has_a_singularity(self, f, plain):
+        actual = np.asarray(jax.jit(lambda x: js.taylor_coefficients(f, x, N))(0.01))
+        self.assert_right_or_nan(actual, js.taylor_coefficients(plain, 0.01, N))
+        self.assertTrue(np.isfinite(actual[:3]).all())
 
     @sampled(STEEP, quick=1, ci=3)
     def test_so_is_what_a_steep_growth_leaves(self, f):

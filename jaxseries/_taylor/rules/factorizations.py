@@ -16,12 +16,23 @@ from jaxseries._kernels.online import cross, march
 from jaxseries._numbers.arrays import indices, select, with_constant
 from jaxseries._numbers.linalg import dot
 from jaxseries._series import Series
-from jaxseries._taylor.interpreter import at_zero, rule
+from jaxseries._taylor import runs
+from jaxseries._taylor.interpreter import Rule, at_zero, rule
 from jaxseries._taylor.outline import Step
-from jaxseries._taylor.values import Value, coefficients, first, series
+from jaxseries._taylor.values import Value, coefficients, first, series, with_head
 
 # Values this many roundings of the largest one apart, for each row, count as equal.
 _ROUNDINGS = 4
+
+
+def _factorization(name: str) -> Callable[[Rule], Rule]:
+    """Registers a rule. Both `runs` get the same matrix at z = 0, and so its pivots and signs."""
+
+    def register(f: Rule) -> Rule:
+        rule(name)(lambda step, a: f(step, with_head(a, runs.of_first_run(first(a)))))
+        return f
+
+    return register
 
 
 def _h(a: Array) -> Array:
@@ -47,7 +58,7 @@ def _over(b: Array, a: Array, **options: Any) -> Array:
     return lax.linalg.triangular_solve(a, b, **options)
 
 
-@rule("cholesky")
+@_factorization("cholesky")
 def _(step: Step, a: Series) -> Series:
     start, terms = jnp.tril(at_zero(step, a)[0]), _hermitian(_terms(a, a.known))
 
@@ -60,7 +71,7 @@ def _(step: Step, a: Series) -> Series:
     return series(march(advance, [start], a.known)[0], a.known)
 
 
-@rule("lu")
+@_factorization("lu")
 def _(step: Step, a: Series) -> list[Value]:
     start, pivots, order = at_zero(step, a)
     terms, size, back = _terms(a, a.known), min(a.shape[-2:]), jnp.argsort(order)[..., None]
@@ -82,7 +93,7 @@ def _completed(thin: Array, whole: Array) -> Array:
     return jnp.concatenate([thin, with_constant(unknown, rest)], -2)
 
 
-@rule("qr")
+@_factorization("qr")
 def _(step: Step, a: Series) -> list[Value]:
     whole, padded, *order = at_zero(step, a)
     terms, size = _terms(a, a.known), min(a.shape[-2:])
@@ -142,7 +153,7 @@ def _eigenpairs(
     return [select(repeated, np.nan, ws), select(repeated[..., None, :, :], np.nan, vs)]
 
 
-@rule("eigh")
+@_factorization("eigh")
 def _(step: Step, a: Series) -> list[Series]:
     p, terms = step.params, _hermitian(_terms(a), step.params["lower"])
     v, w = lax.linalg.eigh(terms[0], symmetrize_input=False, sort_eigenvalues=p["sort_eigenvalues"])
@@ -151,7 +162,7 @@ def _(step: Step, a: Series) -> list[Series]:
     return [series(y[..., part, :], a.known) for y in (vs, ws)]
 
 
-@rule("eig")
+@_factorization("eig")
 def _(step: Step, a: Series) -> list[Value]:
     if any(step.live[1:]):
         raise NotImplementedError(
@@ -166,7 +177,7 @@ def _(step: Step, a: Series) -> list[Value]:
     return [series(ws, a.known), *at_zero(step, a)[1:]]
 
 
-@rule("svd")
+@_factorization("svd")
 def _(step: Step, a: Series) -> list[Series]:
     """The singular values are the positive eigenvalues of [[0, A], [A^H, 0]]."""
     p, rows = step.params, a.shape[-2]

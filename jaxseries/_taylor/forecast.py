@@ -13,18 +13,15 @@ from typing import Any
 
 from jaxseries._core import jaxprs
 from jaxseries._core.op import OP_PREFIX
-from jaxseries._taylor import noise, outline, recognition
+from jaxseries._taylor import kinds, noise, outline, recognition
 from jaxseries._taylor.outline import JUMPS, KINKS, MOVES, Step
 from jaxseries._taylor.outlook import (
     FLATTEST,
-    FUNCTION_ZEROS,
-    LOGS,
     Outlook,
     Trait,
     amended,
     guessed,
     joined,
-    of_function,
     of_power,
     of_product,
     of_quotient,
@@ -35,27 +32,6 @@ from jaxseries._taylor.values import Marks
 # The kinds of step, by the names of primitives and of recognized functions.
 _SUMS = {"add", "add_any", "cumsum", "reduce_sum", "scatter-add", "sub"}
 _CONTRACTIONS = {"conv_general_dilated", "dot_general"}
-# These have poles or a log's branch point. Only a later step can cancel that, as a rule.
-_WITH_POLES = LOGS | {"digamma", "gamma", "lgamma", "log2p1", "polygamma", "tan", "tanpi"}
-# These have singularities that their operands can remove, as in arccos(cos(z)). After the functions
-# come the matrices, then this library's ops, and last `custom_root` as JAX 0.12 traces it.
-_REMOVABLE_BY_OPERANDS = frozenset(
-    """
-    acos acosh acospi asin asinpi atan2 atan2pi atanh betaincinv betaln boxcox boxcox1p erf_inv
-    erfcinv expi expn gammainccinv gammaincinv hyp2f1 igamma igammac isf kn loggamma ndtri ndtri_exp
-    poch ppf regularized_incomplete_beta sici spence yn zeta
-    cholesky custom_linear_solve eig eigh lu pinv qr svd triangular_solve tridiagonal_solve
-    arccos arccosh arcsin arctanh div div1p inv inv1p ode pade pow revert root rsqrt sqrt
-    call_hi_primitive
-    """.split()  # noqa: SIM905
-)
-# One operand of degree 1 can do that only in a matrix, or in an equation that bends it.
-_EVEN_BY_A_LINE = {"call_hi_primitive", "cholesky", "eig", "eigh", "ode", "qr", "root", "svd"}
-_SOLVES = {"custom_linear_solve", "triangular_solve", "tridiagonal_solve"}
-# These multiply many entries, or start with a power of their operand that a parameter sets.
-_OF_ANY_FLATNESS = {"bessel_jn", "cumprod", "det", "hyp1f1", "hyp2f1", "igamma", "igammac"}
-_OF_ANY_FLATNESS |= {"reduce_prod", "regularized_incomplete_beta"}
-_GENTLE = 2  # A factor up to this size does not make a value steep.
 _ROOTS = {"sqrt": 0.5, "rsqrt": -0.5, "cbrt": 1 / 3}
 # What one of JAX's functions or a custom rule counts for, in products.
 _FUNCTION = 4
@@ -153,7 +129,8 @@ class _Reader:
         products, later = self.found.products, carry
         for _ in range(2):
             self.found.products = products
-            out, before = self.results(body, [*consts, *later, *inputs]), later
+            before = later
+            out = self.results(body, [*consts, *before, *inputs])
             later = [
                 amended(joined([x, y]), degree=math.inf, lost=x.lost) if y.degree else x
                 for x, y in zip(carry, out, strict=False)
@@ -170,13 +147,13 @@ class _Reader:
             # An inner expansion that measures its noise has some in the outer variable too.
             self.found.noisy |= name == OP_PREFIX + noise.CHECK
             self.found.products += 1
-            return [_after_a_singularity(name.removeprefix(OP_PREFIX), xs)] * len(step.live)
+            return [kinds.after_a_singularity(name.removeprefix(OP_PREFIX), xs)] * len(step.live)
         in_library = self._in_library
         self._in_library |= recognition.is_trusted(step.eqn)
         ys = self.results(jaxprs.callee(step.eqn), xs)
         self._in_library = in_library
         if recognition.is_named(step.eqn, "custom_root"):
-            return [joined([y, _after_a_singularity("root", xs)]) for y in ys]
+            return [joined([y, kinds.after_a_singularity("root", xs)]) for y in ys]
         if step.name != "custom_jvp_call" or self._in_rule or recognition.is_trusted(step.eqn):
             return ys
         # Its rule is what will be expanded.
@@ -192,9 +169,8 @@ class _Reader:
         gap = of_sum(xs) if len(xs) > 1 else x
         if Trait.MIXED in x.traits:
             gap = amended(x, drop=Trait.CANCELLED)
-        exact = (
-            x.degree == 1 and x.traits in Trait.STEEP
-        )  # They are the operands themselves, or multiples.
+        # The operands themselves, or multiples of them, have no rounding to cancel.
+        exact = x.degree == 1 and not amended(x, drop=Trait.STEEP).traits
         cancels = Trait.CANCELLED in gap.traits and not exact
         self.found.noisy |= cancels or Trait.SINGULAR in x.traits
         self.found.marks |= _pole(x) | (Marks.TIES if cancels else Marks.NONE)
@@ -215,95 +191,24 @@ class _Reader:
         if name in MOVES:
             return x
         if name in _SUMS:
-            return _after_a_sum(step, xs)
+            return kinds.after_a_sum(step, xs)
         if name == "mul" or name in _CONTRACTIONS:
             self.found.products += min(v.degree for v in xs) > 1
-            y = of_product(*xs) if name == "mul" else _after_a_contraction(step, xs)
-            return amended(y, _steepness(step, xs))
+            y = of_product(*xs) if name == "mul" else kinds.after_a_contraction(step, xs)
+            return amended(y, kinds.steepness(step, xs))
         if name == "polynomial":
             self.found.products += len(xs) - 2
             return functools.reduce(lambda y, c: of_sum([of_product(y, xs[0]), c]), xs[:0:-1])
         if name == "div":
             self.found.products += bool(xs[1].degree)
-            return amended(of_quotient(xs[0], xs[1], step), _steepness(step, xs))
+            return amended(of_quotient(xs[0], xs[1], step), kinds.steepness(step, xs))
         self.found.products += _FUNCTION if step.match else 1
         p = _ROOTS.get(name, outline.exponent(step.eqn))
         if p is not None or (name == "pow" and not xs[1].degree):
             return of_power(xs[0], None if p is None or p.imag else p.real, step)
         self.found.marks |= _pole(x)
-        return _after_a_function(name, step, xs)
+        return kinds.after_a_function(name, step, xs)
 
 
 def _pole(x: Outlook) -> Marks:
     return Marks.POLES if Trait.SINGULAR in x.traits else Marks.NONE
-
-
-def _distance(x: Outlook) -> Trait:
-    """Returns the trait of a sum of squares of x. Only a solver has a use for it."""
-    return Trait.DISTANCE if Trait.UNKNOWN in x.traits else Trait.NONE
-
-
-def _steepness(step: Step, xs: list[Outlook]) -> Trait:
-    """Returns the trait of a product or a quotient with a constant that may make it large."""
-    for x, number in zip(xs, map(outline.literal, step.invars), strict=True):
-        power = -1 if step.name == "div" and x is xs[1] else 1
-        if not x.degree and (number is None or (number and abs(number) ** power > _GENTLE)):
-            return Trait.STEEP
-    return Trait.NONE
-
-
-def _after_a_sum(step: Step, xs: list[Outlook]) -> Outlook:
-    x, y = joined(xs), of_sum(xs * 2 if len(xs) == 1 else xs)
-    terms = zip(xs, map(outline.literal, step.invars), strict=True)
-    if Trait.CURVED in x.traits and any(not v.degree and number is None for v, number in terms):
-        y = amended(y, Trait.OFFSET)
-    # Squares do not cancel each other.
-    return amended(y, _distance(x), zeros=x.zeros) if step.is_sum_of_squares else y
-
-
-def _after_a_contraction(step: Step, xs: list[Outlook]) -> Outlook:
-    y = of_product(*xs)
-    if step.is_sum_of_squares:
-        return amended(y, _distance(y))
-    if Trait.SINGULAR in y.traits:  # The poles of the entries may cancel each other.
-        y = amended(y, Trait.NOISY)
-    of_powers = y.degree < math.inf and joined(xs).traits & (Trait.CURVED | Trait.CANCELLED)
-    if of_powers and Trait.MIXED not in y.traits:  # It is a polynomial, and not a network's layer.
-        return of_sum([y, y])
-    return amended(y, Trait.MIXED, zeros=int(min(y.degree, FUNCTION_ZEROS)))
-
-
-def _after_a_singularity(name: str, xs: list[Outlook]) -> Outlook:
-    """Is `of_function`, for a function whose singularities may be anywhere."""
-    y = of_function(name, joined(xs))
-    if name in _REMOVABLE_BY_OPERANDS:
-        removes = sum(x.degree for x in xs) > 1 or name in _EVEN_BY_A_LINE
-        return amended(y, Trait.SINGULAR | (Trait.NOISY if removes else Trait.NONE))
-    return amended(y, Trait.SINGULAR) if name in _WITH_POLES else y
-
-
-def _has_a_constant_matrix(step: Step, xs: list[Outlook]) -> bool:
-    """Says whether a step solves a linear system in which only the right side depends on z."""
-    count = sum(step.params["const_lengths"]) if "const_lengths" in step.params else len(xs) - 1
-    return step.name in _SOLVES and not joined(xs[:count]).degree
-
-
-def _after_a_function(name: str, step: Step, xs: list[Outlook]) -> Outlook:
-    x = joined(xs)
-    y = of_function(name, x)
-    if name in _OF_ANY_FLATNESS:
-        y = guessed(y, y.zeros, FLATTEST)
-    if name == "pow" and not xs[0].degree:
-        return of_function("exp", amended(x, Trait.STEEP))
-    if name == "abs" or (step.match and step.match.function.cancels):
-        # A complex modulus and `hypot` are the root of a sum of squares.
-        traits = Trait.SINGULAR | Trait.NOISY | _distance(x)
-        traits |= Trait.REMOVABLE if _distance(x) else Trait.NONE
-        return amended(y, traits, lost=y.lost + max(x.zeros, FUNCTION_ZEROS))
-    if name == "pow":  # It is the exp of a log.
-        return amended(y, Trait.SINGULAR | Trait.NOISY)
-    if (name in _WITH_POLES and not step.near_zero[-1]) or _has_a_constant_matrix(step, xs):
-        return y
-    # The log of a tail probability is far smoother than the tail.
-    tail = name in LOGS and x.degree == math.inf and Trait.MIXED not in x.traits
-    return joined([y, amended(_after_a_singularity(name, xs), Trait.NOISY if tail else Trait.NONE)])

@@ -39,9 +39,9 @@ _TOLERANCE = 1e-3
 _DERIVATIVES = 2  # Up to this order, a derivative is NaN where it is noise.
 _PERIOD = 251  # Of the pattern of disturbances along a long series.
 _DROWNED = (
-    "jaxseries.{}: rounding noise has drowned these coefficients. A pole or a branch point cancels "
-    "near the point, or f compares values that have no series. Ask for fewer coefficients, use a "
-    "wider dtype, or write f without the singularity, as jnp.sinc is written."
+    "jaxseries.{}: rounding noise has drowned these coefficients. A nearby pole, a branch point or "
+    "a steep growth cancels, or f compares values that have no series. Ask for fewer coefficients, "
+    "use a wider dtype, or write f without what cancels, as jnp.sinc is written."
 )
 
 
@@ -52,21 +52,28 @@ class Scale:
     Attributes:
       roundings: the size of a disturbance, in units of eps.
       error: the estimated error, over that distance. It allows for a distance that is small by
-        chance, and so is at least eight times what one rounding in each step would give.
-      constant_tie: a constant term counts as zero below this share of its distance. A later
-        coefficient does below the whole distance.
+        chance, and so is several times what one rounding in each step would give.
+      constant_tie: a constant term counts as zero below this share of its distance.
+      later_tie: a later coefficient does below this share.
     """
 
     roundings: int
     error: float
     constant_tie: float
+    later_tie: float
 
 
-_DOUBLE, _SINGLE = Scale(2**12, 2**-7, 2**-5), Scale(2**7, 2**-4, 2**-3)
+# By the bits of a real number. Half precision has no digits to spare, for a margin or for ties.
+_SCALES = {
+    64: Scale(roundings=2**12, error=2**-7, constant_tie=2**-5, later_tie=1),
+    32: Scale(roundings=2**7, error=2**-4, constant_tie=2**-3, later_tie=1),
+    16: Scale(roundings=4, error=2**-2, constant_tie=0, later_tie=0),
+}
 
 
 def scale(dtype: np.dtype) -> Scale:
-    return _DOUBLE if jnp.finfo(dtype).bits == 64 else _SINGLE
+    """Returns the scale for a real or complex dtype."""
+    return _SCALES[max(jnp.finfo(dtype).bits, 16)]
 
 
 def disturbed(x: Value) -> Value:
@@ -77,7 +84,7 @@ def disturbed(x: Value) -> Value:
     changes in a loop do not all add up.
     """
     state = EXPANSION.get().disturbance
-    if state is None or jnp.finfo(first(x).dtype).bits < 32:
+    if state is None:
         return x
     count = min(len(x.terms) if isinstance(x, Terms) else x.nonzero, _PERIOD)
     shares = state.generator.uniform(0.5, 1, count) * state.generator.choice([-1, 1], count)
@@ -160,13 +167,16 @@ def without_noisy_derivatives(y: Array, value: Array, error: Array) -> Array:
 
 
 def _is_drowned(error: Array, size: Array) -> Array:
+    own = scale(size.dtype)
+    of_one_step = own.roundings * own.error * float(jnp.finfo(size.dtype).eps)
     # Noise does not die away. Where the runs agree again after it, they do so by chance.
     error = jnp.maximum(error, lax.cummax(finite_part(error), error.ndim - 1))
-    largest = select(error < size / 64, finite_part(size), 0).max(-1, keepdims=True, initial=0)
+    stands_out = error < size * max(1 / 64, 8 * of_one_step)
+    largest = select(stands_out, finite_part(size), 0).max(-1, keepdims=True, initial=0)
     # If no coefficient stands out from its noise, f is zero but for rounding.
     largest = select(largest > 0, largest, 1)
-    # Rounding the operands alone costs about k eps at degree k, and the estimate is generous.
-    share = _TOLERANCE + 64 * jnp.finfo(size.dtype).eps * degrees(size)
+    # Rounding the operands alone costs about k roundings at degree k, in each of several steps.
+    share = _TOLERANCE + 8 * of_one_step * (degrees(size) + 1)
     return jnp.isfinite(size) & ~(error <= share * largest)
 
 

@@ -38,7 +38,8 @@ def thresholds(data: Array) -> tuple[Array, Array]:
     value = select((jnp.isinf(value) | jnp.isinf(other)) & (indices(value) > 0), np.nan, value)
     # A distance that is small by chance is seldom so beside its neighbours too.
     later = jnp.maximum(distance, envelope(_with_next(distance))[..., :-1] / 4)
-    return value, with_constant(later, distance[..., 0] * noise.scale(data.dtype).constant_tie)
+    scale = noise.scale(data.dtype)
+    return value, with_constant(later * scale.later_tie, distance[..., 0] * scale.constant_tie)
 
 
 def _with_next(distance: Array) -> Array:

@@ -142,12 +142,18 @@ FLAT = {
 }
 
 
+def rotated(t):
+    """Returns two orthogonal vectors."""
+    return jnp.stack([jnp.cos(t), jnp.sin(t)]) / 3, jnp.stack([-jnp.sin(t), jnp.cos(t)]) * 0.7
+
+
 IDENTITIES = {
     "Pythagoras": lambda t: jnp.sin(t) ** 2 + jnp.cos(t) ** 2 - 1,
     "the double angle": lambda t: jnp.sin(2 * t) - 2 * jnp.sin(t) * jnp.cos(t),
     "a binomial": lambda t: (t + 1) ** 2 - (t * t + 2 * t + 1),
     "a root": lambda t: jnp.sqrt(t * t + 1) ** 2 - t * t - 1,
     "tanh": lambda t: jnp.tanh(t) - (2 * jax.nn.sigmoid(2 * t) - 1),
+    "a rotation": lambda t: jnp.einsum("i...,i...->...", *rotated(t)),
     "a sum along an axis": lambda t: jax.nn.softmax(jnp.stack([t, 2 * t, -t]), 0).sum(0) - 1,
 }
 

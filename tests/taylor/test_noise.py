@@ -135,6 +135,12 @@ class NoiseTest(testing.TestCase):
         self.assertTrue(np.isfinite(actual[:, :2]).all())
 
     @slow
+    def test_half_precision_has_its_noise_too(self):
+        actual = np.asarray(expanded(NOISY["t / expm1 t"], 8)(jnp.bfloat16(0.125)), float)
+        self.assert_close(actual[:2], [0.939, -0.479], rtol=0.05)
+        self.assertTrue(np.isnan(actual[3:]).all())
+
+    @slow
     def test_a_filter_that_rings_keeps_its_numbers(self):
         poles = [0.9 * np.exp(0.6j), 0.7 * np.exp(0.9j)]
         feedback = np.poly([*poles, *np.conj(poles)]).real.astype(np.float32).tolist()

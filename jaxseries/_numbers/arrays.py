@@ -132,7 +132,7 @@ def broadcast_batches(*xs: Array) -> tuple[Array, ...]:
         return xs
     rank = max(x.ndim for x in xs)
     xs = tuple(lax.expand_dims(x, range(rank - x.ndim)) for x in xs)
-    marks = (jnp.zeros_like(x, bool)[..., :1] for x in xs)
+    marks = (fit(jnp.zeros_like(x, bool), 1) for x in xs)
     never = functools.reduce(jnp.logical_or, marks)
     return tuple(jnp.where(never, np.zeros((), x.dtype), x) for x in xs)
 

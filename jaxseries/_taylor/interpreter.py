@@ -172,6 +172,18 @@ def _as_wide(step: Step, xs: list[Value]) -> list[Value]:
     ]
 
 
+def _on_constant_terms(step: Step, xs: list[Value]) -> list[Array]:
+    """Applies a step that needs no series. Of two `runs`, the first acts and decides for both."""
+    decides = step.name in ("ge", "gt", "le", "lt") or (
+        step.name == "stop_gradient" and varies(xs[0])
+    )
+    xs = _as_wide(step, xs)
+    if step.eqn.effects:
+        xs = [runs.of_first_run(first(x)) for x in xs]
+    out = at_zero(step, *xs)
+    return list(map(runs.of_first_run, out)) if decides else out
+
+
 def _measured(step: Step, xs: Sequence[Value], y: Value) -> Value:
     y = noise.disturbed(y)
     if step.name in ("add", "add_any", "reduce_sum", "sub"):
@@ -195,12 +207,7 @@ def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Valu
             if runs.are_two() and step.name not in _EXACT:
                 out = [_measured(step, operands, y) if varies(y) else y for y in out]
         else:
-            operands_at_zero = _as_wide(step, list(map(read, step.eqn.invars)))
-            if step.eqn.effects:  # What both runs share is done once.
-                operands_at_zero = [runs.of_first_run(first(x)) for x in operands_at_zero]
-            out = at_zero(step, *operands_at_zero)
-            if step.name == "stop_gradient" and varies(operands[0]):
-                out = list(map(runs.of_first_run, out))  # What it decides, both runs follow.
+            out = _on_constant_terms(step, list(map(read, step.eqn.invars)))
         out = [poles.doubted(operands, y) for y in out] if runs.are_two() else out
         values.update(zip(step.eqn.outvars, out, strict=True))
     return list(map(read, jaxpr.outvars))

@@ -149,7 +149,7 @@ class NoiseTest(testing.TestCase):
             return (1 + t) ** 4 / sum(c * t**k for k, c in enumerate(feedback))
 
         expected = references(response, [0], 60)[0]
-        actual = expanded(response, 60)(np.float32(0))
+        actual = np.asarray(expanded(response, 60)(np.float32(0)), float)
         self.assert_close(actual, expected, rtol=0, atol=1e-4 * abs(expected).max())
 
     @slow

@@ -75,7 +75,7 @@ class Equation:
         """What an expansion of f needs."""
         unknowns = [of_operand(1, Trait.UNKNOWN | Trait.STEEP)] * len(self.unknowns)
         with expanding(Expansion("auto")):
-            return forecast(self.jaxpr, [*unknowns, of_operand(1)], in_equation=True)
+            return forecast(self.jaxpr, [*unknowns, of_operand(1)], self.vectors.size)
 
     def of_unknowns(self, data: Any, n: int) -> Callable[[list[Value]], list[Value]]:
         """Returns f, given what it closes over and the coefficients of the variable."""

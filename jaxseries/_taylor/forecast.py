@@ -66,12 +66,15 @@ class Forecast:
     removable: bool = False
 
 
-def forecast(jaxpr: Any, operands: Sequence[Outlook], in_equation: bool = False) -> Forecast:
-    """Looks ahead, given the outlook for each operand."""
+def forecast(jaxpr: Any, operands: Sequence[Outlook], unknowns: int | None = None) -> Forecast:
+    """Looks ahead, given the outlook for each operand, and for a solver its coupled unknowns."""
     recognition.check_itself()
-    reader = _Reader(in_equation)
+    reader = _Reader(in_equation=unknowns is not None)
     results, found = joined(reader.results(jaxpr, operands)), reader.found
     found.spare = max(found.spare, results.lost)
+    if unknowns and found.least and Trait.MIXED not in results.traits:
+        # Each unknown of a chain at rest starts one degree later than the one that drives it.
+        found.least = max(found.least, min(results.flatness + unknowns, FLATTEST) + 1)
     found.noisy |= Trait.NOISY in results.traits
     found.unstable = Trait.UNSTABLE in results.traits
     found.removable |= Trait.REMOVABLE in results.traits

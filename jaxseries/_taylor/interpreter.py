@@ -17,6 +17,7 @@ from jaxseries._taylor.outline import Step
 from jaxseries._taylor.values import (
     EXPANSION,
     SHORT,
+    Marks,
     NotOnline,
     Terms,
     Value,
@@ -188,6 +189,9 @@ def _measured(step: Step, xs: Sequence[Value], y: Value) -> Value:
     y = noise.disturbed(y)
     if step.name in ("add", "add_any", "reduce_sum", "sub"):
         return ties.kept_apart(y, xs, step.params.get("axes", ()))
+    if step.name == "dot_general" and runs.keep_track_of(Marks.TIES):
+        sizes = list(map(ties.sizes_of, xs))
+        return ties.kept_apart(y, step.bind(*sizes) if tape() else _apply(step, sizes))
     return poles.marked(step, xs, y)
 
 

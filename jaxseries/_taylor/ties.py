@@ -4,7 +4,8 @@ A true coefficient, however small, is nearly the same in both. One that is left 
 is far smaller than their distance.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +20,7 @@ from jaxseries._taylor.values import (
     Value,
     changed,
     coefficients,
+    each_term,
     first,
     stored,
     tape,
@@ -57,29 +59,42 @@ def kept_apart(y: Value, terms: Sequence[Value], axes: Sequence[int] = ()) -> Va
 
     Args:
       y: the result.
-      terms: its operands.
+      terms: its operands, or their sizes.
       axes: any along which their entries were added up too.
     """
     if not (varies(y) and runs.keep_track_of(Marks.TIES)):
         return y
-    if tape():  # Inside the solver's loop, a run cannot see the other. The constant terms can.
-        with changed(tape=None):
-            head = kept_apart(Terms((first(y),), 1), list(map(first, terms)), axes)
-        return with_head(y, first(head))
-    data = jnp.broadcast_arrays(*(coefficients(x, stored(y)).astype(first(y).dtype) for x in terms))
-    entries = jnp.moveaxis(jnp.stack(data), [a + 1 for a in axes], range(1, len(axes) + 1))
-    return _kept_apart(y, lax.collapse(entries, 0, len(axes) + 1))
+    if not tape():
+        return _kept_apart(y, _sizes(terms, stored(y), axes), stored(y) > 2)
+    with changed(tape=None):  # Inside the solver's loop, a run cannot see the other. Its start can.
+        head = _kept_apart(Terms((first(y),), 1), _sizes(map(first, terms), 1, axes), True)
+    return with_head(y, first(head))
+
+
+def sizes_of(x: Value) -> Value:
+    """Returns the magnitude of each coefficient that `kept_apart` can use, in x's dtype."""
+
+    def size(v: Array) -> Array:
+        return magnitude(lax.stop_gradient(v)).astype(v.dtype)
+
+    return each_term(size, x) if varies(x) and not tape() else size(jnp.asarray(first(x)))
+
+
+def _sizes(terms: Iterable[Value], length: int, axes: Sequence[int]) -> Array:
+    each = (magnitude(lax.stop_gradient(coefficients(x, length))).sum(axes) for x in terms)
+    return functools.reduce(jnp.add, each)
 
 
 @runs.jitted
-def _kept_apart(y: Value, terms: Array) -> Value:
-    """The terms are on the first axis."""
+def _kept_apart(y: Value, sizes: Array, is_curve: bool) -> Value:
+    """Gets the sum of the terms' sizes."""
     own = coefficients(y)
-    (term, other_term), (total, other_total) = (
-        finite_part(runs.of_both_runs(lax.stop_gradient(v))) for v in (terms, own)
+    (size, other_size), (total, other_total) = (
+        finite_part(runs.of_both_runs(lax.stop_gradient(v))) for v in (sizes, own)
     )
-    are_rounded = (term != other_term).any((0, -1))[..., None]  # The point itself is exact.
-    cancelled = (magnitude(term).sum(0) - magnitude(total)) / 2
+    # A straight line may be the operand itself, which is exact.
+    are_rounded = is_curve | (size != other_size).any(-1, keepdims=True)
+    cancelled = (size - magnitude(total)).astype(own.real.dtype) / 2
     least = cancelled * noise.scale(own.dtype).roundings * float(jnp.finfo(own.dtype).eps)
     # An exact zero stays one, so that it can cancel in both runs.
     close = are_rounded & (total != 0) & (magnitude(other_total - total) < least)

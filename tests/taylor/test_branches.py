@@ -186,6 +186,16 @@ class BranchTest(testing.TestCase):
         signs = jax.jit(lambda x: js.taylor_coefficients(lambda t: jnp.sign(f(t)), x, 2))(0.0)
         np.testing.assert_array_equal(signs, [1, 0])
 
+    @sampled(
+        {
+            "a chain": (lambda x, t: jnp.hstack([1, x[:10], jnp.sign(x[10])]), 12),
+            "a high power": (lambda x, t: jnp.stack([t**11, jnp.sign(x[0])]), 2),
+        },
+        quick=0,
+    )
+    def test_so_does_one_in_an_ode_at_rest(self, f, size):
+        self.assert_close(js.ode(f, np.zeros(size), 3)[-1], [0, 1, 0])
+
     @sampled(IDENTITIES, quick=1, ci=3)
     def test_rounding_decides_no_sign_at_any_point(self, f):
         points = np.linspace(-2, 2, 2001, dtype=np.float32)

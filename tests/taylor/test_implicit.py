@@ -86,6 +86,11 @@ def with_vjp(body, slope):
     return f
 
 
+def own_exp(x):
+    """A function of JAX's itself would be trusted, and not checked."""
+    return jnp.exp(x)
+
+
 def tabled_exp(x):
     return jnp.exp(jnp.round(64 * x) / 64)
 
@@ -194,7 +199,7 @@ class LoopTest(testing.TestCase):
 class RuleTest(testing.TestCase):
     @sampled(
         {
-            "an exact body": (jnp.exp, lambda x, ct: ct * jnp.exp(x), EXP[:4]),
+            "an exact body": (own_exp, lambda x, ct: ct * jnp.exp(x), EXP[:4]),
             "clipping": (lambda x: x, lambda x, ct: jnp.clip(ct, -0.1, 0.1), [0, 1, 0, 0]),
             "reversal": (lambda x: x, lambda x, ct: -ct, [0, 1, 0, 0]),
             "a table": (
@@ -203,11 +208,11 @@ class RuleTest(testing.TestCase):
                 [1, 0, np.nan, np.nan],
             ),
             "an exact body that clips": (
-                jnp.exp,
+                own_exp,
                 lambda x, ct: jnp.clip(ct * jnp.exp(x), -0.1, 0.1),
                 EXP[:4],
             ),
-            "an exact body with a loop for its rule": (jnp.exp, by_a_loop, EXP[:4]),
+            "an exact body with a loop for its rule": (own_exp, by_a_loop, EXP[:4]),
             "a table that clips": (
                 tabled_exp,
                 lambda x, ct: jnp.clip(ct * jnp.exp(x), -0.1, 0.1),

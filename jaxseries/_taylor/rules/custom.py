@@ -190,7 +190,7 @@ def _other_slope_in_reverse(pull: Any, count: int, *values: Value) -> Array:
     """Says whether a pullback contradicts the slopes of so many operands and then the results.
 
     For any cotangent c, the sum of c y' must be that of pull(c) x'. A rule that clips holds only
-    for a small c, and one that iterates only for a large one, so it may hold for either.
+    for a small c, and one that iterates only for a large one, so it may hold for any.
     """
     xs, ys = values[:count], values[count:]
     lines = [runs.of_first_run(lax.stop_gradient(coefficients(v, 2))) for v in _floats(values)]
@@ -208,7 +208,7 @@ def _other_slope_in_reverse(pull: Any, count: int, *values: Value) -> Array:
         flat = jnp.concatenate([v.ravel() for v in terms])
         return abs(flat.real.sum()) - _SLOPES * abs(flat).sum()
 
-    found = jax.vmap(excess)(jnp.array([1, 2**-12], np.float32))
+    found = jax.vmap(excess)(jnp.array([1, 2**-12, 2**-40], np.float32))
     return (found > 0).any() & ~(found < 0).any()
 
 

@@ -175,9 +175,8 @@ def _as_wide(step: Step, xs: list[Value]) -> list[Value]:
 
 def _on_constant_terms(step: Step, xs: list[Value]) -> list[Array]:
     """Applies a step that needs no series. Of two `runs`, the first acts and decides for both."""
-    decides = step.name in ("ge", "gt", "le", "lt") or (
-        step.name == "stop_gradient" and varies(xs[0])
-    )
+    freezes = step.name == "stop_gradient" and varies(xs[0])
+    decides = freezes or step.name in ("ge", "gt", "le", "lt")
     xs = _as_wide(step, xs)
     if step.eqn.effects:
         xs = [runs.of_first_run(first(x)) for x in xs]
@@ -186,6 +185,7 @@ def _on_constant_terms(step: Step, xs: list[Value]) -> list[Array]:
 
 
 def _measured(step: Step, xs: Sequence[Value], y: Value) -> Value:
+    """Returns a step's result, with all that the second run changes in it."""
     y = noise.disturbed(y)
     if step.name in ("add", "add_any", "reduce_sum", "sub"):
         return ties.kept_apart(y, xs, step.params.get("axes", ()))

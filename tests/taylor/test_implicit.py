@@ -231,6 +231,19 @@ class RuleTest(testing.TestCase):
         np.testing.assert_allclose(coefficients(with_vjp(body, slope), 0.0, 4), exact, 1e-14)
 
     @slow
+    def test_a_rule_that_clips_is_checked_in_a_solver_beside_a_constant(self):
+        def solution(body):
+            f = jax.custom_vjp(lambda rates, x: rates.sum() * body(x))
+            f.defvjp(
+                lambda rates, x: (f(rates, x), x),
+                lambda x, ct: (None, jnp.clip(ct * jnp.exp(x), -0.1, 0.1)),
+            )
+            return js.ode(lambda x, t: f(jnp.ones(4) / 4, x), np.zeros(3), 4)[0]
+
+        self.assert_close(solution(own_exp), [0, 1, 1 / 2, 1 / 3])
+        np.testing.assert_array_equal(solution(tabled_exp), [0, 1, np.nan, np.nan])
+
+    @slow
     def test_a_custom_jvp_with_a_wrong_slope_is_reported(self):
         f = jax.custom_jvp(lambda x: x * x)
         f.defjvps(lambda t, y, x: t * x)

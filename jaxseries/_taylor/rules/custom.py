@@ -7,7 +7,6 @@ training alone, so there the body is expanded.
 
 import contextvars
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -160,18 +159,22 @@ def _other_slope(by_body: Value, by_rule: Value) -> Array:
 
 @rule("custom_vjp_call", any_form=True)
 def _(step: Step, *xs: Value) -> Sequence[Value]:
-    """Expands the body. Its derivative must be the rule's, if the function has a rule."""
+    """Expands the body. Its derivative must be the rule's."""
     ys, n = body_of(step, *xs), known(*xs)
     if _IN_CHECK.get() or recognition.is_trusted(step.eqn) or _passes_through(step):
         return ys
     try:
         pull = jaxprs.pullback(step.eqn, _moving(xs))
-    except NotImplementedError:
+    except NotImplementedError:  # The rule says that it has no derivative to offer.
         return ys
     if rates := _rates_by_rule(pull, xs):
         pairs = zip(_floats(ys), rates, strict=True)
         return _with_floats(ys, [_agreed(y, integral(first(y), rate, n), n) for y, rate in pairs])
-    lost = decided(functools.partial(_other_slope_in_reverse, pull, len(xs)), *xs, *_floats(ys))
+
+    def disagrees(*values: Value) -> Array:
+        return _other_slope_in_reverse(pull, _moving(xs), values[: len(xs)], values[len(xs) :])
+
+    lost = decided(disagrees, *xs, *_floats(ys))
     return _with_floats(ys, [_without_tail(y, lost, n) for y in _floats(ys)])
 
 
@@ -186,27 +189,34 @@ def _rates_by_rule(pull: Any, xs: Sequence[Value]) -> list[Value] | None:
         return None
 
 
-def _other_slope_in_reverse(pull: Any, count: int, *values: Value) -> Array:
-    """Says whether a pullback contradicts the slopes of so many operands and then the results.
+def _other_slope_in_reverse(
+    pull: Any, moving: Sequence[int], xs: Sequence[Value], ys: Sequence[Value]
+) -> Array:
+    """Says whether a pullback contradicts the slopes of the operands and the results.
 
     For any cotangent c, the sum of c y' must be that of pull(c) x'. A rule that clips holds only
-    for a small c, and one that iterates only for a large one, so it may hold for any.
+    for a small c, and one that iterates only for a large one. So it is enough if it holds for one.
     """
-    xs, ys = values[:count], values[count:]
-    lines = [runs.of_first_run(lax.stop_gradient(coefficients(v, 2))) for v in _floats(values)]
-    heads = _with_floats(list(map(first, xs)), [v[..., 0] for v in lines])
-    x_slopes = [v[..., 1] for v, x in zip(lines, _floats(xs), strict=False) if varies(x)]
-    y_slopes = [v[..., 1] for v in lines[len(lines) - len(ys) :]]
+
+    def term(x: Value, degree: int) -> Array:
+        return runs.of_first_run(lax.stop_gradient(coefficients(x, 2)[..., degree]))
+
+    point = _with_floats(xs, [term(x, 0) for x in _floats(xs)])
+    x_slopes, y_slopes = [term(xs[i], 1) for i in moving], [term(y, 1) for y in ys]
+
+    def cotangent(like: Array, size: Array) -> Array:
+        """Its entries differ, since the slopes of a normalized result add up to zero."""
+        weights = 2 + jnp.sin(lax.iota(np.float32, like.size)).reshape(like.shape)
+        return (size * weights).astype(like.dtype) + jnp.zeros_like(like)
 
     def excess(size: Array) -> Array:
-        """Is positive if the sums differ, negative if they agree, and 0 if both are empty."""
-        # Unequal weights, since the slopes of a normalized result add up to zero.
-        weights = (2 + np.sin(np.arange(v.size)).reshape(v.shape) for v in y_slopes)
-        given = [(size * w).astype(v.dtype) for w, v in zip(weights, y_slopes, strict=True)]
-        pulled = jaxprs.interpret(pull, [*heads, *given], jaxprs.bind)
-        terms = [*map(jnp.multiply, given, y_slopes), *map(lambda c, v: -c * v, pulled, x_slopes)]
-        flat = jnp.concatenate([v.ravel() for v in terms])
-        return abs(flat.real.sum()) - _SLOPES * abs(flat).sum()
+        """Is positive if the sums differ, negative if they agree, and 0 if all slopes are."""
+        given = [cotangent(v, size) for v in y_slopes]
+        pulled = jaxprs.interpret(pull, [*point, *given], jaxprs.bind)
+        forward = [c * v for c, v in zip(given, y_slopes, strict=True)]
+        backward = [c * v for c, v in zip(pulled, x_slopes, strict=True)]
+        gap = sum(v.real.sum() for v in forward) - sum(v.real.sum() for v in backward)
+        return jnp.abs(gap) - _SLOPES * sum(abs(v).sum() for v in (*forward, *backward))
 
     found = jax.vmap(excess)(jnp.array([1, 2**-12, 2**-40], np.float32))
     return (found > 0).any() & ~(found < 0).any()

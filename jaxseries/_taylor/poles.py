@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxseries._core import jaxprs
+from jaxseries._core.unknown import depending_on
 from jaxseries._numbers.arrays import select
 from jaxseries._numbers.casts import with_casts
 from jaxseries._ops import products, quotients
@@ -106,6 +107,9 @@ def _root_tangent(y: Series, x: Series, change: Series, p: float, method: str) -
 
     def scaled(v: Series) -> Array:
         product = products.mul(lift(lower, x.known), v, method=method)
-        return p * (product if p > 1 else quotients.div(product, x, method=method)).stored
+        if p > 1:
+            return p * product.stored
+        # What v moves in the product may lie beyond its known terms, which then all stand still.
+        return p * depending_on(quotients.div(product, x, method=method).stored, v.stored)
 
     return jax.jvp(scaled, (x,), (change,))[1]

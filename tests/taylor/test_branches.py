@@ -210,6 +210,14 @@ class BranchTest(testing.TestCase):
         self.assert_close(jax.jit(jax.jacrev(terms))(0.0)[:2], [1, 0], atol=1e-15)
 
     @slow
+    def test_a_root_that_runs_out_of_terms_has_no_wrong_slope(self):
+        def terms(x):
+            return js.taylor_coefficients(lambda t: jnp.cbrt(dip(jnp.expm1(dip(t))) ** 3), x, 6)
+
+        slope = jax.jit(jax.jacrev(terms))(0.0)[3]
+        self.assertTrue(np.isnan(slope) or np.isclose(slope, -0.5), slope)
+
+    @slow
     def test_as_many_zeros_cancel_as_there_are(self):
         def arnold(x):
             top = jnp.sin(jnp.tan(x)) - jnp.tan(jnp.sin(x))

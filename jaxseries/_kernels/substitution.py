@@ -105,8 +105,10 @@ def substitute(f: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
     # If g[0] is 0, f[j] reaches no coefficient before j.
     reach = select(g[..., :1] == 0, indices(f), 0)
     spoilt = n - reduce_last(select(jnp.isfinite(f), 0, n - reach), lax.max)[..., None]
-    # A NaN in g may stand for a root of z, whose square is no smaller than z. No zero cancels it.
-    unknown = select(jnp.isnan(g), jnp.maximum(n - indices(g), 0), 0)
+    # If g starts with a NaN, it may be a root of z, whose square is no smaller than z. So no zero
+    # cancels that. After a true term, a NaN does move up in each power.
+    is_early = (magnitude(g) > 0).cumsum(-1, np.int32) == 0
+    unknown = select(jnp.isnan(g) & is_early, jnp.maximum(n - indices(g), 0), 0)
     spoilt = jnp.minimum(spoilt, n - reduce_last(unknown, lax.max)[..., None])
     f = select(reach < n, finite_part(f), 0)
     g, few = g[..., :n], f.shape[-1] <= _HORNER

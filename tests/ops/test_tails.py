@@ -35,7 +35,7 @@ def derivatives(f, *modes):
 
 
 class TailTest(testing.TestCase):
-    @sampled(CAUSAL, quick=0, ci=3, always=["mul"])
+    @sampled(CAUSAL, quick=0, ci=3, always=["mul", "revert"])
     def test_an_overflow_in_later_terms(self, op):
         def slopes(*args):
             def term(t):

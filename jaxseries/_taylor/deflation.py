@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxseries._kernels import primitives, unrolled
-from jaxseries._numbers.arrays import broadcast_batches, fit, indices, reverse, select
+from jaxseries._numbers.arrays import broadcast_batches, fit, indices, reverse
 from jaxseries._taylor import noise, runs
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -55,7 +55,4 @@ def stabilized(a: Value, b: Value, y: Value) -> Value:
     agrees = ~(abs(old - new) > old_error + new_error).any(-1, keepdims=True, where=determined)
     better = agrees & determined & ((8 * new_error < old_error).cumsum(-1) > 0)
     # A parameter may move the pole off the zero, so the derivative is still the usual one.
-    moving = noise.without_noisy_derivatives(select(jnp.isfinite(usual), usual, 0), old, old_error)
-    return with_coefficients(
-        y, select(better, stable + (moving - lax.stop_gradient(moving)), usual)
-    )
+    return with_coefficients(y, noise.corrected(usual, better, stable, (old, old_error)))

@@ -33,13 +33,22 @@ _REMOVABLE_BY_OPERANDS = frozenset(
     call_hi_primitive
     """.split()  # noqa: SIM905
 )
-# One operand of degree 1 can do that only in a matrix, or in an equation that bends it.
-_EVEN_BY_A_LINE = {"call_hi_primitive", "cholesky", "eig", "eigh", "ode", "qr", "root", "svd"}
+# Among those, a matrix or an equation can remove one even if its only operand is linear in z.
+_REMOVABLE_BY_ANY_OPERAND = {
+    "call_hi_primitive",
+    "cholesky",
+    "eig",
+    "eigh",
+    "ode",
+    "qr",
+    "root",
+    "svd",
+}
 _SOLVES = {"custom_linear_solve", "triangular_solve", "tridiagonal_solve"}
 # These multiply many entries, or start with a power of their operand that a parameter sets.
 _OF_ANY_FLATNESS = {"bessel_jn", "cumprod", "det", "hyp1f1", "hyp2f1", "igamma", "igammac"}
 _OF_ANY_FLATNESS |= {"reduce_prod", "regularized_incomplete_beta"}
-_FEW_TERMS = 4  # A product of matrices that sums so few is no layer of a network.
+_FEW_TERMS = 4  # A dot product of up to this many terms is not taken for a network's layer.
 _GENTLE = 2  # A factor up to this size does not make a value steep.
 
 
@@ -93,7 +102,7 @@ def after_a_singularity(name: str, xs: list[Outlook]) -> Outlook:
     """Is `of_function`, for a function whose singularities may be anywhere."""
     y = of_function(name, joined(xs))
     if name in _REMOVABLE_BY_OPERANDS:
-        removes = sum(x.degree for x in xs) > 1 or name in _EVEN_BY_A_LINE
+        removes = sum(x.degree for x in xs) > 1 or name in _REMOVABLE_BY_ANY_OPERAND
         return amended(y, Trait.SINGULAR | (Trait.NOISY if removes else Trait.NONE))
     return amended(y, Trait.SINGULAR) if name in _WITH_POLES else y
 

@@ -150,10 +150,19 @@ def _checked(job: tuple[str, str, int, bool], both: Array) -> Array:
     # With no slope, there is no derivative in the point. In cos(sqrt(t)), a zero hides that.
     slope = window(both[0], 1, 1) + jnp.zeros_like(y)
     y += zeros_with_nan_derivative(slope, ~jnp.isfinite(slope))
-    return without_noisy_derivatives(y, value, error)
+    return _without_noisy_derivatives(y, value, error)
 
 
-def without_noisy_derivatives(y: Array, value: Array, error: Array) -> Array:
+def corrected(data: Array, where: Array, values: Array, measured: tuple[Array, Array]) -> Array:
+    """Returns coefficients that have better values in some places, and their old derivatives.
+
+    Those are still NaN where they are noise, by what `errors` has `measured` of the data.
+    """
+    moving = _without_noisy_derivatives(finite_part(data), *measured)
+    return select(where, values + (moving - lax.stop_gradient(moving)), data)
+
+
+def _without_noisy_derivatives(y: Array, value: Array, error: Array) -> Array:
     """Returns y, with derivatives that are NaN where those of this value would be noise.
 
     Each derivative in the point brings the noise of the next coefficient down to this one.

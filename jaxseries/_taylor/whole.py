@@ -7,7 +7,7 @@ its terms are whole numbers that a float holds exactly, there is no rounding err
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxseries._numbers.arrays import magnitude, select
+from jaxseries._numbers.arrays import magnitude
 from jaxseries._taylor import noise, runs
 from jaxseries._taylor.values import Value, coefficients, stored, tape, with_coefficients
 
@@ -36,5 +36,4 @@ def _vouched(a: Value, b: Value, y: Value) -> Value:
     fits = _is_whole(quotient) & (sums * jnp.finfo(own.dtype).eps <= 2)
     exact = rows[..., None] & ((~fits).cumsum(-1) == 0)
     # A derivative has larger terms, and so is still judged by its noise.
-    moving = noise.without_noisy_derivatives(select(exact, own, 0), *noise.errors(own))
-    return with_coefficients(y, select(exact, quotient + (moving - lax.stop_gradient(moving)), own))
+    return with_coefficients(y, noise.corrected(own, exact, quotient, noise.errors(own)))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxseries._core import jaxprs
 from jaxseries._kernels import online
 from jaxseries._numbers.arrays import window
 from jaxseries._numbers.linalg import dot
@@ -103,12 +104,11 @@ def _(step: Step, *xs: Value) -> Sequence[Value]:
         return step.bind(*map(first, consts), *r)[: len(rhs)]
 
     def along(taps: list[Array], y: list[Array]) -> list[Value]:
-        given = dict(zip(moving, taps, strict=True))
         lines = [
-            series(jnp.stack([first(x), given[i]], -1), 3) if i in given else x
-            for i, x in enumerate(matrix)
+            series(jnp.stack([first(matrix[i]), tap], -1), 3)
+            for i, tap in zip(moving, taps, strict=True)
         ]
-        return run(matvec, *lines, *y)
+        return run(matvec, *jaxprs.replaced(matrix, moving, lines), *y)
 
     def times(taps: list[Array], y: list[Array], *_: Any) -> list[Array]:
         return [coefficients(v, 2)[..., 1] for v in along(taps, y)]

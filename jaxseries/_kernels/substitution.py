@@ -107,7 +107,8 @@ def substitute(f: Array, g: Array, *, n: int, method: str, **_: Any) -> Array:
     spoilt = n - reduce_last(select(jnp.isfinite(f), 0, n - reach), lax.max)[..., None]
     # If g starts with a NaN, it may be a root of z, whose square is no smaller than z. So no zero
     # cancels that. After a true term, a NaN does move up in each power.
-    is_early = (magnitude(g) > 0).cumsum(-1, np.int32) == 0
+    to_the_end = g.shape[-1] - indices(g)
+    is_early = to_the_end > reduce_last(select(magnitude(g) > 0, to_the_end, 0), lax.max)[..., None]
     unknown = select(jnp.isnan(g) & is_early, jnp.maximum(n - indices(g), 0), 0)
     spoilt = jnp.minimum(spoilt, n - reduce_last(unknown, lax.max)[..., None])
     f = select(reach < n, finite_part(f), 0)

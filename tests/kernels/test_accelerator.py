@@ -40,9 +40,11 @@ class ProgramsTest(testing.TestCase):
         # Shifted, log1p_exp has a singularity at |z| < 1: the terms must not grow for long.
         args = op.arguments(n=12 if op is OPS["log1p_exp/shifted"] else 40, batch=(2,))
         f = jax.jit(by_scope(quick=op.call, ci=with_gradient(op.call)))
-        # cuSOLVER cannot run here, and most ops differ between the plans only in their kernels.
-        tpu = op is OPS["pade"] or op in (OPS["div"], OPS["exp"], OPS["pow"])
-        for platform in ["cuda"] * (op is not OPS["pade"]) + ["tpu"] * tpu:
+        # A CPU cannot run cuSOLVER, and its compiler crashes on the `cumsum` of a GPU.
+        cuda = op is not OPS["pade"] and op is not OPS["prod"]
+        # Most ops differ between the plans only in their kernels.
+        tpu = not cuda or op in (OPS["div"], OPS["exp"], OPS["pow"])
+        for platform in ["cuda"] * cuda + ["tpu"] * tpu:
             self.assert_close(as_on(platform, f, *args), f(*args), rtol=1e-8, atol=1e-8)
 
     @sampled(OPS, quick=2)

@@ -45,7 +45,7 @@ from jaxseries._ops.products import mul, mul1p, sqr
 from jaxseries._ops.quotients import div, div1p, inv, inv1p
 from jaxseries._series import Series
 from jaxseries._taylor import ode, register_taylor_rule, root, taylor, taylor_coefficients
-from jaxseries._wide import from_log, wide
+from jaxseries._widening import from_log, wide
 
 __version__ = "0.2.0"
 

@@ -14,13 +14,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxseries._core import checks, eager, indexing, last_axis, read, readout, serialization
+from jaxseries._core import checks, eager, indexing, read, readout
 from jaxseries._core.call import Result
 from jaxseries._core.truncated import Truncated
-from jaxseries._core.widely import widely
+from jaxseries._jax import last_axis, serialization, staging
+from jaxseries._jax.casts import with_casts
 from jaxseries._numbers import wide
-from jaxseries._numbers.casts import with_casts
 from jaxseries._ops import batches, composition, evaluation, linear, powers, products, quotients
+from jaxseries._wide.primitive import widely
 
 _SHOWN_TERMS = 8
 _Operator = Callable[["Series", "Series | ArrayLike"], "Series"]
@@ -68,7 +69,7 @@ class Series(Truncated):
         inexact = jnp.issubdtype(data.dtype, jnp.inexact)
         data = data if inexact else data.astype(checks.common_dtype([]))
         # `jnp.asarray` would compile a program for each new shape.
-        on_host = isinstance(data, np.ndarray) and eager.is_eager()
+        on_host = isinstance(data, np.ndarray) and staging.is_eager()
         self._leaf = jax.device_put(data.copy()) if on_host else jnp.asarray(data)
         self._length, self._known, self._has_new_axis = stored, known, False
 
@@ -125,7 +126,7 @@ class Series(Truncated):
     def _padded(self) -> Any:
         if self._length == self._known:
             return self._coeffs
-        if not eager.is_eager():
+        if not staging.is_eager():
             return wide.fitted(self._coeffs, self._known)
         return wide.each(
             lambda v: eager.as_array(eager.resized(v, self.nonzero, self._known)), self._coeffs

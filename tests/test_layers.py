@@ -8,8 +8,8 @@ from absl.testing import absltest
 import jaxseries
 
 PACKAGE = pathlib.Path(jaxseries.__file__).parent
-LAYERS = ["_numbers", "_kernels", "_core", "_ops", "_series", "_wide", "_taylor"]
-LAYERS += ["tensor", "autograd", "testing", "__init__"]
+LAYERS = ["_jax", "_numbers", "_kernels", "_online", "_wide", "_core", "_ops", "_series"]
+LAYERS += ["_widening", "_taylor", "tensor", "autograd", "testing", "__init__"]
 
 
 def imports(file):

@@ -16,7 +16,7 @@ from jax import lax
 
 import jaxseries as js
 from jaxseries import testing
-from jaxseries._kernels import solve, zeros
+from jaxseries._kernels.functions import power, zeros
 from tests import ranges
 from tests.op_table import SERIES_OPS, ops, with_pullback
 from tests.ops.test_wide import CALLS
@@ -144,8 +144,8 @@ class FloatCountTest(testing.TestCase):
 
     @parameterized.parameters(5, 2**24 + 1, 2**26 + 3, LONGEST)
     def test_a_power_below_the_length_does_not_vanish(self, n):
-        self.assertFalse(solve.reaches(jnp.float32(n - 1), n))
-        self.assertTrue(solve.reaches(jnp.float32(math.ceil(1.001 * n)), n))
+        self.assertFalse(power.reaches(jnp.float32(n - 1), n))
+        self.assertTrue(power.reaches(jnp.float32(math.ceil(1.001 * n)), n))
 
 
 class LimitTest(parameterized.TestCase):

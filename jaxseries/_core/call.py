@@ -12,13 +12,15 @@ from jax import Array
 
 from jaxseries._core import checks, eager, read
 from jaxseries._core.domains import Domain, out_of_range
-from jaxseries._core.guard import guard
-from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.op import compiled
 from jaxseries._core.truncated import Truncated, data_of, is_wide
-from jaxseries._core.widely import widely
-from jaxseries._numbers.arrays import broadcast_batches, fit, vary_alike
+from jaxseries._jax import staging
+from jaxseries._jax.batches import broadcast_batches, vary_alike
+from jaxseries._jax.guard import guard
+from jaxseries._jax.jaxprs import with_operands
+from jaxseries._numbers.arrays import fit
 from jaxseries._numbers.wide import Wide, each
+from jaxseries._wide.primitive import widely
 
 Operand: TypeAlias = Truncated | checks.Coefficients
 # A Series if any operand is one, and otherwise an Array. Not a union, which every caller would
@@ -210,7 +212,7 @@ class Call:
     def _pads(self, used: Sequence[int], stored: int, length: int | None) -> bool:
         if all(m == eager.rounded(m) for m in (*self.stored, stored, length or 0)):
             return False
-        if not eager.is_eager():
+        if not staging.is_eager():
             return False
         entries = max([stored, *(x.size for x in self.arrays)])
         return entries <= _LARGE or (bool(self._method) and min(used) >= _COSTLY)

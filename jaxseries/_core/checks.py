@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxseries._kernels.plan import METHODS
+from jaxseries._kernels.plan.settings import METHODS
 from jaxseries._numbers.wide import mantissa
 
 Coefficients: TypeAlias = ArrayLike | Sequence[Any]

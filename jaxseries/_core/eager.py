@@ -6,25 +6,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxseries._numbers.arrays import fit, round_up
+from jaxseries._numbers.arrays import fit
+from jaxseries._numbers.lengths import round_up
 
 # Lengths up to this one are not rounded: their programs are small.
 EXACT = 64
-
-_probe = jax.jit(lambda: False)
-
-
-def is_eager() -> bool:
-    """Says whether ops run now, perhaps under `grad` or `vmap`, and are not being staged."""
-    return not isinstance(_probe(), jax.core.Tracer)
-
-
-def value_now(x: Array) -> int | None:
-    """Returns a whole number or a flag, or None if it is being staged or batched."""
-    try:
-        return int(x)
-    except jax.errors.ConcretizationTypeError:
-        return None
 
 
 def rounded(n: int) -> int:

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries._core.guard import guard
 from jaxseries._core.unknown import depending_on, nans
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.guard import guard
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import fit, select
-from jaxseries._numbers.casts import with_casts
 
 _UNBOUNDED = 2**20  # Stands for a symbolic size, in a check of an index.
 _NO_SUCH_ROW = "jaxseries.Series: a traced index is outside the batch shape."

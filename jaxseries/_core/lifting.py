@@ -16,12 +16,12 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.unknown import nan_gradient
-from jaxseries._core.upgrades import recomputed
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.jaxprs import with_operands
+from jaxseries._jax.upgrades import recomputed
 from jaxseries._kernels.primitives import all_zero
 from jaxseries._numbers.arrays import select
-from jaxseries._numbers.casts import with_casts
 
 
 class Lifting(NamedTuple):

@@ -11,14 +11,12 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
-from jaxseries._core.jaxprs import is_inexact, with_operands
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.jaxprs import OP_PREFIX, is_inexact, with_operands
 from jaxseries._kernels.primitives import product_transposed
-from jaxseries._numbers.casts import with_casts
 
 Pullback = Callable[..., Sequence[Array | None]]
 
-# A library op is a jit whose name has this prefix, which is how `autograd.graph` knows one.
-OP_PREFIX = "jaxseries."
 # JAX 0.10 strips the custom_jvp from a value in a differentiated scan, and a custom_vjp left bare
 # has no forward mode. So ops that another op calls hold their custom_vjp only in their derivative.
 _NESTED = contextvars.ContextVar("nested", default=False)

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from jaxseries._core import indexing
-from jaxseries._core.guard import guard
 from jaxseries._core.unknown import depending_on, nan_gradient
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.guard import guard
 from jaxseries._kernels.primitives import all_zero
 from jaxseries._numbers import logs, wide
 from jaxseries._numbers.arrays import fit, select
-from jaxseries._numbers.casts import with_casts
 
 _BEYOND = "a traced k is below 0, or beyond the known coefficients."
 _NAN = (

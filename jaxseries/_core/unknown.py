@@ -16,10 +16,13 @@ from jax import Array, lax
 from jax.interpreters import ad
 
 from jaxseries._core.op import Op
-from jaxseries._core.upgrades import recomputed
-from jaxseries._kernels.primitives import all_zero, define, entrywise, product, set_transpose
-from jaxseries._numbers.arrays import batched_like, broadcast_batches, fit, select, vary_alike
-from jaxseries._numbers.casts import with_casts
+from jaxseries._jax.batches import batched_like, broadcast_batches, vary_alike
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.primitives import set_transpose
+from jaxseries._jax.upgrades import recomputed
+from jaxseries._kernels.kernel import define_kernel
+from jaxseries._kernels.primitives import all_zero, entrywise, product
+from jaxseries._numbers.arrays import fit, select
 
 
 def _times(x: Array, y: Array) -> Array:
@@ -137,6 +140,8 @@ def _nan_backward(ct: Array, t: Any, marks: Array, *, n: int, only_nan: bool) ->
 
 
 # It maps every tangent to zeros, and only its transpose gives NaN.
-_nan_backward_p = define("series_nan_backward", lambda t, _, n, **__: jnp.zeros_like(fit(t, n)))
+_nan_backward_p = define_kernel(
+    "series_nan_backward", lambda t, _, n, **__: jnp.zeros_like(fit(t, n))
+)
 ad.defjvp(_nan_backward_p, lambda t, _, *marks, **kw: _nan_backward_p.bind(t, *marks, **kw), None)
 set_transpose(_nan_backward_p, _nan_backward)

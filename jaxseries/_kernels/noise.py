@@ -26,7 +26,7 @@ def envelope(size: Array) -> Array:
     return jnp.maximum(size, window(root, -1, n) * window(root, 1, n))
 
 
-def drowned(y: Array, error: Array, method: str, least: Array | float = 0) -> Array:
+def is_noise(y: Array, error: Array, method: str, least: Array | float = 0) -> Array:
     """Marks the coefficients of y whose estimated error is too large to hand them out.
 
     Args:

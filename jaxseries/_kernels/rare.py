@@ -5,16 +5,17 @@ sharded batch agree on it. As a kernel it sees the whole batch, and each device 
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
+from jax.typing import DTypeLike
 
-from jaxseries._kernels.plan import Plan
-from jaxseries._kernels.primitives import define
-from jaxseries._numbers.arrays import broadcast_batches
+from jaxseries._jax.batches import broadcast_batches
+from jaxseries._kernels.kernel import define_kernel
+from jaxseries._kernels.plan.settings import Plan
 
 
 def if_any(
@@ -22,9 +23,9 @@ def if_any(
     step: Callable[..., Array],
     *xs: Array,
     n: int,
-    dtype: Any,
+    dtype: DTypeLike,
     method: str,
-    **options: Any,
+    **options: Hashable,
 ) -> Array:
     """Returns `step(*xs, method=method, **options)`, which has n entries of this dtype in each row.
 
@@ -37,7 +38,7 @@ def if_any(
 def branch(
     *operands: Array,
     step: Callable[..., Array],
-    options: Any,
+    options: tuple[tuple[str, Hashable], ...],
     n: int,
     dtype: np.dtype,
     method: str,
@@ -52,8 +53,10 @@ def branch(
     return lax.cond(rows.any(), run, lambda: blank)
 
 
-def _result_type(x: Any, *_: Any, n: int, dtype: np.dtype, **__: Any) -> Any:
+def _result_type(
+    x: ShapedArray, *_: ShapedArray, n: int, dtype: np.dtype, **__: object
+) -> ShapedArray:
     return x.update(shape=(*x.shape[:-1], n), dtype=dtype, weak_type=False)
 
 
-rare_p = define("series_rare", branch, lambda *_: True, _result_type)
+rare_p = define_kernel("series_rare", branch, lambda *_: True, _result_type)

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+from jaxseries._numbers.lengths import ceil_div
 
 
 def window(x: Array, start: int, length: int) -> Array:
@@ -120,62 +121,3 @@ def magnitude(x: Array) -> Array:
 def times_real(x: Array, factor: Array) -> Array:
     """Multiplies by a real number. A complex product would spoil an inf, or the sign of a zero."""
     return lax.complex(x.real * factor, x.imag * factor) if jnp.iscomplexobj(x) else x * factor
-
-
-def broadcast_batches(*xs: Array) -> tuple[Array, ...]:
-    """Gives all arrays one batch shape, with the same sharding and the same manual mesh axes.
-
-    A plain broadcast would leave a replicated operand replicated, and a derivative rule may
-    not return a cotangent of another type than its operand. XLA removes the selects.
-    """
-    if len(xs) == 1:
-        return xs
-    rank = max(x.ndim for x in xs)
-    xs = tuple(lax.expand_dims(x, range(rank - x.ndim)) for x in xs)
-    marks = (fit(jnp.zeros_like(x, bool), 1) for x in xs)
-    never = functools.reduce(jnp.logical_or, marks)
-    return tuple(jnp.where(never, np.zeros((), x.dtype), x) for x in xs)
-
-
-def batched_like(x: Array, other: Array) -> Array:
-    """Returns x, which `vmap` now counts as depending on `other`. XLA removes the select.
-
-    A `custom_jvp` needs that where its rule reads more than its body does: inside `jit`, JAX takes
-    the rule's results to have the batch axes that the body's had.
-    """
-    return jnp.where(np.False_, other, x)
-
-
-def vary_alike(*xs: Array) -> tuple[Array, ...]:
-    """Inside `shard_map`, makes arrays of any shapes vary over the same mesh axes."""
-    axes = [jax.typeof(x).manual_axis_type.varying for x in xs]
-    missing = [tuple(frozenset().union(*axes) - own) for own in axes]
-    pairs = zip(xs, missing, strict=True)
-    return tuple(lax.pcast(x, m, to="varying") if m else x for x, m in pairs)
-
-
-@jax.custom_batching.custom_vmap
-def anywhere(flags: Array) -> Array:
-    """Is `any`, over the rows of `vmap` too. `checkify` refuses a loop whose test is batched."""
-    return flags.any()
-
-
-anywhere.def_vmap(lambda size, batched, flags: (anywhere(flags), False))
-
-
-def zeros_of(like: Any) -> Array:
-    """Returns zeros of the type of an array or its description, with its sharding."""
-    aval = like if isinstance(like, jax.core.ShapedArray) else jax.typeof(like)
-    sharding = aval.sharding if any(aval.sharding.spec) else None
-    zeros, axes = jnp.zeros(aval.shape, aval.dtype, out_sharding=sharding), aval.manual_axis_type
-    return lax.pcast(zeros, tuple(axes.varying), to="varying") if axes.varying else zeros
-
-
-def ceil_div(a: int, b: int) -> int:
-    """Returns a / b, rounded up."""
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    """Returns the least multiple of b that is at least a."""
-    return ceil_div(a, b) * b

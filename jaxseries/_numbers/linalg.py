@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._jax.scan import scan
 from jaxseries._numbers.arrays import finite_part, indices, magnitude, select
-from jaxseries._numbers.scan import scan
 
 dot = functools.partial(jnp.matmul, precision="highest")
 Marked = tuple[Array, Array]

@@ -1,17 +1,15 @@
 """Exact multiplication by powers of two that would overflow on their own."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad
 
+from jaxseries._jax.batches import mapped_axis_first
+from jaxseries._jax.primitives import Lowering, Target, define, set_transpose
 from jaxseries._numbers.arrays import indices, magnitude, select
-from jaxseries._numbers.casts import with_casts
 
 # Octaves of room at each end of the range, for the factors k in a recurrence and for its sums.
 # A factor of fewer octaves lifts a term that underflowed only into that room.
@@ -83,32 +81,18 @@ def times_power_of_two(x: Array, exponent: Array) -> Array:
     return _ldexp_p.bind(x, exponent)
 
 
-@with_casts
-def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int | None]:
-    if all(a is None for a in axes):
-        return _ldexp_p.bind(*xs), None
-    moved = (x[None] if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(xs, axes, strict=True))
-    return times_power_of_two(*moved), 0
+def _batch(xs: Sequence[Array], axes: Sequence[int | None]) -> Array:
+    return times_power_of_two(*mapped_axis_first(xs, axes))
 
 
-@with_casts
-def _lower(ctx: Any, *xs: Any) -> Any:
-    # A program may switch x64 on around a call, and be lowered outside.
-    with jax.enable_x64(jnp.finfo(ctx.avals_in[0].dtype).bits == 64):
-        return mlir.lower_fun(_ldexp, multiple_results=False)(ctx, *xs)
+def _lower(target: Target) -> Lowering:
+    return Lowering(_ldexp, x64=jnp.finfo(target.operands[0].dtype).bits == 64)
 
 
 # It is a primitive so that wide numbers can take it with no limit on the exponent.
-_ldexp_p = Primitive("series_ldexp")
-_ldexp_p.def_impl(_ldexp)
-_ldexp_p.def_abstract_eval(lambda x, exponent: x)
-mlir.register_lowering(_ldexp_p, _lower)
-batching.fancy_primitive_batchers[_ldexp_p] = _batch
+_ldexp_p = define("series_ldexp", lambda x, exponent: x, _batch, _lower)
 ad.defjvp(_ldexp_p, lambda t, x, exponent: _ldexp_p.bind(t, exponent), None)
-ad.primitive_transposes[_ldexp_p] = lambda ct, x, exponent: (
-    ct if isinstance(ct, ad.Zero) else _ldexp_p.bind(ct, exponent),
-    None,
-)
+set_transpose(_ldexp_p, lambda ct, x, exponent: (_ldexp_p.bind(ct, exponent), None))
 
 
 def tilted(x: Array, rate: Array, exponent: Array) -> Array:

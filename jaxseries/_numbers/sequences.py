@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._jax.scan import scan
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import select
 from jaxseries._numbers.scaling import power_of_two, times_power_of_two
-from jaxseries._numbers.scan import scan
 
 # Beyond 400!, which exceeds 2^2800, every plain result is zero or infinite.
 _LAST_FACTORIAL = 400

@@ -6,16 +6,16 @@ Nothing here is differentiated: `_core/widely.py` differentiates the plain progr
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._jax.scan import scan
 from jaxseries._numbers.arrays import fit, indices, select
 from jaxseries._numbers.scaling import times_power_of_two
-from jaxseries._numbers.scan import scan
 
 # Exponents lie within LIMIT of 0, and are stored with BIAS added. So padding with zeros pads with
 # the number 0, a sum of two exponents fits in 32 bits, and one with a zero's is below any other.
@@ -62,6 +62,11 @@ class Wide:
 
     def __getitem__(self, index: Any) -> "Wide":
         return Wide(self.mantissa[index], self.exponent[index])
+
+
+Number: TypeAlias = Array | Wide
+# Either kind of array, where what comes out is of the kind that went in.
+Kind = TypeVar("Kind", Array, Wide)
 
 
 def each(f: Callable[..., Any], *xs: Any) -> Any:

@@ -15,11 +15,12 @@ from jaxseries._core import checks, read
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, linear
 from jaxseries._core.truncated import Truncated
-from jaxseries._core.widely import widely
+from jaxseries._jax.batches import broadcast_batches, vary_alike
+from jaxseries._jax.casts import with_casts
 from jaxseries._kernels.contraction import contraction_p, contraction_transposed
-from jaxseries._numbers.arrays import broadcast_batches, fit, vary_alike
-from jaxseries._numbers.casts import with_casts
+from jaxseries._numbers.arrays import fit
 from jaxseries._numbers.wide import Wide
+from jaxseries._wide.primitive import widely
 
 
 def stack(series: Iterable[Operand], axis: int = 0) -> Result:

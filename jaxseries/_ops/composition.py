@@ -9,17 +9,17 @@ from jax.typing import ArrayLike
 
 from jaxseries._core.call import Call, Operand, Result, for_each_row
 from jaxseries._core.domains import Domain
-from jaxseries._core.guard import guard, guard_derivative
 from jaxseries._core.op import Op
 from jaxseries._core.truncated import Truncated, data_of
 from jaxseries._core.unknown import depending_on, nans, pulled_back
-from jaxseries._core.upgrades import recomputed
+from jaxseries._jax.guard import guard, guard_derivative
+from jaxseries._jax.scan import scan
+from jaxseries._jax.upgrades import recomputed
+from jaxseries._kernels.compose.brent_kung import project_p, substitute_p
+from jaxseries._kernels.functions.zeros import ENDLESS
 from jaxseries._kernels.primitives import leading_zeros, product, product_transposed, tail_p
-from jaxseries._kernels.substitution import project_p, substitute_p
-from jaxseries._kernels.zeros import ENDLESS
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
-    ceil_div,
     degrees,
     differentiate,
     finite_part,
@@ -30,8 +30,8 @@ from jaxseries._numbers.arrays import (
     select,
     with_constant,
 )
+from jaxseries._numbers.lengths import ceil_div
 from jaxseries._numbers.scaling import tilted
-from jaxseries._numbers.scan import scan
 
 # Newton's iteration for the reversion runs at lengths this far apart, down to the shortest.
 _STAGE_RATIO, _SHORTEST_STAGE = 8, 160

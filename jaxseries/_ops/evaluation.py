@@ -14,18 +14,13 @@ from jaxseries._core import read, readout
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, linear
 from jaxseries._core.truncated import Truncated, data_of
-from jaxseries._kernels.plan import power_of_two
+from jaxseries._jax.batches import broadcast_batches, vary_alike
+from jaxseries._jax.scan import scan
 from jaxseries._kernels.primitives import entrywise, product, product_transposed
 from jaxseries._numbers import wide
-from jaxseries._numbers.arrays import (
-    blocks_of,
-    broadcast_batches,
-    differentiate,
-    vary_alike,
-    window,
-)
+from jaxseries._numbers.arrays import blocks_of, differentiate, window
+from jaxseries._numbers.lengths import next_power_of_two
 from jaxseries._numbers.scaling import tilted, times_power_of_two
-from jaxseries._numbers.scan import scan
 from jaxseries._numbers.sequences import powers
 
 # Horner's rule runs on blocks of at least this many coefficients, side by side.
@@ -71,7 +66,7 @@ def _horner(x: Array, z: Array, *, n: int) -> Array:
     x, z = (lax.expand_dims(v, range(rank - v.ndim)) for v in (x, z))
     points = math.prod(m for own, m in zip(x.shape[:-1], z.shape, strict=False) if own == 1)
     points = terms if jax.export.is_symbolic_dim(points) else points
-    width = power_of_two(max(_HORNER_BLOCK, math.sqrt(terms), points))
+    width = next_power_of_two(max(_HORNER_BLOCK, math.sqrt(terms), points))
     blocks = blocks_of(x, min(terms, width))
     start, z = broadcast_batches(blocks[..., -1], z)
 

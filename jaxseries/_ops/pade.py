@@ -12,11 +12,14 @@ from jax.interpreters import ad
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Operand
-from jaxseries._core.guard import guard_derivative
 from jaxseries._core.op import Op
 from jaxseries._core.unknown import nans, passed_on
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.guard import guard_derivative
+from jaxseries._jax.primitives import set_transpose
 from jaxseries._kernels import noise
-from jaxseries._kernels.primitives import define, product_transposed, set_transpose, shifted
+from jaxseries._kernels.kernel import define_kernel
+from jaxseries._kernels.primitives import product_transposed, shifted
 from jaxseries._numbers import linalg
 from jaxseries._numbers.arrays import (
     blocks_of,
@@ -31,7 +34,6 @@ from jaxseries._numbers.arrays import (
     window,
     with_constant,
 )
-from jaxseries._numbers.casts import with_casts
 from jaxseries._numbers.scaling import tilted
 from jaxseries._ops.products import times
 
@@ -145,7 +147,7 @@ def _defect(x: Array, *, p: int, q: int, **_: Any) -> Array:
     return lax.while_loop(lambda state: state[1].any(), step, start)[0].astype(x.dtype)
 
 
-_defect_p = define("series_pade_defect", _defect, lambda *_: True)
+_defect_p = define_kernel("series_pade_defect", _defect, lambda *_: True)
 
 
 def _leveling(x: Array) -> tuple[Array, Array]:
@@ -223,7 +225,7 @@ def _any_imbalance(ct: Array, terms: Any, **_: Any) -> list[Array]:
 
 
 # It is linear where it is finite, so derivatives pass through it.
-_imbalance_p = define("series_pade_imbalance", _imbalance)
+_imbalance_p = define_kernel("series_pade_imbalance", _imbalance)
 ad.defjvp(_imbalance_p, lambda t, terms, **options: _imbalance_p.bind(t, **options))
 set_transpose(_imbalance_p, _any_imbalance)
 

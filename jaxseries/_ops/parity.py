@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._jax.scan import scan
 from jaxseries._kernels import noise
-from jaxseries._kernels.primitives import LONGEST
+from jaxseries._kernels.kernel import LONGEST
 from jaxseries._kernels.rare import if_any
 from jaxseries._numbers.arrays import (
     indices,
@@ -22,7 +23,6 @@ from jaxseries._numbers.arrays import (
     times_degrees,
     window,
 )
-from jaxseries._numbers.scan import scan
 
 # The cancellation follows a pattern, so it shows among this many first coefficients.
 _HEAD = 64

@@ -10,16 +10,20 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxseries._core import checks, eager, read
+from jaxseries._core import checks, read
 from jaxseries._core.call import Call, Operand, Result, for_each_row
 from jaxseries._core.domains import Domain, at_or_below
-from jaxseries._core.guard import guard, guard_derivative
-from jaxseries._core.jaxprs import is_inexact
 from jaxseries._core.lifting import Lifting, headroom, lifted, underflows
 from jaxseries._core.op import Op, Scaled, times_slope
 from jaxseries._core.truncated import Truncated
 from jaxseries._core.unknown import nan_where, pulled_back
+from jaxseries._jax import staging
+from jaxseries._jax.guard import guard, guard_derivative
+from jaxseries._jax.jaxprs import is_inexact
 from jaxseries._kernels import noise
+from jaxseries._kernels.functions.power import WHOLE_LIMIT
+from jaxseries._kernels.functions.reruns import may_be_noise, needs_checks
+from jaxseries._kernels.functions.zeros import ENDLESS, POLYNOMIAL, factored, first_degree
 from jaxseries._kernels.primitives import (
     all_zero,
     leading_zeros,
@@ -29,11 +33,8 @@ from jaxseries._kernels.primitives import (
     quotient,
     shifted,
 )
-from jaxseries._kernels.product import whole_power
+from jaxseries._kernels.product.binary_powers import fixed_power
 from jaxseries._kernels.rare import if_any
-from jaxseries._kernels.reruns import may_drown, needs_checks
-from jaxseries._kernels.solve import WHOLE_LIMIT
-from jaxseries._kernels.zeros import ENDLESS, POLYNOMIAL, factored, first_degree
 from jaxseries._numbers.arrays import (
     finite_part,
     fit,
@@ -131,7 +132,7 @@ def _checked(
     if not jnp.iscomplexobj(x):
         negative = (select(indices(x) == zeros, x, 0) < 0).any(-1, keepdims=True)
         causes[_NEGATIVE] = negative & (p != jnp.round(p))
-    if may_drown(x, n, options):
+    if may_be_noise(x, n, options):
         # A NaN has other causes if the base is not finite, or if the power has overflowed.
         sound = (jnp.isfinite(x) & ~jnp.isinf(fit(y, x.shape[-1]))).all(-1, keepdims=True)
         unstable = needs_checks(p) & ((p.real < 0) | (p != jnp.round(p.real)))
@@ -182,13 +183,13 @@ def pow(
         return _apply(call, _general_power, True, kind="any", wide=call.wide)
     whole = p.imag == 0 and 0 <= p.real < WHOLE_LIMIT and p.real == int(p.real)
     # Outside jit, one program serves every float.
-    general = not isinstance(p, int) and eager.is_eager()
+    general = not isinstance(p, int) and staging.is_eager()
     # On the cut, jnp.power heeds the sign of a zero, and jnp.sqrt may not.
     roots = {} if isinstance(p, complex) or jnp.iscomplexobj(call.arrays[0]) else _ROOTS
     kind = "any" if general else "whole" if whole else roots.get(p, "other")
     op: Any = _lifted_power
     options: dict[str, Any] = {"kind": kind, "wide": call.wide}
-    if kind in ("whole", "other") and not eager.is_eager() and abs(p) < WHOLE_LIMIT:
+    if kind in ("whole", "other") and not staging.is_eager() and abs(p) < WHOLE_LIMIT:
         options["most"] = math.ceil(abs(p)) if needs_checks(p) else 0
     if not general and (p == -1 or (whole and p.real <= _UNROLLED)):
         op, options = _small_power, {"p": int(p.real)}
@@ -267,7 +268,7 @@ def _cancelled(result: Array, power: Array, log: Array, method: str) -> Array:
     a, b = (magnitude(finite_part(v)).astype(v.dtype) for v in (power, with_constant(log, 0)))
     terms = product(a, b, result.shape[-1], method).real
     error = float(jnp.finfo(result.dtype).eps) * terms
-    return noise.drowned(result, error / 2, method, magnitude(finite_part(power)))
+    return noise.is_noise(result, error / 2, method, magnitude(finite_part(power)))
 
 
 def _larger_power(x: Array, p: Array, *rest: Array) -> Lifting:
@@ -304,7 +305,7 @@ def _small_power(x: Array, *_: Array, n: int, method: str, p: int) -> Array:
 
     if p < 0:
         return inverse(x, n=n, method=method)
-    return part(whole_power(x, p, multiply) if p else one(x), n=n)
+    return part(fixed_power(x, p, multiply) if p else one(x), n=n)
 
 
 def through_exp_and_log(x: Array, p: Array, *, n: int, method: str) -> Array:

@@ -17,22 +17,15 @@ from jax import Array, lax
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Operand, Result
-from jaxseries._core.guard import guard
 from jaxseries._core.unknown import nan_where
+from jaxseries._jax.guard import guard
+from jaxseries._jax.scan import scan
 from jaxseries._kernels import noise
 from jaxseries._kernels.primitives import leading_zeros
 from jaxseries._kernels.rare import if_any
-from jaxseries._numbers.arrays import (
-    ceil_div,
-    finite_part,
-    fit,
-    indices,
-    magnitude,
-    select,
-    window,
-)
+from jaxseries._numbers.arrays import finite_part, fit, indices, magnitude, select, window
+from jaxseries._numbers.lengths import ceil_div
 from jaxseries._numbers.scaling import times_power_of_two
-from jaxseries._numbers.scan import scan
 from jaxseries._ops.linear import part
 from jaxseries._ops.products import times
 
@@ -133,7 +126,7 @@ def _noise(y: Array, row: Array, count: int, method: str, wide: bool) -> Array:
     if n > len(x) * (x.shape[-1] - 1):
         scale = jnp.minimum(scale, lax.cummax(size, axis, reverse=True))
     rounding = 4 * len(x) * float(jnp.finfo(y.dtype).eps) * scale
-    return noise.drowned(y, noise.envelope(gap) - rounding, method, scale)
+    return noise.is_noise(y, noise.envelope(gap) - rounding, method, scale)
 
 
 def _prod(x: Array, *, n: int, method: str, axis: int, wide: bool) -> Array:

@@ -12,10 +12,11 @@ from jax import Array, lax
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Operand, Result, for_each_row
 from jaxseries._core.domains import Domain
-from jaxseries._core.guard import guard_derivative
 from jaxseries._core.lifting import Lifting, headroom, lifted, underflows
 from jaxseries._core.op import Op
 from jaxseries._core.unknown import nan_where, nans, passed_on, pulled_back
+from jaxseries._jax.guard import guard_derivative
+from jaxseries._kernels.functions.zeros import POLYNOMIAL
 from jaxseries._kernels.primitives import (
     cancelled_p,
     cancelled_transposed,
@@ -25,7 +26,6 @@ from jaxseries._kernels.primitives import (
     quotient_p,
     quotient_transposed,
 )
-from jaxseries._kernels.zeros import POLYNOMIAL
 from jaxseries._numbers.arrays import fit, indices, one, reverse, select, window
 from jaxseries._numbers.scaling import power_of_two
 from jaxseries._ops.linear import part, restarted

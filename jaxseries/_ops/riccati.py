@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._core.domains import Domain
+from jaxseries._jax.scan import scan
 from jaxseries._kernels import noise
 from jaxseries._kernels.primitives import product
 from jaxseries._kernels.rare import if_any
@@ -29,7 +30,6 @@ from jaxseries._numbers.arrays import (
     window,
     with_constant,
 )
-from jaxseries._numbers.scan import scan
 from jaxseries._ops.parity import may_cancel
 
 # By the bits of the dtype: how many times as large as a result the terms of its source may be.

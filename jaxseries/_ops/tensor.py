@@ -13,7 +13,8 @@ from jax.typing import ArrayLike
 
 from jaxseries._core import checks, read
 from jaxseries._core.op import Op, compiled, linear
-from jaxseries._numbers.arrays import select, vary_alike
+from jaxseries._jax.batches import vary_alike
+from jaxseries._numbers.arrays import select
 from jaxseries._numbers.scaling import exponent_of, power_of_two
 
 Shape = tuple[int, ...]

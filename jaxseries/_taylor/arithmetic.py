@@ -11,11 +11,12 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxseries._core.jaxprs import with_operands
 from jaxseries._core.op import compiled
-from jaxseries._kernels import unrolled
-from jaxseries._numbers.arrays import batched_like, fit, indices, select
-from jaxseries._numbers.scan import scan
+from jaxseries._jax.batches import batched_like
+from jaxseries._jax.jaxprs import with_operands
+from jaxseries._jax.scan import scan
+from jaxseries._numbers.arrays import fit, indices, select
+from jaxseries._online import recurrences
 from jaxseries._ops import composition, evaluation, linear, powers, products, quotients
 from jaxseries._taylor import online, streams
 from jaxseries._taylor.values import (
@@ -88,7 +89,7 @@ def _unrolled(job: tuple[Any, ...], *xs: Sequence[Array]) -> Sequence[Array]:
     def value(*xs: Sequence[Array]) -> tuple[Array, ...]:
         dtype = jnp.result_type(*(x[0] for x in xs))
         xs = tuple([lax.convert_element_type(v, dtype) for v in x] for x in xs)
-        ys = f.short(*xs, unrolled.Order(n), *numbers, **dict(options))
+        ys = f.short(*xs, recurrences.Order(n), *numbers, **dict(options))
         # The op stacks the terms, so under `vmap` all that it gives is batched if any term is.
         everything = functools.reduce(batched_like, (v for x in xs for v in x))
         return tuple(batched_like(y, everything) for y in ys)
@@ -110,11 +111,11 @@ def _unrolled(job: tuple[Any, ...], *xs: Sequence[Array]) -> Sequence[Array]:
     return value(*xs)
 
 
-_product = Function("mul", products.mul, unrolled.product)
-_quotient = Function("div", quotients.div, unrolled.quotient, checked=True)
-_power = Function("pow", powers.pow, unrolled.power, real=True, checked=True)
+_product = Function("mul", products.mul, recurrences.product)
+_quotient = Function("div", quotients.div, recurrences.quotient, checked=True)
+_power = Function("pow", powers.pow, recurrences.power, real=True, checked=True)
 _any_power = Function("pow", powers.pow)
-square = Function("sqr", products.sqr, unrolled.square)
+square = Function("sqr", products.sqr, recurrences.square)
 
 
 def _plus(a: Value, b: Value, op: Any, plain: Any, alone: Callable[[Array], Array]) -> Value:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._numbers.arrays import anywhere, indices, magnitude, select
-from jaxseries._numbers.scan import scan
+from jaxseries._jax.batches import anywhere
+from jaxseries._jax.scan import scan
+from jaxseries._numbers.arrays import indices, magnitude, select
 from jaxseries._taylor import runs, ties
 from jaxseries._taylor.arithmetic import sub
 from jaxseries._taylor.values import (

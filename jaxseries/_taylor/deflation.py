@@ -9,8 +9,10 @@ agrees with the usual quotient within the noise of that, and has less noise itse
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxseries._kernels import primitives, unrolled
-from jaxseries._numbers.arrays import broadcast_batches, fit, indices, reverse
+from jaxseries._jax.batches import broadcast_batches
+from jaxseries._kernels import primitives
+from jaxseries._numbers.arrays import fit, indices, reverse
+from jaxseries._online import recurrences
 from jaxseries._taylor import noise, runs
 from jaxseries._taylor.values import (
     EXPANSION,
@@ -32,8 +34,8 @@ def _from_the_top(a: Array, b: Array, short: bool) -> Array:
     a, b = broadcast_batches(reverse(a), reverse(b.astype(a.dtype)))
     if not short:
         return reverse(primitives.quotient(a[..., :count], b, count, EXPANSION.get().method))
-    terms = unrolled.quotient(
-        jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1), unrolled.Order(count)
+    terms = recurrences.quotient(
+        jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1), recurrences.Order(count)
     )
     return jnp.stack(terms[::-1], -1)
 

@@ -10,14 +10,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr
 
-from jaxseries._core import checks, eager, jaxprs, read
-from jaxseries._core.debugging import as_one_step
-from jaxseries._core.fingerprint import fingerprint
-from jaxseries._core.op import OP_PREFIX
+from jaxseries._core import checks, read
 from jaxseries._core.truncated import data_of, is_wide
-from jaxseries._core.widely import widely
+from jaxseries._jax import jaxprs, staging
+from jaxseries._jax.batches import anywhere, vary_alike, zeros_of
+from jaxseries._jax.debugging import as_one_step
+from jaxseries._jax.fingerprint import fingerprint
+from jaxseries._jax.jaxprs import OP_PREFIX
+from jaxseries._jax.types import Jaxpr
 from jaxseries._numbers import wide
-from jaxseries._numbers.arrays import anywhere, fit, vary_alike, zeros_of
+from jaxseries._numbers.arrays import fit
 from jaxseries._taylor import recognition
 from jaxseries._taylor.forecast import Forecast, forecast
 from jaxseries._taylor.interpreter import run
@@ -34,6 +36,7 @@ from jaxseries._taylor.values import (
     setting,
     varies,
 )
+from jaxseries._wide.primitive import widely
 
 # The variable has at least so many more terms than the solution, for zeros that cancel in it.
 _SPARE = 4
@@ -51,7 +54,7 @@ class Equation:
     """
 
     key: Hashable
-    jaxpr: Any = dataclasses.field(compare=False)
+    jaxpr: Jaxpr = dataclasses.field(compare=False)
 
     @classmethod
     def of(cls, traced: Any) -> "Equation":
@@ -202,10 +205,10 @@ def _narrowed(y: Array, start: Array) -> Array:
 def _solved(name: str, solver: Solver, f: Equation, n: int, args: Any) -> list[Array]:
     """Outside `jit`, the result shows whether there is a 0/0 at the start, so none is expected."""
     program = functools.partial(_compiled, name, solver, f, n)
-    if not (f.needs.cancels and eager.is_eager()):
+    if not (f.needs.cancels and staging.is_eager()):
         return program(None)(*args)
     ys = program(False)(*args)
-    return program(True)(*args) if eager.value_now(anywhere(has_failed(ys))) else ys
+    return program(True)(*args) if staging.value_now(anywhere(has_failed(ys))) else ys
 
 
 @jax.jit

@@ -9,9 +9,10 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr
 
-from jaxseries._core import eager, jaxprs
+from jaxseries._jax import jaxprs, staging
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.types import Jaxpr
 from jaxseries._numbers.arrays import count_nans
-from jaxseries._numbers.casts import with_casts
 from jaxseries._taylor import noise, recognition, runs
 from jaxseries._taylor.forecast import Forecast, forecast
 from jaxseries._taylor.interpreter import run
@@ -49,7 +50,7 @@ class Job:
       outer: that of the expansion whose f made this call, if one did.
     """
 
-    jaxpr: Any
+    jaxpr: Jaxpr
     state: Expansion
     outer: Expansion | None
 
@@ -105,7 +106,7 @@ def of_polynomials(job: Job, xs: Sequence[Terms]) -> list[Array]:
         length += min(job.outer.length - 1, _OUTER)
 
     def undetermined(ys: Sequence[Array]) -> int | None:
-        return eager.value_now(count_nans(ys))
+        return staging.value_now(count_nans(ys))
 
     # Outside `jit`, the result shows whether the forecast was enough. Side effects happen once.
     ys, more = _with_spare_terms(job, needs, xs, length), _MORE

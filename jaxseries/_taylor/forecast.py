@@ -11,8 +11,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from jaxseries._core import jaxprs
-from jaxseries._core.op import OP_PREFIX
+from jaxseries._jax import derivatives, jaxprs
+from jaxseries._jax.jaxprs import OP_PREFIX
+from jaxseries._jax.types import Jaxpr
 from jaxseries._taylor import kinds, noise, outline, recognition
 from jaxseries._taylor.outline import JUMPS, KINKS, MOVES, Step
 from jaxseries._taylor.outlook import (
@@ -66,7 +67,7 @@ class Forecast:
     removable: bool = False
 
 
-def forecast(jaxpr: Any, operands: Sequence[Outlook], unknowns: int | None = None) -> Forecast:
+def forecast(jaxpr: Jaxpr, operands: Sequence[Outlook], unknowns: int | None = None) -> Forecast:
     """Looks ahead, given the outlook for each operand, and for a solver its coupled unknowns."""
     recognition.check_itself()
     reader = _Reader(in_equation=unknowns is not None)
@@ -88,7 +89,7 @@ class _Reader:
         self.found, self._in_equation, self._in_rule = Forecast(), in_equation, False
         self._in_library = False  # The code is JAX's or ours.
 
-    def results(self, jaxpr: Any, operands: Sequence[Outlook]) -> list[Outlook]:
+    def results(self, jaxpr: Jaxpr, operands: Sequence[Outlook]) -> list[Outlook]:
         """Returns the outlook for each result."""
         jaxpr = jaxprs.opened(jaxpr)
         outlooks = dict(zip(map(id, jaxpr.invars), operands, strict=True))
@@ -161,7 +162,7 @@ class _Reader:
             return ys
         # Its rule is what will be expanded.
         self._in_rule, moving = True, [i for i, x in enumerate(xs) if x.degree]
-        rule = jaxprs.derivative(step.eqn, moving)
+        rule = derivatives.derivative(step.eqn, moving)
         rate = joined(self.results(rule, [*xs, *(xs[i] for i in moving)]))
         self._in_rule = False
         return [joined([y, rate])._replace(degree=math.inf) for y in ys]

@@ -10,12 +10,12 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 
 from jaxseries._core import checks, read
-from jaxseries._core.debugging import as_one_step
-from jaxseries._core.trees import is_number_list
 from jaxseries._core.truncated import data_of, is_wide
-from jaxseries._core.widely import widely
-from jaxseries._numbers.arrays import batched_like, fit
-from jaxseries._numbers.casts import with_casts
+from jaxseries._jax.batches import batched_like
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.debugging import as_one_step
+from jaxseries._jax.trees import is_number_list
+from jaxseries._numbers.arrays import fit
 from jaxseries._series import Series
 from jaxseries._taylor import expansion
 from jaxseries._taylor.equation import forget_solvers
@@ -31,6 +31,7 @@ from jaxseries._taylor.values import (
     setting,
     varies,
 )
+from jaxseries._wide.primitive import widely
 
 
 @with_casts

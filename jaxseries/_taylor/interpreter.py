@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
+from jaxseries._jax.types import Jaxpr
 from jaxseries._numbers.arrays import fit, indices, select
 from jaxseries._taylor import noise, outline, poles, runs, ties
 from jaxseries._taylor.outline import Step
@@ -195,7 +196,7 @@ def _measured(step: Step, xs: Sequence[Value], y: Value) -> Value:
     return poles.marked(step, xs, y)
 
 
-def run(jaxpr: Any, *xs: Value, live: Sequence[bool] | None = None) -> list[Value]:
+def run(jaxpr: Jaxpr, *xs: Value, live: Sequence[bool] | None = None) -> list[Value]:
     """Runs a jaxpr on series and arrays. Results that are not `live` may lack all but a value."""
     jaxpr, consts = jaxprs.parts(jaxpr)
     jaxpr = jaxprs.classic(jaxpr)

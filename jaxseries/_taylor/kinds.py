@@ -2,7 +2,7 @@
 
 import math
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
 from jaxseries._taylor import outline
 from jaxseries._taylor.outline import Step
 from jaxseries._taylor.outlook import (

@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 
 from jax.extend import core
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
+from jaxseries._jax.types import Jaxpr
 
 # For each axis of a value, the axis of the operand that it came from.
 _Labels: TypeAlias = tuple[int | None, ...]
@@ -23,7 +24,7 @@ def _merged(labels: Sequence[_Labels | None], rank: int) -> _Labels:
     return tuple(options[0] if options else None for options in found)
 
 
-def _inside(jaxpr: Any, given: Sequence[_Labels | None]) -> list[_Labels | None]:
+def _inside(jaxpr: Jaxpr, given: Sequence[_Labels | None]) -> list[_Labels | None]:
     jaxpr = jaxprs.opened(jaxpr)
     labels = dict(zip(map(id, jaxpr.invars), given, strict=True))
     for eqn in jaxpr.eqns:

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core.guard import guard
+from jaxseries._jax.batches import anywhere
+from jaxseries._jax.guard import guard
 from jaxseries._numbers import linalg
-from jaxseries._numbers.arrays import anywhere, select
+from jaxseries._numbers.arrays import select
 
 Map = Callable[[Array], Array]  # Of real vectors on the last axis, row by row.
 

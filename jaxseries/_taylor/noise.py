@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core.guard import guard
 from jaxseries._core.op import compiled
 from jaxseries._core.unknown import nan_derivatives, nan_where, zeros_with_nan_derivative
+from jaxseries._jax.guard import guard
 from jaxseries._kernels.noise import envelope
 from jaxseries._numbers.arrays import (
     degrees,

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxseries._core import jaxprs
-from jaxseries._core.guard import guard
-from jaxseries._core.march import march
-from jaxseries._kernels.stepper import Results
-from jaxseries._numbers.arrays import anywhere, select, vary_alike, zeros_of
+from jaxseries._jax import jaxprs
+from jaxseries._jax.batches import anywhere, vary_alike, zeros_of
+from jaxseries._jax.guard import guard
+from jaxseries._numbers.arrays import select
+from jaxseries._online.derivative import run_system
+from jaxseries._online.system import StepResults
 from jaxseries._taylor import noise, runs
 from jaxseries._taylor.forecast import Forecast
 from jaxseries._taylor.tape import Program, record
@@ -43,7 +44,7 @@ def _corrected(program: Program, correct: Correction, zeros: Sequence[Any]) -> C
     """Returns a step that finds its own operands. The results are affine in them."""
     plain, likes = program.step, [jax.typeof(x) for x in zeros]
 
-    def step(consts: Any, *state: Any) -> Results:
+    def step(consts: Any, *state: Any) -> StepResults:
         own, data = consts
         xs = correct(data, plain(own, *state, list(map(zeros_of, likes))).out[0])
         new = plain(own, *state, xs)
@@ -62,7 +63,7 @@ def implicit(
 ) -> tuple[list[Array], list[Array]]:
     """Returns the operands' coefficients, and those from 1 on of the streams that are watched."""
     step, consts = _corrected(program, correct, heads), (program.consts, data)
-    tails, watched = march(step, consts, program.carry, program.sums, program.times, n - 1)
+    tails, watched = run_system(step, consts, program.carry, program.sums, program.times, n - 1)
     return list(map(_joined, heads, tails)), watched
 
 
@@ -70,15 +71,15 @@ def integrated(program: Program, heads: Sequence[Array], n: int) -> tuple[list[A
     """Is `implicit`, where the results are the operands' derivatives."""
     plain, count = program.step, len(heads)
 
-    def step(consts: Any, k: Array, carry: Any, sums: Any) -> Results:
+    def step(consts: Any, k: Array, carry: Any, sums: Any) -> StepResults:
         own, slopes = consts
         xs = [select(k == 1, *pair) for pair in zip(slopes, carry, strict=False)]
         new = plain(own, k, carry[count:], sums, xs)
         xs = [v * (1 / (k + 1).astype(jnp.finfo(v.dtype).dtype)) for v in new.out[0]]
-        return Results([*xs, *new.carry], new.pairs, (xs, new.out[1]))
+        return StepResults([*xs, *new.carry], new.pairs, (xs, new.out[1]))
 
     consts, carry = (program.consts, program.heads), [*heads, *program.carry]
-    tails, watched = march(step, consts, carry, program.sums, program.times, n - 2)
+    tails, watched = run_system(step, consts, carry, program.sums, program.times, n - 2)
     return list(map(_joined, heads, program.heads, tails)), watched
 
 

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
+from jaxseries._jax.types import Jaxpr
 from jaxseries._taylor import recognition
 
 # They only move entries.
@@ -179,7 +180,7 @@ def _is_sum_of_squares(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> 
     return eqn.primitive.name in ("add", "reduce_sum") and bounds(eqn.outvars[0])[0] == 0
 
 
-def _is_guard_of_i1e(eqn: core.JaxprEqn, jaxpr: Any) -> bool:
+def _is_guard_of_i1e(eqn: core.JaxprEqn, jaxpr: Jaxpr) -> bool:
     """JAX's derivative of `i1e` is a constant unless |x| > eps. That stands for x != 0."""
     if eqn.primitive.name != "gt" or not jaxprs.is_inexact(eqn.invars[1].aval):
         return False
@@ -187,7 +188,9 @@ def _is_guard_of_i1e(eqn: core.JaxprEqn, jaxpr: Any) -> bool:
     return is_eps and any(e.primitive.name == "bessel_i0e" for e in jaxpr.eqns)
 
 
-def steps(jaxpr: Any, live: Sequence[bool] | None = None, in_equation: bool = False) -> list[Step]:
+def steps(
+    jaxpr: Jaxpr, live: Sequence[bool] | None = None, in_equation: bool = False
+) -> list[Step]:
     """Returns the steps of an open jaxpr in its classic form, given which results are needed.
 
     `stop_gradient` needs only a constant term, unless the jaxpr is `in_equation`.
@@ -225,12 +228,12 @@ def steps(jaxpr: Any, live: Sequence[bool] | None = None, in_equation: bool = Fa
     return found[::-1]
 
 
-def is_elementwise(jaxpr: Any, count: int) -> bool:
+def is_elementwise(jaxpr: Jaxpr, count: int) -> bool:
     """Says whether each entry of the results needs only that entry of the first operands."""
     jaxpr = jaxprs.opened(jaxpr)
     shapes = {v.shape for v in jaxprs.types(jaxpr.invars[:count])}
 
-    def holds(jaxpr: Any, given: Sequence[bool]) -> bool:
+    def holds(jaxpr: Jaxpr, given: Sequence[bool]) -> bool:
         moving = {id(v) for v, moves in zip(jaxpr.invars, given, strict=False) if moves}
         for eqn in jaxpr.eqns:
             if any(own := [id(v) in moving for v in eqn.invars]):

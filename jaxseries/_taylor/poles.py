@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries._core import jaxprs
 from jaxseries._core.unknown import depending_on
+from jaxseries._jax import jaxprs
+from jaxseries._jax.casts import with_casts
 from jaxseries._numbers.arrays import select
-from jaxseries._numbers.casts import with_casts
 from jaxseries._ops import products, quotients
 from jaxseries._series import Series
 from jaxseries._taylor import arithmetic, runs

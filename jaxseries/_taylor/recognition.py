@@ -19,7 +19,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
+from jaxseries._jax.types import Jaxpr
 from jaxseries._taylor import layout
 
 _JAX, _LIBRARY = (
@@ -106,7 +107,7 @@ def _candidates(eqn: core.JaxprEqn) -> Iterator[Function]:
     return (f for name in sorted(names) for f in FUNCTIONS[name] if not f.refusal)
 
 
-def _only_call(jaxpr: Any) -> core.JaxprEqn | None:
+def _only_call(jaxpr: Jaxpr) -> core.JaxprEqn | None:
     eqns = [e for e in jaxpr.eqns if e.primitive.name not in _LAYOUT]
     wraps = len(eqns) == 1 and eqns[0].primitive.name in jaxprs.CALLS
     return eqns[0] if wraps and len(eqns[0].outvars) == len(jaxpr.outvars) else None

@@ -19,9 +19,10 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental import checkify
 
-from jaxseries._core import jaxprs
-from jaxseries._numbers.arrays import anywhere, count_nans, finite_part, fit, select, vary_alike
-from jaxseries._numbers.scan import scan
+from jaxseries._jax import jaxprs
+from jaxseries._jax.batches import anywhere, vary_alike
+from jaxseries._jax.scan import scan
+from jaxseries._numbers.arrays import count_nans, finite_part, fit, select
 from jaxseries._taylor import newton, noise, runs
 from jaxseries._taylor.equation import Equation, has_failed
 from jaxseries._taylor.values import Expansion, coefficients, expanding, series

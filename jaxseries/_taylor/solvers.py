@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._core import read
-from jaxseries._core.guard import guard
-from jaxseries._numbers.arrays import select, zeros_of
-from jaxseries._numbers.casts import with_casts
+from jaxseries._jax.batches import zeros_of
+from jaxseries._jax.casts import with_casts
+from jaxseries._jax.guard import guard
+from jaxseries._numbers.arrays import select
 from jaxseries._taylor import newton, noise, online, singular
 from jaxseries._taylor.equation import Equation, solve
 from jaxseries._taylor.tape import record

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
-from jaxseries._core import jaxprs
-from jaxseries._kernels import unrolled
-from jaxseries._kernels.stepper import Results
-from jaxseries._numbers.arrays import vary_alike
+from jaxseries._jax import jaxprs
+from jaxseries._jax.batches import vary_alike
+from jaxseries._online import recurrences
+from jaxseries._online.system import StepResults
 from jaxseries._taylor.values import (
     NotOnline,
     Terms,
@@ -32,7 +32,7 @@ class _Memory(NamedTuple):
 
     blank: Array
     given: Callable[[], Sequence[Array]]
-    times: unrolled.Times | None = None
+    times: recurrences.Times | None = None
 
 
 class Decision(NamedTuple):
@@ -47,7 +47,7 @@ def _blank(like: Array, fill: int = 0) -> Array:
     return lax.optimization_barrier(jnp.full_like(like, fill, like.dtype))
 
 
-class Tape(unrolled.Order):
+class Tape(recurrences.Order):
     """Takes down what a step must remember.
 
     Attributes:
@@ -73,7 +73,11 @@ class Tape(unrolled.Order):
         return x * (degree if power > 0 else 1 / degree)
 
     def cross(
-        self, a: unrolled.Terms, b: unrolled.Terms, k: int, times: unrolled.Times | None = None
+        self,
+        a: recurrences.Terms,
+        b: recurrences.Terms,
+        k: int,
+        times: recurrences.Times | None = None,
     ) -> list[Array]:
         if not k or len(a) == 1:
             return []
@@ -86,10 +90,10 @@ class Tape(unrolled.Order):
 
         return [self.remember(like, pair, times)]
 
-    def square(self, x: unrolled.Terms, k: int) -> Array:
+    def square(self, x: recurrences.Terms, k: int) -> Array:
         return 2 * x[0] * x[1] + self.cross(x, x, k)[0] if k else x[0] * x[0]
 
-    def remember(self, like: Array, given: Any, times: unrolled.Times | None = None) -> Array:
+    def remember(self, like: Array, given: Any, times: recurrences.Times | None = None) -> Array:
         """Returns the last step's value, if `given` gives one array, or the sum of its pairs."""
         self.memories.append(_Memory(_blank(vary_alike(like, *self._heads)[0]), given, times))
         return self.memories[-1].blank
@@ -111,7 +115,7 @@ class Tape(unrolled.Order):
         """Returns the carry and sums for a step inside this one, and a list for its results."""
         if program.decisions:
             raise NotOnline
-        results: list[Results] = []
+        results: list[StepResults] = []
         lead = () if stacked is None else (stacked,)
 
         def blank(like: Any, *rest: Any) -> Array:
@@ -143,7 +147,7 @@ class Program(NamedTuple):
 
     heads: list[Array]
     consts: list[Array]
-    step: Callable[..., Results]
+    step: Callable[..., StepResults]
     carry: list[Any]
     sums: list[Any]
     times: list[Any]
@@ -188,7 +192,7 @@ def record(
     carried = [i for i, v in enumerate(blanks) if v in used and len(given[i]) == 1]
     summed = [i for i, v in enumerate(blanks) if v in used and len(given[i]) == 2]
     inputs = [k, *(blanks[i] for i in (*carried, *summed)), *operands]
-    results = Results([given[i][0] for i in carried], [tuple(given[i]) for i in summed], outs)
+    results = StepResults([given[i][0] for i in carried], [tuple(given[i]) for i in summed], outs)
     moving, known = _dependent(eqns, inputs)
     moving = _live(moving, results, {})[0]
     needs = _variables([[eqn.invars for eqn in moving], results])
@@ -196,7 +200,7 @@ def record(
     fixed = _live(eqns, [shared, once], {})[0]
     consts, (heads, read, taken) = _evaluate(fixed, jaxpr.constvars, values, (shared, once))
 
-    def step(consts: Any, k: Array, carry: Any, sums: Any, xs: Any) -> Results:
+    def step(consts: Any, k: Array, carry: Any, sums: Any, xs: Any) -> StepResults:
         return _evaluate(moving, [*shared, *inputs], [*consts, k, *carry, *sums, *xs], results)
 
     carry, sums = ([shapes[0][2][i] for i in places] for places in (carried, summed))

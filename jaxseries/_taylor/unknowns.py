@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxseries._jax.types import Jaxpr
 from jaxseries._taylor import outline
 
 
@@ -17,7 +18,7 @@ class Vectors:
       size: the length of a vector.
     """
 
-    def __init__(self, jaxpr: Any, likes: Sequence[Any]):
+    def __init__(self, jaxpr: Jaxpr, likes: Sequence[Any]):
         self._likes = likes
         self._batch = likes[0].shape if outline.is_elementwise(jaxpr, len(likes)) else ()
         self.eps = max(float(jnp.finfo(v.dtype).eps) for v in likes)

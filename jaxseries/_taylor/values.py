@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core.trees import is_number_list
+from jaxseries._jax.trees import is_number_list
 from jaxseries._numbers.arrays import constant_term, fit, select, with_constant
 from jaxseries._series import Series
 

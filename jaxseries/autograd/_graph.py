@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxseries._core import jaxprs
-from jaxseries._core.op import OP_PREFIX
-from jaxseries._core.trees import is_data, split
+from jaxseries._jax import interpreter, jaxprs
+from jaxseries._jax.jaxprs import OP_PREFIX
+from jaxseries._jax.trees import is_data, split
+from jaxseries._jax.types import Jaxpr
 from jaxseries.autograd._variable import holds_variables, is_variable, values
 
 # Primitives whose results are one list of like arrays: they share a slot, and differ in rank.
@@ -125,7 +126,7 @@ def _stopped(reason: str | None, shape: tuple[int, ...] = ()) -> Output:
     return Output(None, 0, 0, shape, reason)
 
 
-def _depends(jaxpr: Any, sources: Sequence[bool]) -> list[bool]:
+def _depends(jaxpr: Jaxpr, sources: Sequence[bool]) -> list[bool]:
     """Says which results of a jaxpr are computed from the marked operands."""
 
     def handle(eqn: core.JaxprEqn, marks: list[bool]) -> list[bool]:
@@ -133,7 +134,7 @@ def _depends(jaxpr: Any, sources: Sequence[bool]) -> list[bool]:
             return _depends(jaxprs.callee(eqn), marks)
         return [any(marks)] * len(eqn.outvars)
 
-    return jaxprs.interpret(jaxpr, sources, handle, lambda _: False)
+    return interpreter.interpret(jaxpr, sources, handle, lambda _: False)
 
 
 def _analyse(eqn: core.JaxprEqn, live: list[int]) -> tuple[list[set[int]], int]:
@@ -171,8 +172,8 @@ class _Builder:
         # The edges that carry the gradient of each result of each node.
         self.flows: dict[tuple[Node, int], list[Output]] = {}
 
-    def run(self, jaxpr: Any, operands: Sequence[Output]) -> list[Output]:
-        return jaxprs.interpret(
+    def run(self, jaxpr: Jaxpr, operands: Sequence[Output]) -> list[Output]:
+        return interpreter.interpret(
             jaxpr, operands, self._handle, lambda c: _stopped("a constant", np.shape(c))
         )
 

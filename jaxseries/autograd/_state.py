@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries._core.jaxprs import is_key
-from jaxseries._core.trees import split
+from jaxseries._jax.jaxprs import is_key
+from jaxseries._jax.trees import split
 from jaxseries._series import Series
 from jaxseries.autograd._variable import Variable, is_variable, like, path_name, stored
 

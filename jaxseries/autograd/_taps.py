@@ -5,8 +5,8 @@ keep it active. `tapped_grad` re-runs the jaxpr with a zero added at each tap.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,9 @@ from jax import Array
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from jaxseries._core import jaxprs
-from jaxseries._numbers.scan import scan
+from jaxseries._jax import jaxprs
+from jaxseries._jax.interpreter import Interpreter
+from jaxseries._jax.types import Jaxpr
 from jaxseries.autograd._variable import on_values
 
 T = TypeVar("T")
@@ -115,7 +116,7 @@ def _taps_in(eqn: core.JaxprEqn) -> list[str]:
     return [e.params["name"] for e in jaxprs.with_nested(eqn) if e.primitive is tap_p]
 
 
-def _collect(jaxpr: Any, around: tuple[int | None, ...], sites: dict[str, _Site]) -> None:
+def _collect(jaxpr: Jaxpr, around: tuple[int | None, ...], sites: dict[str, _Site]) -> None:
     """Finds the taps. `around` has the length of each scan around them, and None for a vmap."""
     for eqn in jaxprs.own_equations(jaxpr):
         kind, names = eqn.primitive.name, _taps_in(eqn)
@@ -147,34 +148,31 @@ def _collect(jaxpr: Any, around: tuple[int | None, ...], sites: dict[str, _Site]
             )
 
 
-def _perturbed(jaxpr: Any, nudges: dict[str, list[Array]], *operands: Any) -> list[Any]:
-    """Runs a jaxpr with the nudges added at its taps."""
+class _Perturbing(Interpreter[Array]):
+    """Runs a jaxpr with an array added to each tapped value."""
 
-    def handle(eqn: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        own = {name: nudges[name] for name in _taps_in(eqn)}
-        kind = eqn.primitive.name
-        if not own:
-            return jaxprs.bind(eqn, operands)
-        if eqn.primitive is tap_p:
-            return list(map(jnp.add, operands, own[eqn.params["name"]]))
-        if kind == "cond":
-            branches = [functools.partial(_perturbed, b, own) for b in eqn.params["branches"]]
-            return jaxprs.switch(eqn, operands[0], branches, *operands[1:])
-        if kind == "scan":
-            loop = jaxprs.Scan.of(eqn, operands)
+    def __init__(self, additions: Mapping[str, list[Array]]):
+        self._additions = additions
 
-            def step(carry: list[Any], inputs: Any) -> tuple[list[Any], list[Any]]:
-                out = _perturbed(loop.body, inputs[0], *loop.consts, *carry, *inputs[1])
-                return out[: len(carry)], out[len(carry) :]
+    def equation(self, eqn: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
+        # An equation with no tap inside stays as it is, with any derivative rule that it has.
+        return super().equation(eqn, operands) if _taps_in(eqn) else jaxprs.bind(eqn, operands)
 
-            carry, ys = scan(step, loop.carry, (own, loop.xs), **loop.options)
-            return [*carry, *ys]
-        call = functools.partial(_perturbed, jaxprs.callee(eqn))
-        return (jax.checkpoint(call, policy=eqn.params["policy"]) if kind == "remat2" else call)(
-            own, *operands
+    def primitive(self, eqn: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
+        return list(map(jnp.add, operands, self._additions[eqn.params["name"]]))
+
+    def call(self, eqn: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
+        body = functools.partial(super().call, eqn)
+        is_checkpoint = eqn.primitive.name == "remat2"
+        return (jax.checkpoint(body, policy=eqn.params["policy"]) if is_checkpoint else body)(
+            operands
         )
 
-    return jaxprs.interpret(jaxpr, operands, handle)
+    def scanned_state(self, eqn: core.JaxprEqn) -> Mapping[str, list[Array]]:
+        return {name: self._additions[name] for name in _taps_in(eqn)}
+
+    def with_state(self, row: Mapping[str, list[Array]]) -> Self:
+        return type(self)(row)
 
 
 def tapped_grad(f: Callable[..., Any]) -> Callable[..., tuple[Array, dict[str, Any]]]:
@@ -198,7 +196,7 @@ def tapped_grad(f: Callable[..., Any]) -> Callable[..., tuple[Array, dict[str, A
         sites: dict[str, _Site] = {}
         _collect(jaxpr, (), sites)
         zeros = {name: site.zeros for name, site in sites.items()}
-        value, gradients = jax.value_and_grad(lambda nudges: _perturbed(jaxpr, nudges)[0])(zeros)
+        value, gradients = jax.value_and_grad(lambda added: _Perturbing(added).run(jaxpr)[0])(zeros)
         return value, {name: site.arranged(gradients[name]) for name, site in sites.items()}
 
     return wrapped

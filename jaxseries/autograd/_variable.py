@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries._core import read, serialization
-from jaxseries._core.jaxprs import is_inexact, is_key
-from jaxseries._core.trees import split
+from jaxseries._core import read
 from jaxseries._core.truncated import is_wide
+from jaxseries._jax import serialization
+from jaxseries._jax.jaxprs import is_inexact, is_key
+from jaxseries._jax.trees import split
 from jaxseries._series import Series
 
 _FLAGS = ("stop_gradient", "persistable")

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries._core import jaxprs
-from jaxseries._core.trees import is_data, split
+from jaxseries._jax import jaxprs
+from jaxseries._jax.trees import is_data, split
 
 Flat = Callable[..., list[Array]]
 Argnums = int | Sequence[int] | None

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxseries._core.jaxprs import is_key
-from jaxseries._core.trees import is_number_list
 from jaxseries._core.truncated import data_of, is_wide
+from jaxseries._jax.jaxprs import is_key
+from jaxseries._jax.trees import is_number_list
 from jaxseries._numbers import wide
 from jaxseries._series import Series
 

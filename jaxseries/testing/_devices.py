@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxseries._core import jaxprs
-from jaxseries._core.trees import split
+from jaxseries._jax import jaxprs
+from jaxseries._jax.trees import split
 from jaxseries.testing import _arguments
 from jaxseries.testing._arguments import Argnums, flatten, random_like
 from jaxseries.testing._close import array_pairs, compare, default_rtol

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
 from jaxseries.testing import _ladder
 from jaxseries.testing._arguments import concrete, flatten, float_leaves
 from jaxseries.testing._close import widened

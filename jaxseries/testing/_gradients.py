@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxseries._core.trees import split
+from jaxseries._jax.trees import split
 from jaxseries.testing import _arguments, _ladder
 from jaxseries.testing._arguments import Argnums, Flat, flatten, random_like
 from jaxseries.testing._close import widened

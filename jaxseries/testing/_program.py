@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
 from jaxseries.testing._arguments import Flat
 from jaxseries.testing._close import widened
 from jaxseries.testing._rerun import (

@@ -17,8 +17,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from jaxseries._core import jaxprs
-from jaxseries._numbers.scan import scan
+from jaxseries._jax import jaxprs
+from jaxseries._jax.interpreter import Interpreter, repeat
+from jaxseries._jax.types import Jaxpr
 
 
 def _names(text: str) -> frozenset[str]:
@@ -57,7 +58,7 @@ def double(dtype: Any) -> np.dtype:
     return np.dtype(complex if jnp.issubdtype(dtype, jnp.complexfloating) else float)
 
 
-def table_size(jaxpr: Any) -> int:
+def table_size(jaxpr: Jaxpr) -> int:
     """Returns how many moves a `Jitter` needs for this jaxpr."""
     atoms = (v for eqn in jaxprs.equations(jaxpr) for v in (*eqn.invars, *eqn.outvars))
     avals = (*jaxprs.types(list(atoms)), *jaxpr.out_avals)
@@ -114,7 +115,7 @@ def _is_opaque(eqn: core.JaxprEqn) -> bool:
     return eqn.primitive.name in _TYPED or (nested and "update_jaxpr" not in eqn.params)
 
 
-def opaque_equations(jaxpr: Any) -> Iterator[core.JaxprEqn]:
+def opaque_equations(jaxpr: Jaxpr) -> Iterator[core.JaxprEqn]:
     """Yields the equations that `in_double` runs in their own dtypes."""
     for eqn in jaxprs.own_equations(jaxpr):
         if _is_entered(eqn):
@@ -149,46 +150,23 @@ def _wide_params(params: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def _enter(eqn: core.JaxprEqn, jitter: Jitter | None, operands: list[Any]) -> Sequence[Any]:
-    name, params = eqn.primitive.name, eqn.params
-    if name == "cond":
-        branches = [functools.partial(in_double, b, jitter) for b in params["branches"]]
-        return jaxprs.switch(eqn, operands[0], branches, *operands[1:])
-    if name == "scan":
-        loop = jaxprs.Scan.of(eqn, operands)
+class _InDouble(Interpreter[Array]):
+    """Runs a jaxpr with every float widened, and moved by the jitter if there is one."""
 
-        def step(carry: list[Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
-            out = in_double(loop.body, jitter, *loop.consts, *carry, *inputs)
-            return out[: len(carry)], out[len(carry) :]
+    def __init__(self, jitter: Jitter | None):
+        self._jitter = jitter
 
-        carry, ys = scan(step, loop.carry, loop.xs, **loop.options)
-        return [*carry, *ys]
-    if name == "while":
-        i, j = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    def run(self, jaxpr: Jaxpr, *operands: Array) -> list[Array]:
+        return _cast(super().run(jaxpr, *operands), jaxprs.parts(jaxpr)[0].outvars, wide=True)
 
-        def test(carry: list[Any]) -> Array:
-            return in_double(params["cond_jaxpr"], None, *operands[:i], *carry)[0]
+    def constant(self, value: Array) -> Array:
+        return self._jitter.constant(value) if self._jitter else value
 
-        def body(carry: list[Any], by: Jitter | None) -> list[Any]:
-            return in_double(params["body_jaxpr"], by, *operands[i:j], *carry)
+    def equation(self, eqn: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
+        return super().equation(eqn, _cast(operands, eqn.invars, wide=True))
 
-        # A jittered iteration may never converge, so the exact one decides when to stop.
-        return lax.while_loop(
-            lambda both: test(both[0]),
-            lambda both: (body(both[0], None), body(both[1], jitter)),
-            (operands[j:], operands[j:]),
-        )[1]
-    return in_double(jaxprs.callee(eqn), jitter, *operands)
-
-
-def in_double(jaxpr: Any, jitter: Jitter | None, *operands: Any) -> list[Any]:
-    """Runs a jaxpr with every float widened. It needs x64."""
-
-    def handle(eqn: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-        name, operands = eqn.primitive.name, _cast(operands, eqn.invars, wide=True)
-        if _is_entered(eqn):
-            return _enter(eqn, jitter, operands)
-        opaque = _is_opaque(eqn)
+    def primitive(self, eqn: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
+        name, jitter, opaque = eqn.primitive.name, self._jitter, _is_opaque(eqn)
         if jitter and (opaque or name in _SUMMING):
             operands = list(map(jitter.result, operands, jaxprs.types(eqn.invars)))
         if opaque:
@@ -202,5 +180,17 @@ def in_double(jaxpr: Any, jitter: Jitter | None, *operands: Any) -> list[Any]:
             return [jitter.result(y, aval, roundings) for y, aval in pairs]
         return results
 
-    results = jaxprs.interpret(jaxpr, operands, handle, jitter.constant if jitter else lambda c: c)
-    return _cast(results, jaxprs.parts(jaxpr)[0].outvars, wide=True)
+    def while_loop(self, eqn: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
+        """A jittered iteration may never converge, so an exact one beside it says when to stop."""
+        loop, exact = jaxprs.While.of(eqn, operands), _InDouble(None)
+        (start, advance_exactly), (_, advance) = exact.steps_of(loop), self.steps_of(loop)
+        return repeat(
+            lambda both: exact.run(loop.test, *loop.test_consts, *both[0])[0],
+            lambda both: (advance_exactly(both[0]), advance(both[1])),
+            (start, start),
+        )[1]
+
+
+def in_double(jaxpr: Jaxpr, jitter: Jitter | None, *operands: Array) -> list[Array]:
+    """Runs a jaxpr with every float widened. It needs x64."""
+    return _InDouble(jitter).run(jaxpr, *operands)

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from jaxseries._core import jaxprs
-from jaxseries._core.trees import is_data, split
+from jaxseries._jax import jaxprs
+from jaxseries._jax.trees import is_data, split
 from jaxseries.autograd._variable import holds_variables, is_variable, on_values
 from jaxseries.testing._arguments import Argnums, float_leaves, positions
 

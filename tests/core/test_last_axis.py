@@ -10,7 +10,7 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from jaxseries import Series
-from jaxseries._core import last_axis
+from jaxseries._jax import last_axis
 
 X = np.array([1.0, 2, 5])
 ROWS = np.outer(X, X) + np.arange(3)

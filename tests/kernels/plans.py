@@ -7,34 +7,46 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxseries._kernels import matrix, plan, product, solve
+from jaxseries._kernels.functions import exponential, power, quotient
+from jaxseries._kernels.plan import platforms, settings
+from jaxseries._kernels.product import choose, matrix
 
-_SMALL = {
-    "unrolled": 2,
-    "slices": 2,
-    "stepwise": (0, 0),
-    "direct": (4, 4),
-    "direct_total": 8,
-    "shared_transforms": 0,
-    "tile": 8,
-    "head": 2,
-    "near": 8,
-    "radix": (4, 4),
-}
-_CPU = {**_SMALL, "chunk": 8, "blocks": (5, 6), "group": (3, 3), "longest_block": 64}
-_DEVICE = {
-    **_SMALL,
-    "room": 0,
-    "span": 2,
-    "chunk": 8,
-    "blocks": (1, 6),
-    "base": (4, 4),
-    "segments": 3,
-}
+
+def _tiny(plan):
+    return plan.changed(
+        short={"max_unrolled": 2, "max_shifts": 2, "max_stepwise": 0, "max_stepwise_in_lanes": 0},
+        sums={"tile": 8, "chunk": 8},
+        fft={
+            "max_direct_terms_for_fft": 4,
+            "max_direct_terms_for_auto": 4,
+            "max_direct_length": 8,
+            "min_matrix_terms": 0,
+            "blocks_for_auto": 6,
+            "head": 2,
+        },
+        solve={
+            "near_lags": 8,
+            "max_blocks_of_one_level": 4,
+            "max_level_ratio": 4,
+            "min_triangle": 4,
+            "max_triangle": 4,
+        },
+    )
+
+
+_ACCELERATOR = {"device": {"step_entries": 0}, "sums": {"span": 2}, "solve": {"segments": 3}}
 PLANS = {
-    "cpu": dataclasses.replace(plan.CPU, **_CPU, span=4, base=(4, 4), tilted=20),
-    "gpu": dataclasses.replace(plan.GPU, **_DEVICE),
-    "tpu": dataclasses.replace(plan.TPU, **_DEVICE),
+    "cpu": _tiny(platforms.CPU).changed(
+        sums={"span": 4, "max_terms_without_bells": 20},
+        fft={
+            "blocks_for_fft": 5,
+            "max_blocks_at_once": 3,
+            "blocks_per_group": 3,
+            "cached_block": 64,
+        },
+    ),
+    "gpu": _tiny(platforms.GPU).changed(**_ACCELERATOR),
+    "tpu": _tiny(platforms.TPU).changed(**_ACCELERATOR),
 }
 
 
@@ -42,28 +54,39 @@ def random_plan(seed):
     """Returns a CPU plan with each cutoff drawn at random, so that every path meets every other."""
     choose = functools.partial(_choose, np.random.default_rng(seed))
     span = choose(2, 4, 8)
-    return dataclasses.replace(
-        PLANS["cpu"],
-        map_rows=choose(True, False),
-        shared=plan.CPU.shared and seed % 2 == 0,
-        alike=(choose(0, 1000), 2**20),
-        direct_total=choose(8, 30),
-        tile=choose(8, 16, 32),
-        span=span,
-        chunk=choose(8, 32, 40),
-        blocks=(choose(1, 5), choose(3, 16)),
-        group=(choose(2, 100), 2),
-        written=choose(1, 1000),
-        pairs=choose(0, 1, 4),
-        tilted=choose(20, 1000),
-        sparse=choose(1, 5),
-        longest_block=choose(8, 64),
-        head=choose(2, 3, 4),
-        base=(span * choose(1, 2),) * 2,
-        near=choose(8, 16),
-        radix=(choose(2, 50), choose(2, 5)),
-        matrix=(choose(20, 1000), choose(16, 64)),
-        listed=(choose(0, 1000), 32),
+    triangle = span * choose(1, 2)
+    return PLANS["cpu"].changed(
+        device={
+            "rows_in_turn": choose(True, False),
+            "shares_calls": platforms.CPU.device.shares_calls and seed % 2 == 0,
+        },
+        sums={
+            "tile": choose(8, 16, 32),
+            "span": span,
+            "chunk": choose(8, 32, 40),
+            "max_terms_without_bells": choose(20, 1000),
+            "sparsity": choose(1, 5),
+            "max_terms_without_matmul": choose(20, 1000),
+            "matmul_chunk": choose(16, 64),
+        },
+        fft={
+            "max_direct_length": choose(8, 30, 120),
+            "blocks_for_fft": choose(1, 5),
+            "blocks_for_auto": choose(3, 16),
+            "max_blocks_at_once": choose(2, 100),
+            "blocks_per_group": 2,
+            "cached_block": choose(8, 64),
+            "head": choose(2, 3, 4),
+        },
+        solve={
+            "max_padded_length": choose(0, 1000),
+            "pairs_per_step": choose(1, 2, 4),
+            "min_triangle": triangle,
+            "max_triangle": triangle,
+            "near_lags": choose(8, 16),
+            "max_blocks_of_one_level": choose(2, 50),
+            "max_level_ratio": choose(2, 5),
+        },
     )
 
 
@@ -80,7 +103,7 @@ def _jitted(kernel, options):
 class Kernels:
     """The kernels on one plan. Operands count as polynomials."""
 
-    plan: plan.Plan
+    plan: settings.Plan
     method: str = "auto"
 
     def _run(self, kernel, *xs, n=None, **options):
@@ -89,7 +112,7 @@ class Kernels:
             return np.asarray(_jitted(kernel, tuple(options.items()))(*xs))
 
     def mul(self, x, y, **options):
-        return self._run(product.convolve, x, y, **options)
+        return self._run(choose.convolve, x, y, **options)
 
     def matmul(self, x, y, n, start=0):
         options = {"axes": (1,), "n": n, "start": start, "cotangents": (False, False)}
@@ -98,13 +121,13 @@ class Kernels:
             return np.asarray(kernel(x[:, :, None], y[None]))[:, 0]
 
     def div(self, a, b, **options):
-        return self._run(solve.divide, a, b, **options)
+        return self._run(quotient.divide, a, b, **options)
 
     def inv(self, x):
         return self.div(np.eye(1, len(x), dtype=x.dtype)[0], x)
 
     def exp(self, x):
-        return self._run(solve.exponentiate, x, bounded=True)
+        return self._run(exponential.exponentiate, x, bounded=True)
 
     def rsqrt(self, x):
-        return self._run(solve.raise_to, x, np.array([-0.5]), np.int32([0]), kind="rsqrt")
+        return self._run(power.raise_to, x, np.array([-0.5]), np.int32([0]), kind="rsqrt")

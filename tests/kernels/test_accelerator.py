@@ -12,15 +12,18 @@ from scipy import signal, stats
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
-from jaxseries._kernels import blocked, certified, chunks, combs, plan, product
+from jaxseries._kernels.plan import platforms
+from jaxseries._kernels.product import certified
+from jaxseries._kernels.solve import semirelaxed
+from jaxseries._kernels.sums import combs, tiles
 from tests import reference as ref
 from tests.kernels.plans import Kernels
 from tests.op_table import OPS, ops, with_gradient
 from tests.sampling import by_scope, sampled, slow
 from tests.taylor import programs
 
-PLANS = {"cuda": plan.GPU, "tpu": plan.TPU}
-platforms = sampled(list(PLANS), quick=1)
+PLANS = {"cuda": platforms.GPU, "tpu": platforms.TPU}
+each_platform = sampled(list(PLANS), quick=1)
 
 
 def as_on(platform, f, *args):
@@ -97,7 +100,7 @@ class AccuracyTest(testing.TestCase):
         for x, actual in zip(xs, kernels.exp(xs), strict=True):
             self.assert_each_right(actual, ref.long_exp(x, n))
 
-    @platforms
+    @each_platform
     def test_multiple_poles_and_a_nan(self, platform):
         kernels, k = Kernels(PLANS[platform]), np.arange(2048)
         impulse = (k == 0).astype(np.float32)
@@ -140,12 +143,12 @@ class WaitsTest(testing.TestCase):
 
             return lax.while_loop(counted, body, state)
 
-        for module in (blocked, certified, chunks, combs, product):
+        for module in (semirelaxed, certified, tiles, combs):
             counting = mock.Mock(wraps=lax, while_loop=while_loop)
             self.enter_context(mock.patch.object(module, "lax", counting))
         jax.clear_caches()
         self.addCleanup(jax.clear_caches)
-        x, kernels = families.shapes(n)["power law"], Kernels(plan.GPU)
+        x, kernels = families.shapes(n)["power law"], Kernels(platforms.GPU)
         kernels.mul(x, x) if name == "mul" else kernels.inv(families.renewal(x))
         jax.effects_barrier()
         self.assertBetween(len(tests), 1, 1.25 * np.log2(n))

@@ -1,4 +1,4 @@
-"""The transforms, and the probe that measures their error."""
+"""The transforms, and the probe that norms their error."""
 
 import jax
 import numpy as np
@@ -6,12 +6,12 @@ from absl.testing import absltest
 from jax import lax
 
 from jaxseries import testing
-from jaxseries._kernels import certify, fourier
-from jaxseries._kernels.plan import CPU
+from jaxseries._kernels.fft import certificate, transforms
+from jaxseries._kernels.plan.platforms import CPU
 from tests.sampling import sampled
 
 
-class Degraded(fourier.Library):
+class Degraded(transforms.LibraryFourier):
     """Keeps 15 bits of each spectrum, as a device's FFT might."""
 
     def forward(self, blocks):
@@ -45,14 +45,14 @@ class FourierTest(testing.TestCase):
     def test_matrices_multiply_blocks(self, size, dtype):
         rng = np.random.default_rng(0)
         x, y = (rng.normal(size=(2, size, 2)) @ [1, 1j if dtype is complex else 0] for _ in "xy")
-        actual = multiply(fourier.Matrices(size, np.dtype(dtype)), x, y)
+        actual = multiply(transforms.MatrixFourier(size, np.dtype(dtype)), x, y)
         self.assertLess(np.abs(actual - by_numpy(x, y)).max(), 1e-14 * size**0.5)
 
     @sampled(
         [
             (kind, size, dtype)
             for size in (1024, 128, 11 * 512, 2**15)
-            for kind in (fourier.Library, fourier.Matrices, Degraded)
+            for kind in (transforms.LibraryFourier, transforms.MatrixFourier, Degraded)
             for dtype in (np.float32, np.complex64, np.float64)
             if kind is not Degraded or dtype == np.float32
         ],
@@ -62,11 +62,16 @@ class FourierTest(testing.TestCase):
     )
     def test_the_probe_bounds_the_error_on_other_input(self, kind, size, dtype):
         transform, x = kind(size, np.dtype(dtype)), blocks(size, dtype)
-        probed = jax.jit(lambda: certify.probed_errors(transform, size, np.dtype(dtype)))()
+        probed = jax.jit(lambda: certificate.probed_errors(transform, size, np.dtype(dtype)))()
         errors = np.abs(multiply(transform, x[:, None], x) - by_numpy(x[:, None], x)).max(-1)
-        measures = np.asarray(certify.measure(x, CPU.tiny(dtype))).T
-        pairs = certify.Measures(*measures[:, :, None]), certify.Measures(*measures[:, None])
-        for claimed in [probed] + [certify.cpu_errors(size)] * (kind is fourier.Library):
+        norms = np.asarray(certificate.packed_norms(x, CPU.tiny(dtype))).T
+        pairs = (
+            certificate.Norms(*norms[:, :, None]),
+            certificate.Norms(*norms[:, None]),
+        )
+        for claimed in [probed] + [certificate.cpu_errors(size)] * (
+            kind is transforms.LibraryFourier
+        ):
             bounds = np.asarray(claimed.of(*pairs, size)) * np.finfo(dtype).eps
             self.assertBetween(float((errors / bounds).max()), 0.1, 1)
 

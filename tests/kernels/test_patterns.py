@@ -1,6 +1,5 @@
 """Combs, sparse series and bells keep the promise, and stay clear of the quadratic sums."""
 
-import dataclasses
 import math
 from unittest import mock
 
@@ -12,14 +11,21 @@ from absl.testing import absltest, parameterized
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
-from jaxseries._kernels import certify, chunks, combs, loops, plan, sparse
+from jaxseries._kernels import loops
+from jaxseries._kernels.fft import certificate, tilt
+from jaxseries._kernels.plan import platforms
+from jaxseries._kernels.sums import combs, tiles
 from tests import reference as ref
 from tests.kernels.plans import PLANS, Kernels
 from tests.sampling import sampled, slow
 
 N = 2000
 K = np.arange(N)
-PLAN = dataclasses.replace(PLANS["cpu"], chunk=32, tile=32, longest_block=512, radix=(8, 8))
+PLAN = PLANS["cpu"].changed(
+    sums={"chunk": 32, "tile": 32},
+    fft={"cached_block": 512},
+    solve={"max_blocks_of_one_level": 8, "max_level_ratio": 8},
+)
 
 
 def bell(centre, width):
@@ -43,15 +49,15 @@ class WorkTest(testing.TestCase):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.terms, chunk = [], chunks.Sums._chunk
+        cls.terms, chunk = [], tiles.TileSums._chunk_sums
 
         def counted(sums, taps, *rest):
             size = sums.tile * sums.chunk
-            live = 0 if taps.live is None else taps.live
+            live = 0 if taps.support is None else taps.support.count
             jax.debug.callback(lambda live: cls.terms.append(0 if live else size), live)
             return chunk(sums, taps, *rest)
 
-        cls.enterClassContext(mock.patch.object(chunks.Sums, "_chunk", counted))
+        cls.enterClassContext(mock.patch.object(tiles.TileSums, "_chunk_sums", counted))
         jax.clear_caches()
         cls.addClassCleanup(jax.clear_caches)
 
@@ -76,7 +82,7 @@ class WorkTest(testing.TestCase):
 
     @slow
     def test_a_bell_on_a_plan_with_no_sparse_sums(self):
-        x, kernels = PATTERNS["bell"], Kernels(dataclasses.replace(PLAN, sparse=0))
+        x, kernels = PATTERNS["bell"], Kernels(PLAN.changed(sums={"sparsity": 0}))
         exact = ref.long_mul(x, x, N)
         self.assert_quick_and_right(kernels.mul(x, x), exact, 1e-10 * exact)
 
@@ -88,15 +94,12 @@ class WorkTest(testing.TestCase):
         self.assert_quick_and_right(Kernels(PLAN).mul(x, x[::-1]), exact, 1e-10 * exact, 0.012)
 
     @sampled([np.float32, np.float64], quick=0)
-    def test_a_sparse_product_needs_no_direct_sum(self, dtype):
+    def test_a_sparse_product_needs_no_dense_sum(self, dtype):
         rng = np.random.default_rng(0)
-        x, y = (rng.normal(size=(2, N)) ** 9 * (rng.random((2, N)) < 0.03)).astype(dtype)
-        bound = certify.PROMISE[np.finfo(dtype).bits] * ref.long_mul(abs(x), abs(y), N)
-        for pairs in (32, 0):
-            actual = Kernels(dataclasses.replace(PLAN, listed=(0, pairs))).mul(x, y)
-            jax.effects_barrier()
-            self.assertLessEqual((abs(actual - ref.long_mul(x, y, N)) - bound).max(), 0)
-            self.assertEqual(bool(self.terms), not pairs)
+        x, y = (rng.normal(size=(2, N)) ** 9 * (rng.random((2, N)) < 0.02)).astype(dtype)
+        bound = certificate.PROMISE[np.finfo(dtype).bits] * ref.long_mul(abs(x), abs(y), N)
+        actual = Kernels(PLAN.changed(sums={"sparsity": 5})).mul(x, y)
+        self.assert_quick_and_right(actual, ref.long_mul(x, y, N), bound, most=1e-9)
 
     @slow
     def test_quotients(self):
@@ -114,35 +117,19 @@ class WorkTest(testing.TestCase):
             self.assert_quick_and_right(Kernels(PLAN).mul(x, x), exact, 1e-10 * exact)
 
 
-class SparseTest(testing.TestCase):
-    @parameterized.parameters((40, 40, 0, 40), (7, 90, 0, 96), (33, 70, 32, 70), (50, 50, 98, 1))
-    def test_pairs_give_the_product_of_finite_parts(self, m, n, start, length):
-        rng = np.random.default_rng(m)
-        product = jax.jit(lambda x, y: sparse.product(x, y, start, length))
-        for densities in ((0.2, 0.2), (1, 1), (0, 0.5), (0.5, 0), (0.1, 1)):
-            x, y = (
-                (rng.integers(-9, 9, k) + 1j * rng.integers(-9, 9, k)) * (rng.random(k) < d)
-                for k, d in zip((m, n), densities, strict=True)
-            )
-            x[3] = y[5] = 0
-            exact = np.convolve(x, y)[start : start + length]
-            x[3], y[5] = np.nan, np.inf
-            np.testing.assert_array_equal(product(x, y), exact)
-
-
 class GrowthRateTest(testing.TestCase):
     @parameterized.parameters(-0.2, 0.01, 0.3)
     def test_a_geometric_series_has_its_rate(self, rate):
         x = np.exp(rate * K) * (K + 1.0) ** -1.5
-        self.assertAlmostEqual(float(certify.growth_rate(x, 8)), rate, delta=2e-3)
+        self.assertAlmostEqual(float(tilt.growth_rate(x, 8)), rate, delta=2e-3)
 
     @parameterized.parameters((0, 100), (500, 60), (900, 100))
     def test_a_bell_has_none(self, centre, width):
-        self.assertEqual(float(certify.growth_rate(bell(centre, width), 8)), 0)
+        self.assertEqual(float(tilt.growth_rate(bell(centre, width), 8)), 0)
 
 
 class PeriodTest(testing.TestCase):
-    @parameterized.parameters(plan.CPU, plan.GPU)
+    @parameterized.parameters(platforms.CPU, platforms.GPU)
     def test_it_is_the_greatest_common_divisor(self, device):
         rng = np.random.default_rng(0)
         offsets = np.int32(rng.integers(0, 2**12, (200, 3)) * rng.integers(1, 2**17, (200, 1)))
@@ -156,7 +143,7 @@ class PeriodTest(testing.TestCase):
         lattice = combs.Lattice.empty((60,))
         for start in (0, 16, 32):
             block = live[..., start : start + 16]
-            lattice = lattice.including(block, jnp.asarray(start), plan.CPU)
+            lattice = lattice.including(block, jnp.asarray(start), platforms.CPU)
         terms = np.array([np.convolve(a, b) for a, b in zip(*live.astype(int), strict=True)])
         misses = np.asarray(lattice.misses(jnp.asarray(0), 95))
         self.assertFalse(terms[misses].any())

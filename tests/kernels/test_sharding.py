@@ -14,7 +14,8 @@ from jax.sharding import PartitionSpec as P
 
 from benchmarks import hlo
 from jaxseries import testing
-from jaxseries._kernels import plan, solve
+from jaxseries._kernels.functions import quotient
+from jaxseries._kernels.plan import platforms
 from tests.op_table import SERIES_OPS, SOLVERS, ops, with_pullback
 from tests.sampling import sampled, slow
 
@@ -69,10 +70,10 @@ class HostDevicesTest(testing.TestCase):
             types = jax.eval_shape(with_pullback(op.call), *args)
         self.assertEqual({y.sharding.spec[0] for y in jax.tree.leaves(types)}, {"batch"})
 
-    @parameterized.parameters((plan.SHARDED_CPU, 72), (plan.CPU, 128))
+    @parameterized.parameters((platforms.SHARDED_CPU, 72), (platforms.CPU, 128))
     def test_rows_side_by_side_call_no_lapack(self, device, count):
         """Two batches of triangular solves at once can hang jaxlib 0.10."""
-        divide = functools.partial(solve.divide, n=2**14, method="fft", plan=device)
+        divide = functools.partial(quotient.divide, n=2**14, method="fft", plan=device)
         x = np.ones((count, 700))
         self.assertNotIn("lapack", jax.jit(divide).lower(x, x).as_text())
 

@@ -1,6 +1,5 @@
 """The wide kernels with tiny tiles, against long double sums of exactly scaled terms."""
 
-import dataclasses
 import functools
 
 import jax
@@ -8,8 +7,8 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from scipy import special
 
-from jaxseries._kernels.wide import product, solve
 from jaxseries._numbers import wide
+from jaxseries._wide import product, solve
 from tests.kernels.plans import PLANS
 from tests.sampling import by_scope, generator, sampled
 
@@ -60,7 +59,7 @@ def residuals(x, y, out, weights=None):
 
 @functools.cache
 def kernel(f, platform, **options):
-    plan = dataclasses.replace(PLANS[platform], wide_tiles=(4, 16, 4))
+    plan = PLANS[platform].changed(wide={"direct": 4, "min_fft": 16, "ratio": 4})
     return jax.jit(functools.partial(f, method="auto", plan=plan, **{"n": N, **options}))
 
 

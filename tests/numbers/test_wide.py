@@ -7,8 +7,8 @@ import numpy as np
 from absl.testing import absltest, parameterized
 from jax import lax
 
-from jaxseries._core.widely import widely
 from jaxseries._numbers import wide
+from jaxseries._wide.primitive import widely
 from tests.sampling import sampled
 
 ANY, SMALL, MODERATE = (-(10**6), 10**6), (-(10**6), -1), (-200, 20)

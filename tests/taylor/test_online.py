@@ -1,6 +1,5 @@
 """Each kind of rule inside a solver, and the solvers' derivatives, against whole expansions."""
 
-import dataclasses
 import functools
 import gc
 import weakref
@@ -15,7 +14,7 @@ from jax.scipy import linalg, special
 
 import jaxseries as js
 from jaxseries import testing
-from jaxseries._kernels import plan
+from jaxseries._kernels.plan import platforms
 from jaxseries._taylor import equation, interpreter
 from tests.sampling import by_scope, sampled, slow
 
@@ -145,7 +144,12 @@ class RulesTest(testing.TestCase):
         found = js.root(lambda y, z: y - 1 - z * square_p.bind(y), 2.0, 5)
         self.assert_close(found, [1, 2, 8, 40, 224.0])
 
-    @sampled({"cpu": plan.CPU, "gpu": plan.GPU, "tpu": plan.TPU}, quick=0, ci=1, always=["cpu"])
+    @sampled(
+        {"cpu": platforms.CPU, "gpu": platforms.GPU, "tpu": platforms.TPU},
+        quick=0,
+        ci=1,
+        always=["cpu"],
+    )
     def test_several_levels_on_each_plan(self, own):
         """1 / (1 - 2 c z + z^2) oscillates, and 1 / (1 - z / 2) is too steep to certify."""
 
@@ -153,7 +157,8 @@ class RulesTest(testing.TestCase):
             return js.ode(lambda x, t: (2 * c - 2 * d * t) * x * x, 1.0, 600)
 
         equation.forget_solvers()  # The same equation has been compiled for another plan.
-        with mock.patch.object(plan, "CPU", dataclasses.replace(own, relaxed=(8, 8, 2))):
+        tiny = own.changed(online={"max_direct_terms": 8, "min_block": 8, "level_ratio": 2})
+        with mock.patch.object(platforms, "CPU", tiny):
             found = jax.vmap(solve)(np.array([np.cos(1), 0.25]), np.array([1.0, 0]))
         k = np.arange(600)
         self.assert_close(found[0], np.sin(k + 1) / np.sin(1), atol=1e-8)

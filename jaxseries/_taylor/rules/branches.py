@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core import jaxprs
-from jaxseries._kernels.zeros import ENDLESS
+from jaxseries._jax import jaxprs
+from jaxseries._kernels.functions.zeros import ENDLESS
 from jaxseries._numbers.arrays import indices, select
 from jaxseries._taylor import outline, runs
 from jaxseries._taylor.arithmetic import choose

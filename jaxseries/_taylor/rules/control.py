@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend import core
 
-from jaxseries._core import jaxprs
-from jaxseries._core.guard import guard
-from jaxseries._numbers.arrays import anywhere
-from jaxseries._numbers.scan import scan
+from jaxseries._jax import jaxprs
+from jaxseries._jax.batches import anywhere
+from jaxseries._jax.guard import guard
+from jaxseries._jax.scan import scan
 from jaxseries._taylor import recognition, runs
 from jaxseries._taylor.arithmetic import choose
 from jaxseries._taylor.interpreter import at_zero, rule, run
@@ -232,6 +233,18 @@ def _(step: Step, index: Value, *xs: Value) -> list[Value]:
     widened = [
         lambda *xs, branch=branch: _widen(run(branch, *xs), lengths, n) for branch in branches
     ]
-    ys = jaxprs.switch(step.eqn, chosen, widened, *xs)
+    ys = _switch(step.eqn, chosen, widened, *xs)
     # Both runs take one branch. If the second doubts that, its results count as noise.
     return [_with_nan(y, chosen != index) for y in ys] if runs.are_two() else ys
+
+
+def _switch(
+    eqn: core.JaxprEqn, index: Array, branches: Sequence[Callable[..., Any]], *operands: Any
+) -> Any:
+    """Applies a `cond` with other branches. One that chooses by platform still does."""
+    platforms = eqn.params.get("branches_platforms")
+    if not platforms:
+        return lax.switch(index, branches, *operands)
+    pairs = zip(platforms, branches, strict=True)
+    named = {name: branch for names, branch in pairs for name in names or ["default"]}
+    return lax.platform_dependent(*operands, **named)

@@ -20,9 +20,11 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, jaxprs_in_params
 
-from jaxseries._core import eager, jaxprs
-from jaxseries._core.guard import guard
-from jaxseries._numbers.arrays import anywhere, finite_part, select, window
+from jaxseries._jax import interpreter, jaxprs, staging
+from jaxseries._jax.batches import anywhere
+from jaxseries._jax.guard import guard
+from jaxseries._jax.types import Jaxpr
+from jaxseries._numbers.arrays import finite_part, select, window
 from jaxseries._taylor import runs
 from jaxseries._taylor.outline import Step, literal
 from jaxseries._taylor.values import Value, coefficients, first, series, varies
@@ -40,7 +42,7 @@ _BISECTS = (
 )
 
 
-def _written(jaxpr: Any) -> Iterator[JaxprEqn]:
+def _written(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     """Yields the equations of a jaxpr and its calls, but not those that a custom rule replaces."""
     for eqn in jaxprs.own_equations(jaxpr):
         yield eqn
@@ -57,7 +59,7 @@ def _compares(eqn: JaxprEqn, names: set[str]) -> bool:
     return eqn.invars[0] is not eqn.invars[1] and not infinite
 
 
-def may_bisect(jaxpr: Any) -> bool:
+def may_bisect(jaxpr: Jaxpr) -> bool:
     """Says whether a jaxpr has a loop whose steps compare values. They need not lead to a slope."""
     loops = (eqn for eqn in _written(jaxpr) if eqn.primitive.name in ("scan", "while"))
     bodies = (eqn.params.get("body_jaxpr") or eqn.params["jaxpr"] for eqn in loops)
@@ -140,7 +142,7 @@ class Loop:
 
         def watch(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
             if eqn.primitive.name == "jit":
-                return jaxprs.interpret(jaxprs.callee(eqn), operands, watch)
+                return interpreter.interpret(jaxprs.callee(eqn), operands, watch)
             out = jaxprs.bind(eqn, operands)
             if not _compares(eqn, _ORDERS | _EQUALITIES):
                 return out
@@ -158,9 +160,9 @@ class Loop:
             for i, (x, used) in enumerate(zip(heads, tested, strict=True))
         ]
         part = jaxprs.sliced(self.body, computed)[0]
-        flags = iter(jaxprs.interpret(part, [*consts, *heads], watch))
+        flags = iter(interpreter.interpret(part, [*consts, *heads], watch))
         heads = [next(flags) if flag else x for x, flag in zip(heads, computed, strict=True)]
-        return jaxprs.interpret(self.test, [*test_consts, *heads], watch)[0], found
+        return interpreter.interpret(self.test, [*test_consts, *heads], watch)[0], found
 
     def _is_compared(self, place: int) -> bool:
         """Says whether the body computes this item of the carry from a comparison of floats."""
@@ -212,7 +214,7 @@ class Loop:
         for i, near in zip(chosen, limit.near, strict=True):
             # A result that grows on is a count in disguise.
             converged &= ~_in_rows(~near & (size(limit.carry[i]) > size(end[i])), converged.ndim)
-        if branches and eager.value_now(converged.any() & limit.near[0].all()):
+        if branches and staging.value_now(converged.any() & limit.near[0].all()):
             raise NotImplementedError(_BISECTS)
         out = list(end)
         for i, near, unsettled in zip(chosen, limit.near, limit.unsettled, strict=True):

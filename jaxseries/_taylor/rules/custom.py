@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core import jaxprs
-from jaxseries._core.guard import guard
 from jaxseries._core.unknown import nan_where
+from jaxseries._jax import derivatives, interpreter, jaxprs
+from jaxseries._jax.guard import guard
 from jaxseries._kernels.noise import envelope
 from jaxseries._numbers.arrays import finite_part
 from jaxseries._taylor import recognition, runs
@@ -164,7 +164,7 @@ def _(step: Step, *xs: Value) -> Sequence[Value]:
     if _IN_CHECK.get() or recognition.is_trusted(step.eqn) or _passes_through(step):
         return ys
     try:
-        pull = jaxprs.pullback(step.eqn, _moving(xs))
+        pull = derivatives.pullback(step.eqn, _moving(xs))
     except NotImplementedError:  # The rule says that it has no derivative to offer.
         return ys
     if rates := _rates_by_rule(pull, xs):
@@ -180,7 +180,7 @@ def _(step: Step, *xs: Value) -> Sequence[Value]:
 
 def _rates_by_rule(pull: Any, xs: Sequence[Value]) -> list[Value] | None:
     """Returns the results' derivatives in z, if the pullback can be transposed and expanded."""
-    if (push := jaxprs.transposed(pull, len(xs))) is None:
+    if (push := derivatives.transposed(pull, len(xs))) is None:
         return None
     try:
         with setting(_IN_CHECK, True):
@@ -212,7 +212,7 @@ def _other_slope_in_reverse(
     def excess(size: Array) -> Array:
         """Is positive if the sums differ, negative if they agree, and 0 if all slopes are."""
         given = [cotangent(v, size) for v in y_slopes]
-        pulled = jaxprs.interpret(pull, [*point, *given], jaxprs.bind)
+        pulled = interpreter.interpret(pull, [*point, *given], jaxprs.bind)
         forward = [c * v for c, v in zip(given, y_slopes, strict=True)]
         backward = [c * v for c, v in zip(pulled, x_slopes, strict=True)]
         gap = sum(v.real.sum() for v in forward) - sum(v.real.sum() for v in backward)
@@ -247,7 +247,7 @@ def _without_tail(y: Value, rows: Array, n: int) -> Value:
 
 def _derivative(step: Step, xs: Sequence[Value]) -> tuple[Any, bool]:
     """Returns the rule's jaxpr, of the operands and their slopes, and whether it is constant."""
-    traced = jaxprs.derivative(step.eqn, _moving(xs))
+    traced = derivatives.derivative(step.eqn, _moving(xs))
     jaxpr, used = jaxprs.sliced(traced, [True] * len(traced.out_avals))
     return jaxpr, not any(used[i] for i in _moving(xs))
 

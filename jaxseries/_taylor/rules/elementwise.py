@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels import unrolled
-from jaxseries._kernels.product import correction, whole_power
+from jaxseries._jax.scan import scan
+from jaxseries._kernels.product.binary_powers import drift_correction, fixed_power
 from jaxseries._numbers.arrays import finite_part, select
-from jaxseries._numbers.scan import scan
+from jaxseries._online import recurrences
 from jaxseries._ops import composition, elementary, exponentials, linear, powers, prod, products
 from jaxseries._series import Series
 from jaxseries._taylor import deflation, outline, poles, whole
@@ -43,17 +43,17 @@ def _elementary(name: str, short: Any, checked: bool = False, **fixed: Any) -> F
 
 
 def _inverse(name: str, a: int, b: int, p: float) -> Function:
-    return _elementary(f"arc{name}", unrolled.inverse, True, of=name, a=a, b=b, p=p)
+    return _elementary(f"arc{name}", recurrences.inverse, True, of=name, a=a, b=b, p=p)
 
 
 def _root(op: Any, p: float) -> Function:
     return Function(
-        op.__name__, op, functools.partial(unrolled.power, p=p), real=True, checked=True
+        op.__name__, op, functools.partial(recurrences.power, p=p), real=True, checked=True
     )
 
 
-exp = Function("exp", exponentials.exp, unrolled.exp)
-log = Function("log", exponentials.log, unrolled.log, checked=True)
+exp = Function("exp", exponentials.exp, recurrences.exp)
+log = Function("log", exponentials.log, recurrences.log, checked=True)
 _sqrt, _rsqrt = _root(powers.sqrt, 0.5), _root(powers.rsqrt, -0.5)
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "add": add,
@@ -64,16 +64,16 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "fma": lambda a, b, c: add(mul(a, b), c),
     "fmuladd": lambda a, b, c: add(mul(a, b), c),
     "exp": exp,
-    "expm1": Function("expm1", exponentials.expm1, unrolled.expm1),
+    "expm1": Function("expm1", exponentials.expm1, recurrences.expm1),
     "log": log,
-    "log1p": Function("log1p", exponentials.log1p, unrolled.log1p, checked=True),
-    "erf": _elementary("erf", unrolled.erf),
-    "sin": _elementary("sin", unrolled.wave, sign=-1, odd=True),
-    "cos": _elementary("cos", unrolled.wave, sign=-1, odd=False),
-    "sinh": _elementary("sinh", unrolled.wave, sign=1, odd=True),
-    "cosh": _elementary("cosh", unrolled.wave, sign=1, odd=False),
-    "tan": _elementary("tan", unrolled.tangent, sign=1),
-    "tanh": _elementary("tanh", unrolled.tangent, sign=-1),
+    "log1p": Function("log1p", exponentials.log1p, recurrences.log1p, checked=True),
+    "erf": _elementary("erf", recurrences.erf),
+    "sin": _elementary("sin", recurrences.wave, sign=-1, odd=True),
+    "cos": _elementary("cos", recurrences.wave, sign=-1, odd=False),
+    "sinh": _elementary("sinh", recurrences.wave, sign=1, odd=True),
+    "cosh": _elementary("cosh", recurrences.wave, sign=1, odd=False),
+    "tan": _elementary("tan", recurrences.tangent, sign=1),
+    "tanh": _elementary("tanh", recurrences.tangent, sign=-1),
     "asin": _inverse("sin", 1, -1, -0.5),
     "acos": _inverse("cos", 1, -1, -0.5),
     "atan": _inverse("tan", 1, 1, -1),
@@ -183,11 +183,11 @@ def _whole_power(x: Value, p: int) -> Value:
     def times(a: tuple[Value, float], b: tuple[Value, float]) -> tuple[Value, float]:
         y, k = mul(a[0], b[0]), a[1] + b[1]
         if k > _UNCORRECTED:
-            factor = correction(*lax.stop_gradient((first(y), first(x))), k)
+            factor = drift_correction(*lax.stop_gradient((first(y), first(x))), k)
             y = mul(y, factor.astype(first(y).dtype))
         return y, k
 
-    return whole_power((x, 1.0), p, times)[0]
+    return fixed_power((x, 1.0), p, times)[0]
 
 
 @rule("integer_pow", any_form=True)

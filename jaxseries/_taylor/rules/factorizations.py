@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._kernels.online import cross, march
 from jaxseries._numbers.arrays import indices, select, with_constant
 from jaxseries._numbers.linalg import dot
+from jaxseries._online.bilinear import cross, unfold
 from jaxseries._series import Series
 from jaxseries._taylor import runs
 from jaxseries._taylor.interpreter import Rule, at_zero, rule
@@ -68,7 +68,7 @@ def _(step: Step, a: Series) -> Series:
         rest = _over(rest, start, lower=True, left_side=True)
         return [dot(start, select(_diagonal(rest), rest / 2, jnp.tril(rest)))]
 
-    return series(march(advance, [start], a.known)[0], a.known)
+    return series(unfold(advance, [start], a.known)[0], a.known)
 
 
 @_factorization("lu")
@@ -83,7 +83,7 @@ def _(step: Step, a: Series) -> list[Value]:
     def advance(k: Array, both: Array) -> list[Array]:
         return [push(terms[k] - jnp.take_along_axis(cross(times, both, both, k), back, -2))]
 
-    return [series(march(advance, [start], a.known)[0], a.known), pivots, order]
+    return [series(unfold(advance, [start], a.known)[0], a.known), pivots, order]
 
 
 def _completed(thin: Array, whole: Array) -> Array:
@@ -109,7 +109,7 @@ def _(step: Step, a: Series) -> list[Value]:
         change = free + dot(q, select(_diagonal(turn), turn / 2, turn) - inner)
         return [change + stretch, jnp.triu(dot(_h(q), rest - dot(change, r)))]
 
-    qs, rs = march(advance, [q, r], a.known)
+    qs, rs = unfold(advance, [q, r], a.known)
     rs = jnp.pad(
         rs, [(0, m - own) for m, own in zip((*padded.shape, a.known), rs.shape, strict=True)]
     )
@@ -148,7 +148,7 @@ def _eigenpairs(
         new = jnp.diagonal(inner, 0, -2, -1)
         return [new if jnp.iscomplexobj(ws) else new.real, change - vectors * growth[..., None, :]]
 
-    ws, vs = march(advance, [values, vectors], n)
+    ws, vs = unfold(advance, [values, vectors], n)
     repeated = close.any(-2)[..., None] & (indices(ws) > 0)
     return [select(repeated, np.nan, ws), select(repeated[..., None, :, :], np.nan, vs)]
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core import steps
+from jaxseries._jax.scan import scan
 from jaxseries._kernels import primitives, rare
-from jaxseries._kernels.zeros import factored
+from jaxseries._kernels.functions.zeros import factored
 from jaxseries._numbers.arrays import degrees, fit, indices, select
-from jaxseries._numbers.scan import scan
+from jaxseries._online import primitive
 from jaxseries._ops.powers import through_exp_and_log
 from jaxseries._series import Series
 from jaxseries._taylor.arithmetic import spoil
@@ -129,7 +129,7 @@ def _(step: Step, *xs: Value) -> Value:
 
 @rule("series_steps")
 def _(step: Step, *xs: Value) -> list[Value]:
-    return expand(steps.plainly, *xs, scans=True, **step.params)
+    return expand(primitive.with_plain_primitives, *xs, scans=True, **step.params)
 
 
 @rule("series_exponential")

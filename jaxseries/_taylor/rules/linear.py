@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core import jaxprs
-from jaxseries._kernels import online, unrolled
+from jaxseries._jax import jaxprs
+from jaxseries._jax.scan import scan
 from jaxseries._numbers.arrays import select
-from jaxseries._numbers.scan import scan
+from jaxseries._online import bilinear, recurrences
 from jaxseries._ops import batches
 from jaxseries._taylor.interpreter import at_zero, expand, rule
 from jaxseries._taylor.outline import Step
@@ -135,11 +135,11 @@ def _(step: Step, a: Value, b: Value) -> Value:
     if tape() and step.name == "dot_general" and _is_thin(step, a, b):
         return _contract(step, a, b)
     if tape() or (in_terms(a, b) and stored(a) * stored(b) <= _PAIRS):
-        on = tape() or unrolled.Order(n)
-        return from_terms(unrolled.product(terms_of(a), terms_of(b), on, times), n)
+        on = tape() or recurrences.Order(n)
+        return from_terms(recurrences.product(terms_of(a), terms_of(b), on, times), n)
     if step.name == "dot_general" and EXPANSION.get().method != "direct":
         return _contract(step, packed(a), packed(b))
-    return series(online.convolve(times, coefficients(a), coefficients(b), n), n)
+    return series(bilinear.convolve(times, coefficients(a), coefficients(b), n), n)
 
 
 @rule("scatter-mul")

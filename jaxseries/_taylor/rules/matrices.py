@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._jax.scan import scan
 from jaxseries._numbers.arrays import indices, magnitude, select
 from jaxseries._numbers.linalg import dot
-from jaxseries._numbers.scan import scan
 from jaxseries._taylor.arithmetic import fixed_point, integral, slope
 from jaxseries._taylor.interpreter import expand
 from jaxseries._taylor.recognition import means

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
 from jaxseries._numbers.arrays import select
 from jaxseries._taylor import comparison
 from jaxseries._taylor.arithmetic import choose

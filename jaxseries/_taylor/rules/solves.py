@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxseries._core import jaxprs
-from jaxseries._kernels import online
+from jaxseries._jax import jaxprs
 from jaxseries._numbers.arrays import window
 from jaxseries._numbers.linalg import dot
+from jaxseries._online import bilinear
 from jaxseries._series import Series
 from jaxseries._taylor.arithmetic import fixed_point, sub
 from jaxseries._taylor.interpreter import at_zero, expand, rule, run
@@ -33,7 +33,7 @@ from jaxseries._taylor.values import (
 
 def recurrence(start: Any, taps: Any, rhs: Any, n: int, *steps: Callable[..., Any]) -> Any:
     """Returns the series of `online.solve`."""
-    return jax.tree.map(lambda y: series(y, n), online.solve(start, taps, rhs, n, *steps))
+    return jax.tree.map(lambda y: series(y, n), bilinear.solve(start, taps, rhs, n, *steps))
 
 
 def divide(

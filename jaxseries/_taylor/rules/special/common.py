@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxseries._core import jaxprs
+from jaxseries._jax import jaxprs
 from jaxseries._numbers.arrays import select, with_constant
 from jaxseries._taylor.arithmetic import (
     fixed_point,

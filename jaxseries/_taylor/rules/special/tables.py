@@ -16,9 +16,9 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxseries._core.jaxprs import with_operands
+from jaxseries._jax.jaxprs import with_operands
+from jaxseries._jax.scan import scan
 from jaxseries._numbers.arrays import indices, magnitude, select, window
-from jaxseries._numbers.scan import scan
 
 # Euler and Maclaurin's sum: with these many terms and B(2m) / (2m)!, its error is below roundoff.
 _SUMMED = 12

@@ -1,0 +1,1 @@
+"""Which algorithm suits which size. `settings` has the cutoffs, and `platforms` their values."""

@@ -1,0 +1,89 @@
+"""Runs a kernel on the rows of a batch: one at a time, a group at a time, or all side by side."""
+
+import math
+from collections.abc import Callable, Hashable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._jax.hints import without_hoisting
+from jaxseries._jax.types import PyTree, Shape
+from jaxseries._kernels.loops import loop, shared
+from jaxseries._kernels.plan.settings import Plan
+from jaxseries._kernels.slices import Index, put, take
+from jaxseries._numbers.lengths import ceil_div, previous_power_of_two
+
+
+def has_rows(batch: Shape, rows: int) -> bool:
+    """Says whether a batch has at least this many rows. One of symbolic size counts as large."""
+    count = math.prod(batch)
+    return jax.export.is_symbolic_dim(count) or count >= rows
+
+
+def each_row(
+    kernel: Callable[..., Array],
+    batch: Shape,
+    rows: PyTree,
+    *common: Array | None,
+    plan: Plan,
+    **static: Hashable,
+) -> Array:
+    """Returns `kernel(row, *common, plan=plan, **static)` for each batch row of a pytree."""
+    kernel = without_hoisting(kernel) if plan.device.cheap_loops else kernel
+
+    def one_row(row: PyTree) -> Array:
+        return shared(kernel, plan, "plan", *static)(row, *common, plan=plan, **static)
+
+    if not plan.device.rows_in_turn:
+        vectorized: Callable[[PyTree], Array] = one_row
+        for name in _axis_names(len(batch)):
+            vectorized = jax.vmap(vectorized, axis_name=name)
+        return vectorized(rows)
+    count = math.prod(batch)
+    outer = () if count == 1 else (count,)
+    rows = jax.tree.map(lambda x: lax.reshape(x, (*outer, *x.shape[len(batch) :])), rows)
+    out = lax.map(one_row, rows) if outer else one_row(rows)
+    return lax.reshape(out, (*batch, *out.shape[len(outer) :]))
+
+
+def _axis_names(count: int) -> tuple[str, ...]:
+    return tuple(f"jaxseries_rows_{i}" for i in range(count))
+
+
+def in_any_row(flag: Array, plan: Plan) -> Array:
+    """Returns one flag for all the rows that `each_row` has vectorized.
+
+    A loop on that flag needs no copy of each row's state.
+    """
+    return lax.pmax(flag.astype(np.int32), _axis_names(plan.device.vectorized_axes)) > 0
+
+
+def in_lanes(f: Callable[[PyTree], Array], rows: PyTree, n: int, plan: Plan) -> Array:
+    """Applies f to as many short rows of a pytree at a time as fit in the cache.
+
+    f gets a batch or a single row, and gives n coefficients for each row.
+    """
+    like = jax.tree.leaves(rows)[0]
+    batch, count = like.shape[:-1], math.prod(like.shape[:-1])
+    if not plan.device.rows_in_turn or jax.export.is_symbolic_dim(count):
+        return f(rows)
+    lanes = max(plan.short.min_lanes, previous_power_of_two(plan.short.lane_entries / n))
+    size = min(lanes, count) if fills_lanes(batch, plan) else 1
+    rows = jax.tree.map(lambda v: v.reshape(count, *v.shape[len(batch) :]), rows)
+
+    def group(i: Index, out: Array) -> Array:
+        # The last group may overlap the one before, which saves compiling a shorter one.
+        start = jnp.minimum(i * size, count - size)
+        part = jax.tree.map(lambda v: take(v, start, size, 0), rows)
+        y = f(part) if size > 1 else f(jax.tree.map(lambda v: v[0], part))[None]
+        return put(out, y, start, 0)
+
+    out = loop(0, ceil_div(count, size), group, jnp.zeros((count, n), like.dtype))
+    return out.reshape(*batch, n)
+
+
+def fills_lanes(batch: Shape, plan: Plan) -> bool:
+    """Says whether a batch has enough rows to run them side by side."""
+    return has_rows(batch, plan.short.many_rows // 16)

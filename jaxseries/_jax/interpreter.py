@@ -20,6 +20,7 @@ from jax.extend import core
 from jax.extend.core import JaxprEqn
 
 from jaxseries._jax import jaxprs
+from jaxseries._jax.batches import anywhere
 from jaxseries._jax.scan import scan
 from jaxseries._jax.types import Atom, Jaxpr, PyTree
 
@@ -185,11 +186,9 @@ def repeat(
 
     def step(state: State) -> State:
         new, rows = advance(state), going(state)
-        if not jnp.ndim(rows):
-            return new
         return jax.tree.map(lambda a, b: jnp.where(on_entries(rows, a), a, b), new, state)
 
-    return lax.while_loop(lambda state: jnp.any(going(state)), step, start)
+    return lax.while_loop(lambda state: anywhere(jnp.asarray(going(state))), step, start)
 
 
 def on_entries(rows: Array, x: Array) -> Array:

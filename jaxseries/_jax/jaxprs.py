@@ -7,11 +7,11 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend import core
 from jax.interpreters import partial_eval
-from jax.typing import DTypeLike
 
 from jaxseries._jax.types import Atom, Jaxpr, Shaped
 from jaxseries._jax.upgrades import classic
@@ -154,9 +154,9 @@ def result_types(jaxpr: Jaxpr) -> list[ShapedArray]:
     return types(parts(jaxpr)[0].outvars)
 
 
-def dtype(variable: Atom) -> DTypeLike:
+def dtype(variable: Atom) -> np.dtype:
     """Returns the dtype of an equation's operand or result, if it has one."""
-    return getattr(variable.aval, "dtype", bool)
+    return getattr(variable.aval, "dtype", np.dtype(bool))
 
 
 def has_64_bits(jaxpr: Jaxpr, more: Sequence[ShapedArray] = ()) -> bool:
@@ -184,7 +184,7 @@ def nbytes(aval: Shaped) -> int:
 def result_bytes(jaxpr: Jaxpr) -> int:
     """Returns the total size of a jaxpr's distinct results."""
     results = {v for v in parts(jaxpr)[0].outvars if isinstance(v, core.Var)}
-    return sum(nbytes(v.aval) for v in results)
+    return sum(map(nbytes, types(list(results))))
 
 
 # A library op is a jit whose name has this prefix, which is how `autograd.graph` knows one.

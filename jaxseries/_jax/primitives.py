@@ -7,7 +7,7 @@ hold loops whose counts depend on the data, which JAX could neither transpose no
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 from jax import Array
@@ -96,7 +96,7 @@ def _lower(
     context: mlir.LoweringRuleContext,
     *operands: object,
     **params: Hashable,
-) -> object:
+) -> Any:
     """Traces the primitive's function the same way, whatever the caller's settings are."""
     devices = getattr(context.module_context.axis_context, "num_devices", 1)
     types = [cast(Sequence[ShapedArray], v) for v in (context.avals_in, context.avals_out)]

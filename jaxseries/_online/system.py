@@ -49,7 +49,7 @@ class System:
     def product(self, i: int) -> Times | None:
         """Returns the function of a product, unless it is elementwise."""
         times = self.times[i]
-        return times and (lambda a, b: jaxpr_as_fun(times)(a, b)[0])
+        return None if times is None else lambda a, b: jaxpr_as_fun(times)(a, b)[0]
 
     def without_sharding(self) -> "System":
         """Returns the system as it is lowered, with no sharding in its types."""

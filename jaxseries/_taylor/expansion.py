@@ -1,32 +1,31 @@
 """Expands a traced function, with the precautions that its forecast calls for."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr
 
-from jaxseries._jax import jaxprs, staging
+from jaxseries._jax import jaxprs, staging, tangents
 from jaxseries._jax.casts import with_casts
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.tangents import Tangent
+from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries._numbers.arrays import count_nans
-from jaxseries._taylor import noise, recognition, runs
-from jaxseries._taylor.forecast import Forecast, forecast
-from jaxseries._taylor.interpreter import run
-from jaxseries._taylor.outlook import Trait, of_operand
+from jaxseries._taylor.algebras.whole import WholeSeries
+from jaxseries._taylor.nesting import Outer, expanding
+from jaxseries._taylor.precautions import noise
+from jaxseries._taylor.precautions.runs import ONE_RUN, Runs, twice
+from jaxseries._taylor.reading import recognition
+from jaxseries._taylor.reading.forecast import Forecast, forecast
+from jaxseries._taylor.reading.outlook import Trait, of_operand
 from jaxseries._taylor.values import (
     SHORT,
-    Expansion,
     Terms,
     Value,
     coefficients,
-    expanding,
     first,
-    from_terms,
-    in_terms,
     series,
     stored,
     terms_of,
@@ -46,44 +45,48 @@ class Job:
 
     Attributes:
       jaxpr: of f.
-      state: what the rules will be told.
-      outer: that of the expansion whose f made this call, if one did.
+      algebra: with the settings of the call.
+      outer: the expansion whose f made this call, if one did.
     """
 
     jaxpr: Jaxpr
-    state: Expansion
-    outer: Expansion | None
+    algebra: WholeSeries
+    outer: Outer | None
 
 
 def _forecast(job: Job, xs: Sequence[Value], traits: Trait) -> Forecast:
-    with expanding(job.state):
+    with expanding(job.algebra):
         needs = forecast(job.jaxpr, [of_operand(stored(x) - 1, traits) for x in xs])
-    recognition.refuse(needs.approximation, job.state.length)
+    recognition.refuse(needs.approximation, job.algebra.length)
     return needs
 
 
-def _operand(x: Value, n: int) -> Value:
+def _operand(algebra: WholeSeries, x: Value, n: int) -> Value:
     length = min(stored(x), n)
     if length <= 1:
         return first(x)
-    return from_terms(terms_of(x), n) if in_terms(x) else series(coefficients(x, length), n)
+    return (
+        algebra.from_terms(terms_of(x), n)
+        if algebra.in_terms(x)
+        else series(coefficients(x, length), n)
+    )
 
 
 def _run(job: Job, needs: Forecast, xs: Sequence[Value], length: int) -> list[Array]:
     """Expands to this length, and returns the stored coefficients up to the job's."""
-    n = job.state.length
+    n = job.algebra.length
     short = length <= SHORT or (n <= _LONGEST and needs.products * length**2 <= _BUDGET)
     # Inside another expansion, each step of straight-line code would become a product.
-    state = dataclasses.replace(job.state, unrolled=short and job.outer is None, spare=needs.spare)
+    algebra = job.algebra.changed(unrolled=short and job.outer is None, spare=needs.spare)
 
-    def results() -> list[Array]:
-        ys = run(job.jaxpr, *(_operand(x, length) for x in xs))
+    def results(runs: Runs) -> list[Array]:
+        ys = algebra.changed(runs=runs).run(job.jaxpr, *(_operand(algebra, x, length) for x in xs))
         return [coefficients(y, min(stored(y), n + needs.noisy)) for y in ys]
 
-    with expanding(state):
+    with expanding(algebra):
         if not needs.noisy:
-            return results()
-        both = runs.twice(results, marks=needs.marks)
+            return results(ONE_RUN)
+        both = twice(results, marks=needs.marks)
         return [
             noise.checked("taylor", y, n, needs.unstable) if jaxprs.is_inexact(y) else y[0]
             for y in both
@@ -92,14 +95,14 @@ def _run(job: Job, needs: Forecast, xs: Sequence[Value], length: int) -> list[Ar
 
 def of_series(job: Job, xs: Sequence[Value]) -> list[Array]:
     """Returns the stored coefficients of f(*xs), where nothing more is known of the xs."""
-    return _run(job, _forecast(job, xs, Trait.STEEP), xs, job.state.length)
+    return _run(job, _forecast(job, xs, Trait.STEEP), xs, job.algebra.length)
 
 
 def of_polynomials(job: Job, xs: Sequence[Terms]) -> list[Array]:
     """Is `of_series` for exact xs. It takes as many more terms of them as f needs."""
     needs = _forecast(job, xs, Trait.NONE)
     # The noise of a coefficient is judged beside that of the next.
-    length = max(job.state.length + max(needs.spare, needs.noisy), needs.least)
+    length = max(job.algebra.length + max(needs.spare, needs.noisy), needs.least)
     if not needs.spare:
         return _run(job, needs, xs, length)
     if job.outer:  # Each of its coefficients moves the zeros, as a derivative does.
@@ -132,12 +135,10 @@ def _with_spare_terms(job: Job, needs: Forecast, xs: Sequence[Terms], length: in
     terms = jax.custom_jvp(lambda *operands: at_length(length, *operands))
 
     @with_casts
-    def push(operands: Sequence[Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
-        live = [i for i, t in enumerate(tangents) if not isinstance(t, SymbolicZero)]
-        longer = jaxprs.with_operands(
-            lambda *operands: at_length(length + max(needs.spare, 2), *operands), operands, live
+    def push(operands: Sequence[Array], ts: Sequence[Tangent]) -> PyTree:
+        return tangents.jvp(
+            functools.partial(at_length, length + max(needs.spare, 2)), operands, ts
         )
-        return jax.jvp(longer, [operands[i] for i in live], [tangents[i] for i in live])
 
     terms.defjvp(push, symbolic_zeros=True)
     return terms(*operands)

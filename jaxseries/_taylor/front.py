@@ -1,7 +1,6 @@
 """The public functions of Taylor mode."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,42 +14,41 @@ from jaxseries._jax.batches import batched_like
 from jaxseries._jax.casts import with_casts
 from jaxseries._jax.debugging import as_one_step
 from jaxseries._jax.trees import is_number_list
+from jaxseries._jax.types import PyTree
 from jaxseries._numbers.arrays import fit
 from jaxseries._series import Series
-from jaxseries._taylor import expansion
-from jaxseries._taylor.equation import forget_solvers
-from jaxseries._taylor.interpreter import USER_RULES, on_series
+from jaxseries._taylor import expansion, nesting
+from jaxseries._taylor.algebra import USER_RULES, on_series
+from jaxseries._taylor.algebras.whole import WholeSeries
+from jaxseries._taylor.solvers.equation import forget_solvers
 from jaxseries._taylor.values import (
-    EXPANSION,
-    Expansion,
     Terms,
     Value,
     first,
     is_operand,
     series,
-    setting,
     varies,
 )
 from jaxseries._wide.primitive import widely
 
 
 @with_casts
-def _expand(f: Callable[..., Any], xs: list[Value], n: int, method: str, exact: bool) -> Any:
+def _expand(f: Callable[..., PyTree], xs: list[Value], n: int, method: str, exact: bool) -> PyTree:
     """Returns n coefficients of each leaf of `f(xs)`, as Series. `exact` xs are polynomials."""
-    outer = EXPANSION.get(None)
-    state = Expansion(method, wide_one=outer.wide_one if outer else None, length=n)
-    with setting(EXPANSION, state):
+    outer = nesting.outer()
+    algebra = WholeSeries(method, length=n, wide_one=outer.wide_one if outer else None)
+    with nesting.tracing(nesting.Outer(n, algebra.wide_one)):
         jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(list(map(first, xs)))
     expand = expansion.of_polynomials if exact else expansion.of_series
-    ys = as_one_step(lambda: expand(expansion.Job(jaxpr, state, outer), xs))
+    ys = as_one_step(lambda: expand(expansion.Job(jaxpr, algebra, outer), xs))
     return jax.tree.unflatten(jax.tree.structure(shapes), [Series(y, n) for y in ys])
 
 
-def _arrays(tree: Any) -> Any:
+def _arrays(tree: PyTree) -> PyTree:
     return jax.tree.map(Series.to_array, tree, is_leaf=varies)
 
 
-def taylor(f: Callable[..., Any], *xs: Any, method: str = "auto") -> Any:
+def taylor(f: Callable[..., PyTree], *xs: PyTree, method: str = "auto") -> PyTree:
     """Returns the series of `f(*xs)`, for an ordinary JAX function f.
 
     It is the series that f has for small z > 0, which decides every comparison and branch.
@@ -76,13 +74,13 @@ def taylor(f: Callable[..., Any], *xs: Any, method: str = "auto") -> Any:
     ]
     n, method = min(x.known for x in operands), checks.method("taylor", method)
 
-    def plain(*data: Array) -> Any:
+    def plain(*data: Array) -> PyTree:
         given = [series(fit(v, max(v.shape[-1], 1)), n) for v in data]
         return _expand(lambda xs: f(*jax.tree.unflatten(structure, xs)), given, n, method, False)
 
-    def widened(one: Array, *data: Array) -> Any:
+    def widened(one: Array, *data: Array) -> PyTree:
         # As if nested: a wide step is costly too.
-        with setting(EXPANSION, Expansion(method, wide_one=one)):
+        with nesting.tracing(nesting.Outer(wide_one=one)):
             return plain(*data)
 
     if any(map(is_wide, operands)):
@@ -91,7 +89,9 @@ def taylor(f: Callable[..., Any], *xs: Any, method: str = "auto") -> Any:
     return out if any(map(varies, leaves)) else _arrays(out)
 
 
-def taylor_coefficients(f: Callable[[Any], Any], x0: Any, n: int, *, method: str = "auto") -> Any:
+def taylor_coefficients(
+    f: Callable[[PyTree], PyTree], x0: PyTree, n: int, *, method: str = "auto"
+) -> PyTree:
     """Returns n coefficients of f(x0 + z), on a new last axis of each leaf of f's result.
 
     x0 is an array or a pytree of them, and z is added to every entry.
@@ -109,7 +109,7 @@ def taylor_coefficients(f: Callable[[Any], Any], x0: Any, n: int, *, method: str
     return _arrays(_expand(lambda xs: f(jax.tree.unflatten(structure, xs)), lines, n, method, True))
 
 
-def register_taylor_rule(primitive: Primitive, rule: Callable[..., Any]) -> None:
+def register_taylor_rule(primitive: Primitive, rule: Callable[..., Value]) -> None:
     """Teaches `taylor` a primitive, or replaces its rule. Call it before any jit traces that.
 
     Args:
@@ -129,5 +129,5 @@ def register_taylor_rule(primitive: Primitive, rule: Callable[..., Any]) -> None
         raise TypeError(
             f"register_taylor_rule: got {primitive!r}. Pass a primitive, such as jax.lax.lgamma_p."
         )
-    USER_RULES[primitive] = on_series(lambda step, *xs: rule(*xs, **step.params))
+    USER_RULES[primitive] = on_series(lambda algebra, step, *xs: rule(*xs, **step.params))
     forget_solvers()

@@ -241,10 +241,11 @@ def widely(f: Callable[..., Any], series: Sequence[Any], others: Sequence[Any] =
             messages.append(eqn.params["message"])
             return xs[:1]
 
+        def constant(value: Array) -> Array:
+            return given.get(id(value), value)
+
         given = dict(zip(map(id, consts), args, strict=False))
-        out = interpreter.interpret(
-            program, args[len(consts) :], handle, lambda c: given.get(id(c), c)
-        )
+        out = interpreter.interpret(program, args[len(consts) :], handle, constant)
         return [*out, *flags]
 
     results, structure = _call(unguarded, operands), jax.tree.structure(shapes)

@@ -93,10 +93,11 @@ class WideInterpreter(Replay[Number]):
             return list
         return lambda ys: [widened(y if isinstance(y, Wide) else jnp.asarray(y)) for y in ys]
 
-    form_of_branches = form_of_carry
+    def form_of_branches(self, operands: Sequence[Number], *_: object) -> Conform[Number]:
+        return self.form_of_carry(operands)
 
 
-def run(plan: Plan, jaxpr: Jaxpr, *operands: Number) -> list[Number]:
+def run(plan: Plan, jaxpr: Jaxpr, *operands: Number) -> list[Any]:
     """Runs a jaxpr on wide and plain arrays."""
     return WideInterpreter(plan).run(jaxpr, *operands)
 
@@ -259,6 +260,7 @@ def _around(f: Callable[..., Array], primitive: Primitive | None = None, **defau
     """Serves a kernel that is written with other primitives."""
 
     def by(*xs: Array, plan: Plan, **options: Any) -> Array:
+        assert primitive is not None
         return primitive.bind(*xs, **(defaults | options))
 
     def apply(plan: Plan, eqn: JaxprEqn, *xs: Any) -> Wide:

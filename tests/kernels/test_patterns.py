@@ -53,7 +53,7 @@ class WorkTest(testing.TestCase):
 
         def counted(sums, taps, *rest):
             size = sums.tile * sums.chunk
-            live = 0 if taps.support is None else taps.support.count
+            live = 0 if taps.support is None else taps.support.terms
             jax.debug.callback(lambda live: cls.terms.append(0 if live else size), live)
             return chunk(sums, taps, *rest)
 

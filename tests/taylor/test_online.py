@@ -15,7 +15,8 @@ from jax.scipy import linalg, special
 import jaxseries as js
 from jaxseries import testing
 from jaxseries._kernels.plan import platforms
-from jaxseries._taylor import equation, interpreter
+from jaxseries._taylor.algebras.streams import Streams
+from jaxseries._taylor.solvers import equation
 from tests.sampling import by_scope, sampled, slow
 
 N = 7
@@ -99,7 +100,7 @@ class RulesTest(testing.TestCase):
 
     @sampled(ONLINE, quick=0, always=["elementary"])
     def test_online(self, f):
-        with mock.patch.object(interpreter, "_again", side_effect=AssertionError):
+        with mock.patch.object(Streams, "_on_the_terms_so_far", side_effect=AssertionError):
             self.compare(f)
 
     @sampled(REPEATED, quick=0)

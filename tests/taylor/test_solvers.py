@@ -13,7 +13,7 @@ from jax.experimental import checkify
 
 import jaxseries as js
 from jaxseries import testing
-from jaxseries._taylor import equation
+from jaxseries._taylor.solvers import equation
 from tests import reference as ref
 from tests.sampling import sampled, slow, trials
 

@@ -14,7 +14,7 @@ from jax.scipy import special
 
 import jaxseries as js
 from jaxseries import testing
-from jaxseries._taylor import recognition
+from jaxseries._taylor.reading import recognition
 from tests.sampling import by_scope, sampled, slow
 
 

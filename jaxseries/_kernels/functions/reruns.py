@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +36,7 @@ _LIKE_EXP = 16
 _LARGEST_LEVELLED = 2**10
 
 
-Exponent = Array | complex
+Exponent = TypeVar("Exponent", Array, complex)
 
 
 class Rerun(NamedTuple):

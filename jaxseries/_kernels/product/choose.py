@@ -40,7 +40,9 @@ def convolve(
     if huge and count <= cutoffs.max_shifts:
         out = short.shifted_sum_across_rows(x, y, times, plan)
     elif huge and terms == count <= cutoffs.max_stepwise_in_lanes:
-        out = in_lanes(lambda pair: short.tiles_in_lanes(*pair, times=times), (x, y), count, plan)
+        out = in_lanes(
+            lambda pair: short.tiles_in_lanes(pair[0], pair[1], times), (x, y), count, plan
+        )
     elif terms <= cutoffs.max_shifts:
         out = short.shifted_sum(x, y, first, count, times, plan)
     elif count <= (plan.fft.head if plan.device.cheap_loops else cutoffs.max_shifts):

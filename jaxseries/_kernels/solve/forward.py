@@ -69,6 +69,7 @@ class Substitution:
             self._windows, self._width = 1, min(lags, r.taps.shape[-1] - 1)
         # Lag j is at index j + triangle.
         self._taps = window(r.taps[:, :lags], -triangle, 2 * triangle + self._windows * self._width)
+        self._solve_triangle: Callable[[Array, Index], Array]
         if plan.device.cheap_loops and triangle <= plan.sums.span:
             self._solve_triangle = self._as_straight_line_code
         elif plan.device.has_libraries:

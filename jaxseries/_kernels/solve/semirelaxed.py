@@ -210,7 +210,8 @@ class _Solver:
         """Solves a tile in the cheapest way that is certified."""
 
         def attempt(last: tuple[_State, ArrayLike]) -> tuple[_State, ArrayLike]:
-            (signal, _, way, cache, _), done = last
+            (signal, _, last_way, cache, _), done = last
+            way = jnp.asarray(last_way)
             way = way if self._plan.device.rows_in_turn else jnp.where(done, _BY_LEVELS, way)
             before = state._replace(signal=state.signal._replace(y=signal.y), way=way, cache=cache)
             cache, better = self._fall_back(before, start, far)
@@ -221,7 +222,7 @@ class _Solver:
                 failures, bell_failures = self._failures(new.signal.y, start, far, better)
             following, is_sure = (
                 jnp.where(failures > 0, _FEW_DIRECTLY, _BY_LEVELS),
-                jnp.equal(way, _FEW_DIRECTLY),
+                way == _FEW_DIRECTLY,
             )
             if self._bells is not None:
                 for_many = jnp.where((way >= _BY_BELLS) & (bell_failures > 0), _DIRECTLY, _BY_BELLS)

@@ -95,12 +95,12 @@ class Support(NamedTuple):
 
     Attributes:
       words: a bit for each term that is not zero in some row.
-      count: how many those are, if it pays to visit them one by one, and otherwise 0.
+      terms: how many those are, if it pays to visit them one by one, and otherwise 0.
       peaked: whether one chunk has much of the weight.
     """
 
     words: Array
-    count: Array
+    terms: Array
     peaked: Array
 
     @classmethod
@@ -260,7 +260,7 @@ class TileSums:
             best = best_of(bounds.ravel(), places.ravel(), 0)[1]
             part = self._chunk_sums(taps, signal.y, start, best, chunks)
             # Choosing each sparse chunk would take longer than adding it.
-            run = 1 if taps.support is None else jnp.where(taps.support.count > 0, _SPARSE_RUN, 1)
+            run = 1 if taps.support is None else jnp.where(taps.support.terms > 0, _SPARSE_RUN, 1)
             shortfall = None if shortfall is None else shortfall - finite_part(magnitude(part))
             return _Progress(total + part, jnp.where((places ^ best) < run, 0, bounds), shortfall)
 
@@ -311,8 +311,8 @@ class TileSums:
             return lax.while_loop(lambda state: state[0] != 0, add_term, (bits, total))[1]
 
         # One of these two loops takes no step.
-        total = loop(0, (support.count == 0) * (chunk // span), add_span, zeros)
-        return loop(0, (support.count > 0) * (_SPARSE_RUN * chunk // _WORD), add_word, total)
+        total = loop(0, (support.terms == 0) * (chunk // span), add_span, zeros)
+        return loop(0, (support.terms > 0) * (_SPARSE_RUN * chunk // _WORD), add_word, total)
 
 
 class _Progress(NamedTuple):

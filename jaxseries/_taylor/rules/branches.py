@@ -1,7 +1,6 @@
 """Rules that choose entry by entry. Each takes the branch that holds for small z > 0."""
 
 import operator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,49 +10,40 @@ from jax import Array, lax
 from jaxseries._jax import jaxprs
 from jaxseries._kernels.functions.zeros import ENDLESS
 from jaxseries._numbers.arrays import indices, select
-from jaxseries._taylor import outline, runs
-from jaxseries._taylor.arithmetic import choose
+from jaxseries._taylor.algebra import Algebra, at_zero, rule
 from jaxseries._taylor.comparison import difference, is_undetermined, leading
-from jaxseries._taylor.interpreter import at_zero, expand, rule
-from jaxseries._taylor.outline import Step
-from jaxseries._taylor.recognition import means
+from jaxseries._taylor.reading import outline
+from jaxseries._taylor.reading.outline import Step
+from jaxseries._taylor.reading.recognition import Public, means
 from jaxseries._taylor.rules.linear import affine
-from jaxseries._taylor.values import (
-    Value,
-    coefficients,
-    decided,
-    each_term,
-    first,
-    varies,
-    with_head,
-)
+from jaxseries._taylor.values import Value, coefficients, each_term, first, varies, with_head
 
 
 @rule("eq", "ne", "lt", "le", "gt", "ge", any_form=True)
-def _(step: Step, a: Value, b: Value) -> Array:
+def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Array:
     if a is b or any(np.isinf(outline.literal(v) or 0) for v in step.invars):
         return at_zero(step, a, b)[0]  # It is `isnan` or `isinf`, which each run answers alone.
-    gap = difference(a, b)
+    gap = difference(algebra, a, b)
     answer = getattr(operator, step.name)(gap, 0)
     if step.name in ("eq", "ne"):  # What has no series is not equal to one that has.
         return answer
-    return runs.in_doubt(is_undetermined(gap, a, b), answer)
+    return algebra.runs.in_doubt(is_undetermined(algebra, gap, a, b), answer)
 
 
 @rule("is_finite", any_form=True)
-def _(step: Step, x: Value) -> list[Array]:
+def _(algebra: Algebra, step: Step, x: Value) -> list[Array]:
     return at_zero(step, x)
 
 
 @rule("max", "min", any_form=True)
-def _(step: Step, a: Value, b: Value) -> Value:
-    def first_wins(a: Value, b: Value) -> Array:
-        gap = difference(a, b) if step.name == "max" else difference(b, a)
+def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Value:
+    def first_wins(algebra: Algebra, a: Value, b: Value) -> Array:
+        gap = difference(algebra, a, b) if step.name == "max" else difference(algebra, b, a)
         # If a NaN hides the order, the result is the operand that has it.
         wins = select(jnp.isnan(gap), _has_nan_first(a, b), gap >= 0)
         return lax.optimization_barrier(wins)  # Or XLA computes it again for each coefficient.
 
-    return choose(decided(first_wins, a, b), a, b)
+    return algebra.choose(algebra.decide(first_wins, a, b), a, b)
 
 
 def _has_nan_first(a: Value, b: Value) -> Array:
@@ -69,11 +59,11 @@ def _has_nan_first(a: Value, b: Value) -> Array:
 
 
 @rule("clamp", any_form=True)
-def _(step: Step, low: Value, x: Value, high: Value) -> Value:
-    return expand(lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high), low, x, high)
+def _(algebra: Algebra, step: Step, low: Value, x: Value, high: Value) -> Value:
+    return algebra.expand(lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high), low, x, high)
 
 
-def _modulus(real: Value, imag: Value) -> Value:
+def _modulus(algebra: Algebra, real: Value, imag: Value) -> Value:
     """Returns the root of the sum of two squares, which are scaled to stay in range."""
 
     def root(x: Array, y: Array) -> Array:
@@ -86,72 +76,76 @@ def _modulus(real: Value, imag: Value) -> Value:
         # The root alone would lose the small one's share of the high coefficients.
         return select(usual, large + small / select(usual, whole + large, 1), whole) * size
 
-    return expand(root, real, imag)
+    return algebra.expand(root, real, imag)
 
 
-means(jnp, "hypot", arity=2, cancels=True, exact=True)(lambda f, x, y: _modulus(x, y))
+means(jnp, "hypot", arity=2, cancels=True, exact=True)(
+    lambda algebra, f, x, y: _modulus(algebra, x, y)
+)
 
 
 @means(jax.nn, "squareplus", arity=2, exact=True)
-def _(f: Any, x: Value, b: Value) -> Value:
+def _(algebra: Algebra, f: Public, x: Value, b: Value) -> Value:
     def squareplus(x: Array, b: Array) -> Array:
         left = lax.stop_gradient(x) < 0
         return select(left, 0, x) + b / (2 * (jnp.hypot(x, jnp.sqrt(b)) + select(left, -x, x)))
 
-    return expand(squareplus, x, b)
+    return algebra.expand(squareplus, x, b)
 
 
 @rule("abs", any_form=True)
-def _(step: Step, x: Value) -> Value:
+def _(algebra: Algebra, step: Step, x: Value) -> Value:
     """Returns |x| for real z."""
     if jnp.iscomplexobj(first(x)):
-        return _modulus(each_term(jnp.real, x), each_term(jnp.imag, x))
-    return choose(decided(lambda x: leading(x) < 0, x), each_term(lax.neg, x), x)
+        return _modulus(algebra, each_term(jnp.real, x), each_term(jnp.imag, x))
+    return algebra.choose(
+        algebra.decide(lambda algebra, x: leading(algebra, x) < 0, x), each_term(lax.neg, x), x
+    )
 
 
-def _side(x: Value, edge: Array) -> Array:
+def _side(algebra: Algebra, x: Value, edge: Array) -> Array:
     """Returns 1 where x is above the edge, -1 below it, 0 on it, and NaN if that is not known."""
 
-    def code(x: Value, edge: Array) -> Array:
-        gap = difference(x, edge)
+    def code(algebra: Algebra, x: Value, edge: Array) -> Array:
+        gap = difference(algebra, x, edge)
         return select(jnp.isnan(gap), 2, jnp.sign(gap)).astype(np.int8)
 
-    side = decided(code, x, edge).astype(edge.dtype)
+    side = algebra.decide(code, x, edge).astype(edge.dtype)
     return select(side == 2, np.nan, side)
 
 
 @rule("sign", any_form=True)
-def _(step: Step, x: Value) -> Value:
+def _(algebra: Algebra, step: Step, x: Value) -> Value:
     if jnp.iscomplexobj(first(x)):
-        return expand(lambda x: select(x == 0, 0, x / abs(select(x == 0, 1, x))), x)
-    return _side(x, jnp.zeros((), first(x).dtype))
+        return algebra.expand(lambda x: select(x == 0, 0, x / abs(select(x == 0, 1, x))), x)
+    return _side(algebra, x, jnp.zeros((), first(x).dtype))
 
 
-def _off_the_edge(x: Value, offset: float = 0) -> Array:
+def _off_the_edge(algebra: Algebra, x: Value, offset: float = 0) -> Array:
     """Returns a number on x's side of the nearest edge. The edges are integers plus the offset."""
-    head = runs.of_first_run(lax.stop_gradient(first(x)))
+    head = algebra.runs.of_first_run(lax.stop_gradient(first(x)))
     edge = jnp.round(head - offset) + offset
     has_fractions = abs(head) < 0.25 / jnp.finfo(head.dtype).eps
-    return select(has_fractions, edge + _side(x, edge) / 4, head)
+    return select(has_fractions, edge + _side(algebra, x, edge) / 4, head)
 
 
 @rule("floor", "ceil", "round", any_form=True)
-def _(step: Step, x: Value) -> list[Array]:
-    return step.bind(_off_the_edge(x, 0.5 if step.name == "round" else 0))
+def _(algebra: Algebra, step: Step, x: Value) -> list[Array]:
+    return step.bind(_off_the_edge(algebra, x, 0.5 if step.name == "round" else 0))
 
 
 @rule("convert_element_type", any_form=True)
-def _(step: Step, x: Value) -> Value:
+def _(algebra: Algebra, step: Step, x: Value) -> Value:
     result = jaxprs.dtype(step.eqn.outvars[0])
     if jnp.issubdtype(result, jnp.inexact):
         return each_term(step.bind, x)
     if result == np.bool_:
-        return leading(x) != 0
-    return step.bind(_off_the_edge(each_term(jnp.real, x)))
+        return leading(algebra, x) != 0
+    return step.bind(_off_the_edge(algebra, each_term(jnp.real, x)))
 
 
 @rule("rem", any_form=True)
-def _(step: Step, a: Value, b: Value) -> Value:
+def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Value:
     """Takes the remainder at z = 0. If that leaves its range at once, it wraps around."""
 
     def wrapped(rest: Array, a: Array, b: Array) -> Array:
@@ -160,5 +154,5 @@ def _(step: Step, a: Value, b: Value) -> Value:
         return select(abs(rest) >= abs(b), rest - sign * abs(b), rest)
 
     # Both runs must subtract the same multiple.
-    shared = (with_head(x, runs.of_first_run(first(x))) for x in (a, b))
-    return expand(wrapped, *affine(step, *shared), a, b)
+    shared = (with_head(x, algebra.runs.of_first_run(first(x))) for x in (a, b))
+    return algebra.expand(wrapped, *affine(algebra, step, *shared), a, b)

@@ -9,10 +9,9 @@ other loop is the function itself, and is left as it is. A loop has converged if
 - What it compares vanishes in those steps, as a residual does and a threshold does not.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +22,11 @@ from jax.extend.core import JaxprEqn, jaxprs_in_params
 from jaxseries._jax import interpreter, jaxprs, staging
 from jaxseries._jax.batches import anywhere
 from jaxseries._jax.guard import guard
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.interpreter import on_entries
+from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries._numbers.arrays import finite_part, select, window
-from jaxseries._taylor import runs
-from jaxseries._taylor.outline import Step, literal
+from jaxseries._taylor.precautions.runs import Runs
+from jaxseries._taylor.reading.outline import Step, literal
 from jaxseries._taylor.values import Value, coefficients, first, series, varies
 
 _ORDERS, _EQUALITIES = {"lt", "le", "gt", "ge"}, {"eq", "ne"}
@@ -89,24 +89,10 @@ class Limit(NamedTuple):
     unsettled: list[Array]
 
 
-@dataclasses.dataclass(frozen=True)
-class Loop:
-    """A `while` equation, with its operands split by role."""
+class Loop(jaxprs.While[Value]):
+    """A `while` equation on series."""
 
-    test: Any
-    body: Any
-    test_consts: Sequence[Value]
-    consts: Sequence[Value]
-    start: Sequence[Value]
-
-    @classmethod
-    def of(cls, step: Step, xs: Sequence[Value]) -> "Loop":
-        """Splits the operands."""
-        p = step.params
-        i, j = p["cond_nconsts"], p["cond_nconsts"] + p["body_nconsts"]
-        return cls(p["cond_jaxpr"], p["body_jaxpr"], xs[:i], xs[i:j], xs[j:])
-
-    def _sources(self, wanted: list[bool]) -> tuple[Any, bool]:
+    def _sources(self, wanted: list[bool]) -> tuple[Jaxpr, bool]:
         """Returns the part of the body that the wanted carry needs, and whether z reaches it."""
         while True:
             part, used = jaxprs.sliced(self.body, wanted)
@@ -131,7 +117,7 @@ class Loop:
         return directly or self._sources(self._tested[count:])[1]
 
     def _replay_test(
-        self, carry: Sequence[Value], inverted: Array | None = None
+        self, runs: Runs, carry: Sequence[Value], inverted: Array | None = None
     ) -> tuple[Array, list[_Comparison]]:
         """Returns the test's answer at z = 0, and the comparisons that led to it.
 
@@ -140,7 +126,7 @@ class Loop:
         """
         found: list[_Comparison] = []
 
-        def watch(eqn: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        def watch(eqn: JaxprEqn, operands: list[Array]) -> Sequence[Array]:
             if eqn.primitive.name == "jit":
                 return interpreter.interpret(jaxprs.callee(eqn), operands, watch)
             out = jaxprs.bind(eqn, operands)
@@ -169,25 +155,27 @@ class Loop:
         part = jaxprs.sliced(self.body, [i == place for i in range(len(self.start))])[0]
         return any(_compares(eqn, _ORDERS | _EQUALITIES) for eqn in _written(part))
 
-    def _stopped_by_values(self, end: Sequence[Value]) -> Array:
+    def _stopped_by_values(self, runs: Runs, end: Sequence[Value]) -> Array:
         """Says whether the loop would go on if its comparisons of floats came out otherwise."""
-        count = len(self._replay_test(end)[1])
+        count = len(self._replay_test(runs, end)[1])
         trials = np.arange(-1, count, dtype=np.int32)
-        return jax.vmap(lambda i: self._replay_test(end, i)[0])(trials).any(0)
+        return jax.vmap(lambda i: self._replay_test(runs, end, i)[0])(trials).any(0)
 
     def _compares_a_residual(
-        self, end: Sequence[Value], limit: Sequence[Value], scale: Array, rank: int
+        self, runs: Runs, end: Sequence[Value], limit: Sequence[Value], scale: Array, rank: int
     ) -> Array:
         """Says whether something that the test compares has vanished in the limit."""
         vanished = [jnp.zeros((), bool)]
-        for old, new in zip(self._replay_test(end)[1], self._replay_test(limit)[1], strict=True):
+        for old, new in zip(
+            self._replay_test(runs, end)[1], self._replay_test(runs, limit)[1], strict=True
+        ):
             rounding = 64 * jnp.finfo(new.residual.dtype).eps * scale
             small = new.residual <= jnp.maximum(_NEGLIGIBLE * new.tolerance, rounding)
             vanished.append(_in_rows(small | (new.residual < old.residual / 100), rank))
         return functools.reduce(jnp.logical_or, vanished)
 
     def to_its_limit(
-        self, advance: Callable[..., list[Value]], end: list[Value], step: Step, n: int
+        self, runs: Runs, advance: Callable[..., list[Value]], end: list[Value], step: Step, n: int
     ) -> tuple[list[Value], Array | bool]:
         """Returns the results, given the carry where the test stopped, and which rows converged."""
         floats = [jaxprs.is_inexact(first(x)) for x in end]
@@ -207,10 +195,12 @@ class Loop:
             return abs(finite_part(runs.of_first_run(lax.stop_gradient(first(x)))))
 
         sizes = [size(x[i]).max(initial=0) for i in chosen for x in (self.start, end)]
-        scale, candidates = functools.reduce(jnp.maximum, sizes), self._stopped_by_values(end)
+        scale, candidates = functools.reduce(jnp.maximum, sizes), self._stopped_by_values(runs, end)
         reach = [_REACH * size(end[i]) + _NEGLIGIBLE * scale for i in chosen]
-        limit = _limit(advance, end, chosen, reach, candidates, n)
-        converged = candidates & self._compares_a_residual(end, limit.carry, scale, candidates.ndim)
+        limit = _limit(runs, advance, end, chosen, reach, candidates, n)
+        converged = candidates & self._compares_a_residual(
+            runs, end, limit.carry, scale, candidates.ndim
+        )
         for i, near in zip(chosen, limit.near, strict=True):
             # A result that grows on is a count in disguise.
             converged &= ~_in_rows(~near & (size(limit.carry[i]) > size(end[i])), converged.ndim)
@@ -233,12 +223,8 @@ def _in_rows(flags: Array, rank: int) -> Array:
     return flags.any(range(rank, flags.ndim)) if flags.ndim >= rank else flags.any()
 
 
-def on_entries(rows: Array, x: Array) -> Array:
-    """Lines up a flag for each row with the entries of x."""
-    return lax.expand_dims(rows, range(rows.ndim, x.ndim))
-
-
 def _limit(
+    runs: Runs,
     advance: Callable[..., list[Value]],
     end: list[Value],
     chosen: list[int],
@@ -265,13 +251,13 @@ def _limit(
         changed = abs(new - old) > jnp.finfo(new.dtype).eps ** 0.75 * size
         return peak, select(changed, 0, quiet + 1)
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    def step(state: PyTree) -> PyTree:
         carry, peaks, quiet, count = state
         new = advance(carry)
         calmed = zip(*map(calm, read(carry), read(new), peaks, quiet), strict=True)
         return new, *map(list, calmed), count + 1
 
-    def going(state: tuple[Any, ...]) -> Array:
+    def going(state: PyTree) -> Array:
         carry, _, quiet, count = state
         pairs = zip(near(carry), quiet, strict=True)
         rows = jnp.stack([(row & (q < _QUIET).any(-1)).any() for row, q in pairs])

@@ -5,10 +5,8 @@ function means, so it is integrated: y' = jvp(x, x'). The rule of a `custom_vjp`
 training alone, so there the body is expanded.
 """
 
-import contextvars
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,28 +16,16 @@ from jax import Array, lax
 from jaxseries._core.unknown import nan_where
 from jaxseries._jax import derivatives, interpreter, jaxprs
 from jaxseries._jax.guard import guard
+from jaxseries._jax.types import Jaxpr
 from jaxseries._kernels.noise import envelope
 from jaxseries._numbers.arrays import finite_part
-from jaxseries._taylor import recognition, runs
-from jaxseries._taylor.arithmetic import fixed_point, integral, slope, spoil
-from jaxseries._taylor.interpreter import at_zero, rule, run
-from jaxseries._taylor.outline import Step
+from jaxseries._taylor.algebra import Algebra, at_zero, rule
+from jaxseries._taylor.reading import recognition
+from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.rules import convergence
 from jaxseries._taylor.rules.control import body_of
 from jaxseries._taylor.rules.linear import affine
-from jaxseries._taylor.values import (
-    Value,
-    changed,
-    coefficients,
-    decided,
-    first,
-    known,
-    series,
-    setting,
-    tape,
-    varies,
-    with_head,
-)
+from jaxseries._taylor.values import Value, coefficients, first, known, series, varies, with_head
 
 # These functions of JAX have exact bodies, which are quicker, and right at their ties and guards.
 # In JAX 0.10, `expn` is recognized only inside its body, where its order is an operand.
@@ -80,10 +66,6 @@ class _Call:
         return str(jaxprs.callee(step.eqn)) == str(jaxprs.callee(self.step.eqn))
 
 
-_CALLERS: contextvars.ContextVar[tuple[_Call, ...]] = contextvars.ContextVar("callers", default=())
-_IN_CHECK = contextvars.ContextVar("in_check", default=False)
-
-
 def _origin(step: Step) -> str:
     if step.name == "custom_jvp_call":
         return str(jaxprs.callee(step.eqn).debug_info.func_src_info)
@@ -111,22 +93,25 @@ def _floats(ys: Sequence[Value]) -> list[Value]:
 
 
 @rule("custom_jvp_call", any_form=True)
-def _(step: Step, *xs: Value) -> Sequence[Value]:
+def _(algebra: Algebra, step: Step, *xs: Value) -> Sequence[Value]:
     eqn = step.eqn
     if recognition.is_from(eqn, "jaxseries") or any(
         recognition.is_named(eqn, f) for f in _AS_WRITTEN
     ):
-        with changed(in_equation=False, in_library=True):
-            return run(jaxprs.callee(eqn), *xs, live=step.live)
+        return algebra.changed(in_equation=False, in_library=True).run(
+            jaxprs.callee(eqn), *xs, live=step.live
+        )
     if _passes_through(step) and _derivative(step, xs)[1]:
-        return run(jaxprs.callee(eqn), *xs)  # Its rule only scales or clips gradients.
-    ys = _integrate(step, *xs)
-    if _CALLERS.get() or recognition.is_trusted(eqn):
+        return algebra.run(jaxprs.callee(eqn), *xs)  # Its rule only scales or clips gradients.
+    ys = _integrate(algebra, step, *xs)
+    if algebra.callers or recognition.is_trusted(eqn):
         return ys
-    return _checked_against_the_body(step, xs, ys)
+    return _checked_against_the_body(algebra, step, xs, ys)
 
 
-def _checked_against_the_body(step: Step, xs: Sequence[Value], ys: Sequence[Value]) -> list[Value]:
+def _checked_against_the_body(
+    algebra: Algebra, step: Step, xs: Sequence[Value], ys: Sequence[Value]
+) -> list[Value]:
     """Compares the slope that a rule gave with that of the body, if the body has one.
 
     A table, a callback or a bisection has none. Its rule is all that there is to know.
@@ -135,18 +120,17 @@ def _checked_against_the_body(step: Step, xs: Sequence[Value], ys: Sequence[Valu
     if n < 2 or convergence.may_bisect(body):
         return list(ys)
 
-    def disagrees(*values: Value) -> list[Array]:
+    def disagrees(algebra: Algebra, *values: Value) -> list[Array]:
         lines = [series(coefficients(x, 2), 2) if varies(x) else x for x in values[: len(xs)]]
         try:
-            with changed(disturbance=None, unrolled=True):
-                own = _floats(run(body, *lines))
+            own = _floats(algebra.undisturbed().changed(unrolled=True).run(body, *lines))
         except NotImplementedError:
             own = list(map(first, values[len(xs) :]))
         return list(map(_other_slope, own, values[len(xs) :]))
 
-    lost = decided(disagrees, *xs, *_floats(ys))
+    lost = algebra.decide(disagrees, *xs, *_floats(ys))
     return _with_floats(
-        ys, [_without_tail(*pair, n) for pair in zip(_floats(ys), lost, strict=True)]
+        ys, [_without_tail(algebra, *pair, n) for pair in zip(_floats(ys), lost, strict=True)]
     )
 
 
@@ -158,39 +142,44 @@ def _other_slope(by_body: Value, by_rule: Value) -> Array:
 
 
 @rule("custom_vjp_call", any_form=True)
-def _(step: Step, *xs: Value) -> Sequence[Value]:
+def _(algebra: Algebra, step: Step, *xs: Value) -> Sequence[Value]:
     """Expands the body. Its derivative must be the rule's."""
-    ys, n = body_of(step, *xs), known(*xs)
-    if _IN_CHECK.get() or recognition.is_trusted(step.eqn) or _passes_through(step):
+    ys, n = body_of(algebra, step, *xs), known(*xs)
+    if algebra.in_check or recognition.is_trusted(step.eqn) or _passes_through(step):
         return ys
     try:
         pull = derivatives.pullback(step.eqn, _moving(xs))
     except NotImplementedError:  # The rule says that it has no derivative to offer.
         return ys
-    if rates := _rates_by_rule(pull, xs):
+    if rates := _rates_by_rule(algebra, pull, xs):
         pairs = zip(_floats(ys), rates, strict=True)
-        return _with_floats(ys, [_agreed(y, integral(first(y), rate, n), n) for y, rate in pairs])
+        return _with_floats(
+            ys, [_agreed(algebra, y, algebra.integral(first(y), rate, n), n) for y, rate in pairs]
+        )
 
-    def disagrees(*values: Value) -> Array:
-        return _other_slope_in_reverse(pull, _moving(xs), values[: len(xs)], values[len(xs) :])
+    def disagrees(algebra: Algebra, *values: Value) -> Array:
+        return _other_slope_in_reverse(
+            algebra, pull, _moving(xs), values[: len(xs)], values[len(xs) :]
+        )
 
-    lost = decided(disagrees, *xs, *_floats(ys))
-    return _with_floats(ys, [_without_tail(y, lost, n) for y in _floats(ys)])
+    lost = algebra.decide(disagrees, *xs, *_floats(ys))
+    return _with_floats(ys, [_without_tail(algebra, y, lost, n) for y in _floats(ys)])
 
 
-def _rates_by_rule(pull: Any, xs: Sequence[Value]) -> list[Value] | None:
+def _rates_by_rule(algebra: Algebra, pull: Jaxpr, xs: Sequence[Value]) -> list[Value] | None:
     """Returns the results' derivatives in z, if the pullback can be transposed and expanded."""
     if (push := derivatives.transposed(pull, len(xs))) is None:
         return None
     try:
-        with setting(_IN_CHECK, True):
-            return run(push, *xs, *(slope(x) for x in xs if varies(x)))
+        return algebra.changed(in_check=True).run(
+            push, *xs, *(algebra.slope(x) for x in xs if varies(x))
+        )
     except NotImplementedError:
         return None
 
 
 def _other_slope_in_reverse(
-    pull: Any, moving: Sequence[int], xs: Sequence[Value], ys: Sequence[Value]
+    algebra: Algebra, pull: Jaxpr, moving: Sequence[int], xs: Sequence[Value], ys: Sequence[Value]
 ) -> Array:
     """Says whether a pullback contradicts the slopes of the operands and the results.
 
@@ -199,7 +188,7 @@ def _other_slope_in_reverse(
     """
 
     def term(x: Value, degree: int) -> Array:
-        return runs.of_first_run(lax.stop_gradient(coefficients(x, 2)[..., degree]))
+        return algebra.runs.of_first_run(lax.stop_gradient(coefficients(x, 2)[..., degree]))
 
     point = _with_floats(xs, [term(x, 0) for x in _floats(xs)])
     x_slopes, y_slopes = [term(xs[i], 1) for i in moving], [term(y, 1) for y in ys]
@@ -222,7 +211,7 @@ def _other_slope_in_reverse(
     return (found > 0).any() & ~(found < 0).any()
 
 
-def _agreed(by_body: Value, by_rule: Value, n: int) -> Value:
+def _agreed(algebra: Algebra, by_body: Value, by_rule: Value, n: int) -> Value:
     """Returns the body's series, with NaN from where the rule's differs."""
 
     def differs(a: Value, b: Value) -> Array:
@@ -231,21 +220,24 @@ def _agreed(by_body: Value, by_rule: Value, n: int) -> Value:
         allowed = eps**0.4 * envelope(size) + 1000 * eps * size.max(-1, keepdims=True)
         return (abs(own - other) > allowed).cumsum(-1) > 0
 
-    if tape():
+    if not algebra.is_whole:
         return _without_tail(
-            by_body, decided(lambda *ys: differs(*ys).any(-1), by_body, by_rule), n
+            algebra,
+            by_body,
+            algebra.decide(lambda _, *ys: differs(*ys).any(-1), by_body, by_rule),
+            n,
         )
-    lost = runs.of_first_run(differs(by_body, by_rule))
+    lost = algebra.runs.of_first_run(differs(by_body, by_rule))
     return series(guard(nan_where(lost, coefficients(by_body, n)), lost, _DISAGREES), n)
 
 
-def _without_tail(y: Value, rows: Array, n: int) -> Value:
+def _without_tail(algebra: Algebra, y: Value, rows: Array, n: int) -> Value:
     """Returns y with NaN after its constant term, in these rows."""
     y = y if varies(y) else series(coefficients(y, 2), n)
-    return with_head(spoil(y, guard(rows, rows, _DISAGREES)), first(y))
+    return with_head(algebra.spoil(y, guard(rows, rows, _DISAGREES)), first(y))
 
 
-def _derivative(step: Step, xs: Sequence[Value]) -> tuple[Any, bool]:
+def _derivative(step: Step, xs: Sequence[Value]) -> tuple[Jaxpr, bool]:
     """Returns the rule's jaxpr, of the operands and their slopes, and whether it is constant."""
     traced = derivatives.derivative(step.eqn, _moving(xs))
     jaxpr, used = jaxprs.sliced(traced, [True] * len(traced.out_avals))
@@ -253,8 +245,8 @@ def _derivative(step: Step, xs: Sequence[Value]) -> tuple[Any, bool]:
 
 
 @rule("call_hi_primitive", any_form=True)
-def _integrate(step: Step, *xs: Value) -> Sequence[Value]:
-    callers, n = _CALLERS.get(), known(*xs)
+def _integrate(algebra: Algebra, step: Step, *xs: Value) -> Sequence[Value]:
+    callers, n = algebra.callers, known(*xs)
     for call in callers:
         if call.is_same(step, xs):
             call.needs_itself = True
@@ -271,18 +263,17 @@ def _integrate(step: Step, *xs: Value) -> Sequence[Value]:
             )
     jaxpr, constant = _derivative(step, xs)
     if constant:
-        return affine(step, *xs)
-    this, slopes = _Call(step, xs, heads), [slope(x) for x in xs if varies(x)]
+        return affine(algebra, step, *xs)
+    this, slopes = _Call(step, xs, heads), [algebra.slope(x) for x in xs if varies(x)]
     start = _floats(heads)
 
-    def improve(ys: Sequence[Value]) -> list[Value]:
+    def improve(algebra: Algebra, ys: Sequence[Value]) -> list[Value]:
         this.results, this.offspring = _with_floats(heads, ys), 0
-        with setting(_CALLERS, (*callers, this)):
-            rates = run(jaxpr, *xs, *slopes)
+        rates = algebra.changed(callers=(*callers, this)).run(jaxpr, *xs, *slopes)
         this.results = heads  # A tracer must not outlive its loop.
-        return [integral(head, rate, n) for head, rate in zip(start, rates, strict=True)]
+        return [algebra.integral(head, rate, n) for head, rate in zip(start, rates, strict=True)]
 
-    ys = improve(start)
+    ys = improve(algebra, start)
     if this.needs_itself:  # If the rule is 0/0 here, it does not determine the next coefficient.
-        ys = fixed_point(improve, start, n, checked=True)
+        ys = algebra.fixed_point(improve, start, n, checked=True)
     return _with_floats(heads, ys)

@@ -16,9 +16,8 @@ from jaxseries._numbers.arrays import indices, select, with_constant
 from jaxseries._numbers.linalg import dot
 from jaxseries._online.bilinear import cross, unfold
 from jaxseries._series import Series
-from jaxseries._taylor import runs
-from jaxseries._taylor.interpreter import Rule, at_zero, rule
-from jaxseries._taylor.outline import Step
+from jaxseries._taylor.algebra import Algebra, Rule, at_zero, rule
+from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.values import Value, coefficients, first, series, with_head
 
 # Values this many roundings of the largest one apart, for each row, count as equal.
@@ -29,7 +28,11 @@ def _factorization(name: str) -> Callable[[Rule], Rule]:
     """Registers a rule. Both `runs` get the same matrix at z = 0, and so its pivots and signs."""
 
     def register(f: Rule) -> Rule:
-        rule(name)(lambda step, a: f(step, with_head(a, runs.of_first_run(first(a)))))
+        rule(name)(
+            lambda algebra, step, a: f(
+                algebra, step, with_head(a, algebra.runs.of_first_run(first(a)))
+            )
+        )
         return f
 
     return register
@@ -59,7 +62,7 @@ def _over(b: Array, a: Array, **options: Any) -> Array:
 
 
 @_factorization("cholesky")
-def _(step: Step, a: Series) -> Series:
+def _(algebra: Algebra, step: Step, a: Series) -> Series:
     start, terms = jnp.tril(at_zero(step, a)[0]), _hermitian(_terms(a, a.known))
 
     def advance(k: Array, factors: Array) -> list[Array]:
@@ -72,7 +75,7 @@ def _(step: Step, a: Series) -> Series:
 
 
 @_factorization("lu")
-def _(step: Step, a: Series) -> list[Value]:
+def _(algebra: Algebra, step: Step, a: Series) -> list[Value]:
     start, pivots, order = at_zero(step, a)
     terms, size, back = _terms(a, a.known), min(a.shape[-2:]), jnp.argsort(order)[..., None]
     push = jax.linearize(lambda x: step.bind(x)[0], first(a))[1]
@@ -94,7 +97,7 @@ def _completed(thin: Array, whole: Array) -> Array:
 
 
 @_factorization("qr")
-def _(step: Step, a: Series) -> list[Value]:
+def _(algebra: Algebra, step: Step, a: Series) -> list[Value]:
     whole, padded, *order = at_zero(step, a)
     terms, size = _terms(a, a.known), min(a.shape[-2:])
     terms = jnp.take_along_axis(terms, order[0][None, ..., None, :], -1) if order else terms
@@ -154,7 +157,7 @@ def _eigenpairs(
 
 
 @_factorization("eigh")
-def _(step: Step, a: Series) -> list[Series]:
+def _(algebra: Algebra, step: Step, a: Series) -> list[Series]:
     p, terms = step.params, _hermitian(_terms(a), step.params["lower"])
     v, w = lax.linalg.eigh(terms[0], symmetrize_input=False, sort_eigenvalues=p["sort_eigenvalues"])
     ws, vs = _eigenpairs(dot, terms, w, v, _h(v), a.shape[-1], a.known)
@@ -163,7 +166,7 @@ def _(step: Step, a: Series) -> list[Series]:
 
 
 @_factorization("eig")
-def _(step: Step, a: Series) -> list[Value]:
+def _(algebra: Algebra, step: Step, a: Series) -> list[Value]:
     if any(step.live[1:]):
         raise NotImplementedError(
             "taylor: the eigenvectors of 'eig' have no fixed phase, and so no series. Use "
@@ -178,7 +181,7 @@ def _(step: Step, a: Series) -> list[Value]:
 
 
 @_factorization("svd")
-def _(step: Step, a: Series) -> list[Series]:
+def _(algebra: Algebra, step: Step, a: Series) -> list[Series]:
     """The singular values are the positive eigenvalues of [[0, A], [A^H, 0]]."""
     p, rows = step.params, a.shape[-2]
     u, s, vh = lax.linalg.svd(first(a), full_matrices=False)

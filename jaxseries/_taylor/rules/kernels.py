@@ -14,18 +14,16 @@ from jaxseries._numbers.arrays import degrees, fit, indices, select
 from jaxseries._online import primitive
 from jaxseries._ops.powers import through_exp_and_log
 from jaxseries._series import Series
-from jaxseries._taylor.arithmetic import spoil
-from jaxseries._taylor.interpreter import at_zero, expand, rule
-from jaxseries._taylor.outline import Step
+from jaxseries._taylor.algebra import Algebra, at_zero, rule
+from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.rules.solves import divide, recurrence
 from jaxseries._taylor.values import (
     Value,
-    changed,
+    as_series,
     coefficients,
     each_term,
     first,
     known,
-    lift,
     series,
     varies,
 )
@@ -39,35 +37,40 @@ def _times(step: Step) -> Callable[[Array, Array], Array]:
 
 
 @rule("series_quotient")
-def _(step: Step, a: Value, b: Value) -> Series:
-    padded = each_term(lambda v: fit(v, step.params["n"]), lift(a, known(a, b)))
-    return divide(step, b, padded, _times(step), -1)
+def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Series:
+    padded = each_term(lambda v: fit(v, step.params["n"]), as_series(a, known(a, b)))
+    return divide(algebra, step, b, padded, _times(step), -1)
 
 
 @rule("series_integral")
-def _(step: Step, *xs: Value) -> Series:
-    return expand(functools.partial(primitives.integral_by_quotient, **step.params), *xs)
+def _(algebra: Algebra, step: Step, *xs: Value) -> Series:
+    return algebra.expand(functools.partial(primitives.integral_by_quotient, **step.params), *xs)
 
 
 @rule("series_cancelled_quotient")
-def _(step: Step, r: Value, b: Value) -> Series:
+def _(algebra: Algebra, step: Step, r: Value, b: Value) -> Series:
     size, method = first(r).shape[-1], step.params["method"]
     start = step.params["n"] - size if step.params["late"] else 0
     options = {"n": size, "method": method, "start": start, "cotangents": (True, True)}
     return divide(
-        step, b, lift(r, known(r, b)), functools.partial(primitives.product_p.bind, **options), -1
+        algebra,
+        step,
+        b,
+        as_series(r, known(r, b)),
+        functools.partial(primitives.product_p.bind, **options),
+        -1,
     )
 
 
 @rule("series_cancelling_quotient")
-def _(step: Step, a: Value, b: Value, lengths: Array) -> Series:
+def _(algebra: Algebra, step: Step, a: Value, b: Value, lengths: Array) -> Series:
     n, method, size = (step.params[key] for key in ("n", "method", "size"))
 
     def plain(a: Array, b: Array) -> Array:
         return primitives.cancelled_p.bind(fit(a, size), b, n=n, method=method, late=False)
 
     (start,) = at_zero(step, a, b, lengths)
-    y = lift(expand(plain, a, b), known(a, b))
+    y = as_series(algebra.expand(plain, a, b), known(a, b))
     zeros = primitives.leading_zeros(first(b))
     end = jnp.isfinite(start).sum(-1, keepdims=True, dtype=np.int32)
     # If this variable moves the zeros, each of its degrees leaves more inner terms undetermined.
@@ -79,11 +82,13 @@ def _(step: Step, a: Value, b: Value, lengths: Array) -> Series:
         indices(start)[..., None] + speed * degree >= end[..., None]
     )
     unknown |= ~jnp.isfinite(start)[..., None]
-    pole = _leaves_a_remainder(a, b, y, zeros, method) & ~unknown[..., :1, :]
+    pole = _leaves_a_remainder(algebra, a, b, y, zeros, method) & ~unknown[..., :1, :]
     return series(select(unknown | pole.any(-1, keepdims=True), jnp.nan, y.stored), y.known)
 
 
-def _leaves_a_remainder(a: Value, b: Value, y: Series, zeros: Array, method: str) -> Array:
+def _leaves_a_remainder(
+    algebra: Algebra, a: Value, b: Value, y: Series, zeros: Array, method: str
+) -> Array:
     """Marks the outer degrees at which the zeros of a and b part, as they do in y / (x + y)."""
     n, count = y.known, min(first(b).shape[-1], _REMAINDER)
 
@@ -94,15 +99,15 @@ def _leaves_a_remainder(a: Value, b: Value, y: Series, zeros: Array, method: str
 
     operands = [series(coefficients(lax.stop_gradient(v)), n) for v in (a, b, y)]
     sizes = [series(abs(v.stored), n) for v in operands]
-    with changed(disturbance=None):
-        miss = coefficients(expand(low_terms, *operands, sign=-1), y.nonzero)
-        size = coefficients(expand(low_terms, *sizes, sign=1), y.nonzero)
+    expand = algebra.undisturbed().expand
+    miss = coefficients(expand(low_terms, *operands, sign=-1), y.nonzero)
+    size = coefficients(expand(low_terms, *sizes, sign=1), y.nonzero)
     parted = abs(miss) > jnp.finfo(miss.dtype).eps ** 0.5 * size.max(-2, keepdims=True)
     return (parted & (indices(miss, -2) < zeros[..., None])).any(-2, keepdims=True)
 
 
 @rule("series_substitute", "series_project")
-def _(step: Step, x: Value, g: Value) -> Series:
+def _(algebra: Algebra, step: Step, x: Value, g: Value) -> Series:
     """Expands Horner's rule, or its transpose. The kernels' choices depend on values at z = 0."""
     n, method = step.params["n"], step.params["method"]
 
@@ -119,21 +124,21 @@ def _(step: Step, x: Value, g: Value) -> Series:
         return jnp.moveaxis(scan(advance, c, length=n)[1], 0, -1)
 
     plain = substitute if step.name == "series_substitute" else project
-    return expand(plain, x, g)
+    return algebra.expand(plain, x, g)
 
 
 @rule("series_rare")
-def _(step: Step, *xs: Value) -> Value:
-    return expand(functools.partial(rare.branch, **step.params), *xs)
+def _(algebra: Algebra, step: Step, *xs: Value) -> Value:
+    return algebra.expand(functools.partial(rare.branch, **step.params), *xs)
 
 
 @rule("series_steps")
-def _(step: Step, *xs: Value) -> list[Value]:
-    return expand(primitive.with_plain_primitives, *xs, scans=True, **step.params)
+def _(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
+    return algebra.expand(primitive.with_plain_primitives, *xs, scans=True, **step.params)
 
 
 @rule("series_exponential")
-def _(step: Step, x: Series) -> Series:
+def _(algebra: Algebra, step: Step, x: Series) -> Series:
     (start,), times = at_zero(step, x), _times(step)
     taps, rhs = -degrees(x.stored) * x.stored, jnp.zeros_like(start)[..., None]
     return recurrence(
@@ -142,11 +147,11 @@ def _(step: Step, x: Series) -> Series:
 
 
 @rule("series_power")
-def _(step: Step, x: Value, p: Value, bits: Array, *lengths: Array) -> Series:
+def _(algebra: Algebra, step: Step, x: Value, p: Value, bits: Array, *lengths: Array) -> Series:
     """Solves x y' = p x' y, one coefficient at a time."""
     length, method, times = step.params["n"], step.params["method"], _times(step)
     if varies(p):
-        return expand(through_exp_and_log, x, p, n=length, method=method)
+        return algebra.expand(through_exp_and_log, x, p, n=length, method=method)
     if lengths:
         zeros, at, end = factored(primitives.leading_zeros(first(x)), p, lengths[0], length)
 
@@ -156,7 +161,7 @@ def _(step: Step, x: Value, p: Value, bits: Array, *lengths: Array) -> Series:
 
         # If this variable moves the zeros that cancelled, there is a branch point in the two.
         moved = (x.stored[..., 1:] != 0).any(-1) & (indices(first(x)) < zeros)
-        return spoil(expand(cancelled, x), moved.any(-1, keepdims=True))
+        return algebra.spoil(algebra.expand(cancelled, x), moved.any(-1, keepdims=True))
 
     def term(a: Array, y: Array, j: Array, k: Array) -> Array:
         return (k.astype(y.dtype) - (p + 1) * j.astype(y.dtype)) * times(a, y)

@@ -12,26 +12,13 @@ from jax import Array, lax
 from jaxseries._jax import jaxprs
 from jaxseries._jax.scan import scan
 from jaxseries._numbers.arrays import select
-from jaxseries._online import bilinear, recurrences
-from jaxseries._ops import batches
-from jaxseries._taylor.interpreter import at_zero, expand, rule
-from jaxseries._taylor.outline import Step
+from jaxseries._taylor.algebra import Algebra, at_zero, rule
+from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.values import (
-    EXPANSION,
     Value,
-    coefficients,
     each_term,
     first,
-    from_terms,
-    in_terms,
-    known,
-    packed,
-    series,
-    stored,
-    tape,
-    terms_of,
     varies,
-    with_head,
 )
 
 # Linear in their one operand.
@@ -46,30 +33,29 @@ _AFFINE = """
     scatter-add scatter-sub select_n series_guard series_guard_derivative series_ldexp
     series_nan_backward series_pade_imbalance series_shift stack tap
 """.split()  # noqa: SIM905
-# A product of matrices is unrolled up to so many pairs of coefficients.
-_PAIRS = 100
-# Online, one is spelt out if that takes at most so many times the memory.
+# A product of matrices is thin if its terms take at most so many times the memory of its operands.
 _THIN = 4
 
 
 @rule(*_LINEAR, any_form=True)
-def _(step: Step, *xs: Value) -> list[Value]:
-    return each_term(step.bind, xs[0]) if len(xs) == 1 else affine(step, *xs)
+def _(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
+    return each_term(step.bind, xs[0]) if len(xs) == 1 else affine(algebra, step, *xs)
 
 
 @rule("stop_gradient", any_form=True)
-def _(step: Step, x: Value) -> Value:
+def _(algebra: Algebra, step: Step, x: Value) -> Value:
     """Only a solver's equation gets here. Anywhere else, this gives the constant term."""
     return x
 
 
 @rule(*_AFFINE, any_form=True)
-def affine(step: Step, *xs: Value, keys: Mapping[int, Array] | None = None) -> list[Value]:
+def affine(
+    algebra: Algebra, step: Step, *xs: Value, keys: Mapping[int, Array] | None = None
+) -> list[Value]:
     """The primitive's own derivative maps every coefficient but the first.
 
     Where it chooses among entries, `keys` stand in for the operands at some places, and say which.
     """
-    n, length = known(*xs), stored(*xs)
     moving = [i for i, x in enumerate(xs) if varies(x)]
     points, heads = [(keys or {}).get(i, first(x)) for i, x in enumerate(xs)], at_zero(step, *xs)
     floats = [j for j, y in enumerate(heads) if jaxprs.is_inexact(y)]
@@ -83,15 +69,7 @@ def affine(step: Step, *xs: Value, keys: Mapping[int, Array] | None = None) -> l
         (chosen,) = push(*(first(xs[i]) for i in moving))
         fixed = lax.stop_gradient(chosen)
         heads = [lax.stop_gradient(heads[0]) + select(jnp.isfinite(fixed), chosen - fixed, 0)]
-    if in_terms(*xs):
-        once = jax.jit(push, inline=True)  # Traced once for all the terms.
-        tails = map(once, *(terms_of(xs[i], length)[1:] for i in moving))
-        ys = [
-            from_terms(terms, n) for terms in zip([heads[j] for j in floats], *tails, strict=True)
-        ]
-    else:
-        data = jax.vmap(push, -1, -1)(*(coefficients(xs[i], min(length, n)) for i in moving))
-        ys = [with_head(series(y, n), heads[j]) for j, y in zip(floats, data, strict=True)]
+    ys = algebra.linear(push, [heads[j] for j in floats], *(xs[i] for i in moving))
     given = dict(zip(floats, ys, strict=True))
     return [given.get(j, y) for j, y in enumerate(heads)]
 
@@ -106,15 +84,6 @@ def _matrices(step: Step, side: int, x: Array) -> Array:
     return data.reshape(*data.shape[: len(batch)], *sizes)
 
 
-def _contract(step: Step, a: Value, b: Value) -> Value:
-    """Multiplies matrices of series. Small ones, online, share the FFT of the other products."""
-    a, b = (each_term(functools.partial(_matrices, step, i), x) for i, x in enumerate((a, b)))
-    shape = jaxprs.types(step.eqn.outvars)[0].shape
-    if tape():
-        return expand(lambda a, b: (a[..., None] * b[..., None, :, :]).sum(-2).reshape(shape), a, b)
-    return batches.matmul(a, b).reshape(shape)
-
-
 def _is_thin(step: Step, a: Value, b: Value) -> bool:
     """Says whether a `dot_general` has about as many terms as its operands have entries."""
     inner = math.prod(first(a).shape[i] for i in step.params["dimension_numbers"][0][0])
@@ -123,7 +92,7 @@ def _is_thin(step: Step, a: Value, b: Value) -> bool:
 
 
 @rule("dot_general", "conv_general_dilated", "series_product", "series_contraction", any_form=True)
-def _(step: Step, a: Value, b: Value) -> Value:
+def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Value:
     def times(x: Array, y: Array) -> Array:
         return step.bind(x, y)[0]
 
@@ -131,19 +100,15 @@ def _(step: Step, a: Value, b: Value) -> Value:
         return each_term(lambda y: times(a, y), b)
     if not varies(b):
         return each_term(lambda x: times(x, b), a)
-    n = known(a, b)
-    if tape() and step.name == "dot_general" and _is_thin(step, a, b):
-        return _contract(step, a, b)
-    if tape() or (in_terms(a, b) and stored(a) * stored(b) <= _PAIRS):
-        on = tape() or recurrences.Order(n)
-        return from_terms(recurrences.product(terms_of(a), terms_of(b), on, times), n)
-    if step.name == "dot_general" and EXPANSION.get().method != "direct":
-        return _contract(step, packed(a), packed(b))
-    return series(bilinear.convolve(times, coefficients(a), coefficients(b), n), n)
+    if step.name == "dot_general" and algebra.prefers_matmul(a, b, _is_thin(step, a, b)):
+        a, b = (each_term(functools.partial(_matrices, step, i), x) for i, x in enumerate((a, b)))
+        shape = jaxprs.types(step.eqn.outvars)[0].shape
+        return each_term(lambda v: v.reshape(shape), algebra.matmul(a, b))
+    return algebra.bilinear(times, a, b)
 
 
 @rule("scatter-mul")
-def _(step: Step, x: Value, where: Array, factors: Value) -> Value:
+def _(algebra: Algebra, step: Step, x: Value, where: Array, factors: Value) -> Value:
     """Sorts the factors by their places, and multiplies each run of them by doubling."""
     head, size = first(x), first(factors).size
 
@@ -166,4 +131,4 @@ def _(step: Step, x: Value, where: Array, factors: Value) -> Value:
         runs = scan(double, factors.ravel()[order], lags)[0]
         return x * jnp.ones(x.size, x.dtype).at[last].set(runs, mode="drop").reshape(x.shape)
 
-    return expand(multiply, x, factors) if size else x
+    return algebra.expand(multiply, x, factors) if size else x

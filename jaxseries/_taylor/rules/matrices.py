@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +11,8 @@ from jax import Array, lax
 from jaxseries._jax.scan import scan
 from jaxseries._numbers.arrays import indices, magnitude, select
 from jaxseries._numbers.linalg import dot
-from jaxseries._taylor.arithmetic import fixed_point, integral, slope
-from jaxseries._taylor.interpreter import expand
-from jaxseries._taylor.recognition import means
+from jaxseries._taylor.algebra import Algebra
+from jaxseries._taylor.reading.recognition import Public, means
 from jaxseries._taylor.values import Value, coefficients, first, known, series, stored
 
 # A block this large is expanded by minors, with no division. So a rank may be short by as much.
@@ -42,7 +40,7 @@ def _pivoting(a: Array) -> tuple[Array, Array, Array]:
         a, t = (x - factors * select(on_row, x, 0).sum(-2, keepdims=True) for x in (a, t))
         return (a, t, left & ~on_row & ~on_column), (row, column)
 
-    start = a, (rows == columns) + jnp.zeros_like(a), jnp.ones_like(a, bool)
+    start: tuple[Array, ...] = a, (rows == columns) + jnp.zeros_like(a), jnp.ones_like(a, bool)
     (_, t, _), orders = scan(step, start, length=size)
     p, q = (jnp.moveaxis(order, 0, -1) for order in orders)
     swaps = sum(((v[..., None] > v[..., None, :]) & (rows < columns)).sum((-2, -1)) for v in (p, q))
@@ -86,14 +84,14 @@ def _determinant(a: Array) -> Array:
 
 
 @means(jnp.linalg, "det", axes=(2, 0), exact=True)
-def _(_: Any, a: Value) -> Value:
+def _(algebra: Algebra, _: Public, a: Value) -> Value:
     n, size = known(a), first(a).shape[-1]
-    y = expand(_determinant, a) if size else jnp.ones(first(a).shape[:-2], first(a).dtype)
+    y = algebra.expand(_determinant, a) if size else jnp.ones(first(a).shape[:-2], first(a).dtype)
     return series(coefficients(y, min(n, (stored(a) - 1) * size + 1)), n)
 
 
 @means(jnp.linalg, "pinv", axes=(2, 2), exact=True)
-def _(f: Any, a: Value) -> Value:
+def _(algebra: Algebra, f: Public, a: Value) -> Value:
     """Integrates Golub and Pereyra's derivative. Where the rank changes, there is no series."""
     head, n = f(first(a)), known(a)
 
@@ -104,9 +102,15 @@ def _(f: Any, a: Value) -> Value:
         )
         return left - dot(dot(left, a), p) + right - dot(p, dot(a, right)) - dot(dot(p, change), p)
 
-    (p,) = fixed_point(lambda ps: [integral(head, expand(rate, a, slope(a), *ps), n)], [head], n)
+    def improve(algebra: Algebra, ps: list[Value]) -> list[Value]:
+        return [algebra.integral(head, algebra.expand(rate, a, algebra.slope(a), *ps), n)]
+
+    (p,) = algebra.fixed_point(improve, [head], n)
     sizes = [series(abs(coefficients(x)), n) for x in (a, p)]
-    both = (coefficients(expand(lambda a, p: dot(dot(a, p), a), *xs), n) for xs in ((a, p), sizes))
+    both = (
+        coefficients(algebra.expand(lambda a, p: dot(dot(a, p), a), *xs), n)
+        for xs in ((a, p), sizes)
+    )
     again, bound = lax.stop_gradient(tuple(both))
     miss = abs(again - coefficients(a, n)).max((-3, -2)) > jnp.finfo(
         head.dtype
@@ -137,12 +141,12 @@ def _exponential(a: Array, n: int) -> Array:
 
 
 @means(jax.scipy.linalg, "expm", axes=(2, 2))
-def _(_: Any, a: Value) -> Value:
-    return expand(_exponential, a, n=known(a))
+def _(algebra: Algebra, _: Public, a: Value) -> Value:
+    return algebra.expand(_exponential, a, n=known(a))
 
 
 @means(jax.scipy.linalg, "expm_frechet", arity=2, axes=(2, 2))
-def _frechet(_: Any, a: Value, direction: Value) -> list[Value]:
+def _frechet(algebra: Algebra, _: Public, a: Value, direction: Value) -> list[Value]:
     def both(a: Array, direction: Array) -> list[Array]:
         size = abs(lax.stop_gradient(direction)).max((-2, -1), keepdims=True, initial=1)
         rows = [a, direction / size], [jnp.zeros_like(a), a]
@@ -150,7 +154,7 @@ def _frechet(_: Any, a: Value, direction: Value) -> list[Value]:
         return [y[..., : a.shape[-1]], y[..., a.shape[-1] :] * size]
 
     n = known(a, direction)
-    return expand(both, a, direction)
+    return algebra.expand(both, a, direction)
 
 
 means(jax.scipy.linalg, "expm_frechet", arity=2, axes=(2, 2), keywords={"compute_expm": False})(

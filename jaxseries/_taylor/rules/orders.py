@@ -13,48 +13,42 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxseries._jax import jaxprs
 from jaxseries._numbers.arrays import select
 from jaxseries._taylor import comparison
-from jaxseries._taylor.arithmetic import choose
-from jaxseries._taylor.interpreter import expand, rule
-from jaxseries._taylor.outline import Step
+from jaxseries._taylor.algebra import Algebra, rule
+from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.rules.linear import affine
-from jaxseries._taylor.values import (
-    Value,
-    coefficients,
-    decided,
-    each_term,
-    first,
-    varies,
-)
+from jaxseries._taylor.values import Value, coefficients, each_term, first, varies
 
 
-def _greatest(step: Step, x: Value) -> Array:
+def _greatest(algebra: Algebra, step: Step, x: Value) -> Array:
     """Marks the entries that win a reduction. If there are NaNs, they do."""
     axes, sign = tuple(step.params["axes"]), 1 if "max" in step.name else -1
     nans = jnp.isnan(first(x))
-    best = comparison.greatest(sign * coefficients(x), axes)
+    best = comparison.greatest(algebra, sign * coefficients(x), axes)
     return select(nans.any(axes, keepdims=True), nans, best)
 
 
 @rule("argmax", "argmin", any_form=True)
-def _(step: Step, x: Value) -> Array:
-    return lax.argmax(_greatest(step, x), step.params["axes"][0], step.params["index_dtype"])
+def _(algebra: Algebra, step: Step, x: Value) -> Array:
+    return lax.argmax(
+        _greatest(algebra, step, x), step.params["axes"][0], step.params["index_dtype"]
+    )
 
 
 @rule("reduce_max", "reduce_min", any_form=True)
-def _(step: Step, x: Value) -> Value:
+def _(algebra: Algebra, step: Step, x: Value) -> Value:
     """Returns the mean of the winners, which are equal. JAX's own derivative is their mean too."""
     axes = tuple(step.params["axes"])
     if not first(x).size:
         return step.bind(first(x))
-    best = decided(functools.partial(_greatest, step), x)
+    best = algebra.decide(lambda algebra, x: _greatest(algebra, step, x), x)
     count = best.sum(axes, np.float32, keepdims=True)
     return each_term(lambda v: (select(best, v, 0) / count.astype(v.dtype)).sum(axes), x)
 
 
-def _ranks(x: Value, axis: int) -> Array:
+def _ranks(algebra: Algebra, x: Value, axis: int) -> Array:
     if 0 in first(x).shape or jnp.iscomplexobj(first(x)):
         return first(x)
-    return decided(functools.partial(comparison.ranks, axis=axis), x)
+    return algebra.decide(functools.partial(comparison.ranks, axis=axis), x)
 
 
 def _taken(x: Value, places: Array, axis: int) -> Value:
@@ -69,36 +63,36 @@ def _places(keys: Sequence[Array], axis: int) -> Array:
 
 
 @rule("sort", any_form=True)
-def _(step: Step, *xs: Value) -> list[Value]:
+def _(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
     axis, count = step.params["dimension"], step.params["num_keys"]
-    places = _places([_ranks(x, axis) if varies(x) else x for x in xs[:count]], axis)
+    places = _places([_ranks(algebra, x, axis) if varies(x) else x for x in xs[:count]], axis)
     return [_taken(x, places, axis) for x in xs]
 
 
 @rule("top_k", "approx_top_k", any_form=True)
-def _(step: Step, x: Value) -> list[Value]:
+def _(algebra: Algebra, step: Step, x: Value) -> list[Value]:
     p, rank = step.params, first(x).ndim
     axis = p.get("axis", p.get("reduction_dimension", -1)) % rank
-    ranks, count = _ranks(x, axis), jaxprs.types(step.eqn.outvars)[0].shape[axis]
+    ranks, count = _ranks(algebra, x, axis), jaxprs.types(step.eqn.outvars)[0].shape[axis]
     order = _places([-ranks if p.get("is_max_k", True) else ranks], axis)
     places = lax.slice_in_dim(order, 0, count, axis=axis)
     return [_taken(x, places, axis), places]
 
 
 @rule("cummax", "cummin", any_form=True)
-def _(step: Step, x: Value) -> Value:
+def _(algebra: Algebra, step: Step, x: Value) -> Value:
     axis, reverse = step.params["axis"], step.params["reverse"]
-    ranks = _ranks(x, axis) * (1 if step.name == "cummax" else -1)
+    ranks = _ranks(algebra, x, axis) * (1 if step.name == "cummax" else -1)
     records = (ranks == lax.cummax(ranks, axis, reverse)) | jnp.isnan(first(x))
     # Each entry takes the latest record.
     places = lax.broadcasted_iota(np.int32, ranks.shape, axis) * (-1 if reverse else 1)
     latest = lax.cummax(select(records, places, -ranks.shape[axis]), axis, reverse)
     y = _taken(x, abs(latest), axis)
-    return choose(jnp.isnan(step.bind(first(x))[0]), np.nan, y)
+    return algebra.choose(jnp.isnan(step.bind(first(x))[0]), np.nan, y)
 
 
 @rule("reduce_window_max", "reduce_window_min", any_form=True)
-def _(step: Step, x: Value) -> Value:
+def _(algebra: Algebra, step: Step, x: Value) -> Value:
     """Pools along one axis at a time, by a maximum over the gathered windows."""
     p, sign = step.params, 1 if step.name.endswith("max") else -1
     shape = jaxprs.types(step.eqn.outvars)[0].shape
@@ -113,33 +107,40 @@ def _(step: Step, x: Value) -> Value:
                 x = (jnp.max if sign > 0 else jnp.min)(x.take(places, axis, mode="clip"), axis + 1)
         return x
 
-    return expand(pool, x)
+    return algebra.expand(pool, x)
 
 
-def _keys(*xs: Value) -> list[Array]:
+def _keys(algebra: Algebra, *xs: Value) -> list[Array]:
     """Returns floats that order all the entries of these arrays together."""
     heads = list(map(first, xs))
-    joined = expand(lambda *xs: jnp.concatenate([x.ravel() for x in xs]), *xs)
+    joined = algebra.expand(lambda *xs: jnp.concatenate([x.ravel() for x in xs]), *xs)
     dtype = heads[0].dtype
     if joined is first(joined) or jnp.iscomplexobj(heads[0]):
         return heads
     # Positive floats are in the order of their bits, so each rank gets its own float.
     bits = np.dtype(f"int{jnp.finfo(dtype).bits}")
     start = np.array(jnp.finfo(dtype).tiny, dtype).view(bits)
-    keys = lax.bitcast_convert_type(start + _ranks(joined, 0).astype(bits), dtype)
+    keys = lax.bitcast_convert_type(start + _ranks(algebra, joined, 0).astype(bits), dtype)
     parts = jnp.split(keys, np.cumsum([x.size for x in heads])[:-1])
     return [part.reshape(x.shape) for part, x in zip(parts, heads, strict=True)]
 
 
 @rule("scatter-max", "scatter-min", any_form=True)
-def _(step: Step, x: Value, where: Array, updates: Value) -> list[Value]:
-    return affine(step, x, where, updates, keys=dict(zip((0, 2), _keys(x, updates), strict=True)))
+def _(algebra: Algebra, step: Step, x: Value, where: Array, updates: Value) -> list[Value]:
+    return affine(
+        algebra,
+        step,
+        x,
+        where,
+        updates,
+        keys=dict(zip((0, 2), _keys(algebra, x, updates), strict=True)),
+    )
 
 
 @rule("select_and_gather_add", "select_and_scatter_add", any_form=True)
-def _(step: Step, tangent: Value, x: Value) -> Value:
+def _(algebra: Algebra, step: Step, tangent: Value, x: Value) -> Value:
     """These are the derivatives of pooling. They are linear in the tangent, and x only chooses."""
-    (keys,) = _keys(x)
+    (keys,) = _keys(algebra, x)
 
     def apply(v: Array) -> Array:
         return step.bind(v, keys)[0]
@@ -148,7 +149,7 @@ def _(step: Step, tangent: Value, x: Value) -> Value:
 
 
 @rule("reduce", any_form=True)
-def _(step: Step, *xs: Value) -> list[Value]:
+def _(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
     """Applies the reducer to halves."""
     axes, count = step.params["dimensions"], len(xs) // 2
     shape = jaxprs.types(step.eqn.outvars)[0].shape
@@ -168,4 +169,4 @@ def _(step: Step, *xs: Value) -> list[Value]:
             rows = [jnp.concatenate([y, x[2 * half :]]) for x, y in zip(rows, joined, strict=True)]
         return [x.reshape(shape) for x in rows]
 
-    return expand(reduce, *xs)
+    return algebra.expand(reduce, *xs)

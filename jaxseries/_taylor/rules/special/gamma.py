@@ -2,38 +2,29 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy import special
+from jax.typing import ArrayLike
 
 from jaxseries._numbers.arrays import select
 from jaxseries._ops import products
-from jaxseries._taylor.arithmetic import (
-    mul,
-)
-from jaxseries._taylor.interpreter import expand
-from jaxseries._taylor.recognition import means
+from jaxseries._taylor.algebra import Algebra
+from jaxseries._taylor.reading.recognition import Public, means
 from jaxseries._taylor.rules.special import tables
-from jaxseries._taylor.rules.special.common import (
-    Public,
-    inverse,
-    only_the_last,
-    primitive,
-    tabled,
-    valued,
-)
+from jaxseries._taylor.rules.special.common import inverse, only_the_last, primitive, tabled, valued
 from jaxseries._taylor.rules.special.tables import ramp
-from jaxseries._taylor.values import EXPANSION, Value, first, known, varies
+from jaxseries._taylor.values import Value, first, known, varies
 
 _ZEROS = 16  # Of 1 / gamma(x), for `poch`.
 
 
-def _zeta_like(head: Array, factor: Any, s: Any, x: Value) -> Value:
+def _zeta_like(algebra: Algebra, head: Array, factor: ArrayLike, s: ArrayLike, x: Value) -> Value:
     table, unit = tables.zeta(jnp.full_like(head.real, s), first(x), known(x))
     return tabled(
+        algebra,
         head,
         jnp.concatenate([head[..., None], table * jnp.asarray(factor)[..., None]], -1),
         x,
@@ -43,40 +34,44 @@ def _zeta_like(head: Array, factor: Any, s: Any, x: Value) -> Value:
 
 @primitive("lgamma")
 @means(special, "loggamma", exact=True)
-def _log_gamma(f: Public, x: Value) -> Value:
-    return _zeta_like(f(first(x)), 1, 0, x)
+def _log_gamma(algebra: Algebra, f: Public, x: Value) -> Value:
+    return _zeta_like(algebra, f(first(x)), 1, 0, x)
 
 
 @means(special, "gamma")
-def _(f: Public, x: Value) -> Value:
+def _(algebra: Algebra, f: Public, x: Value) -> Value:
     head = f(first(x))
-    return mul(expand(jnp.exp, _zeta_like(jnp.zeros_like(head), 1, 0, x)), head)
+    return algebra.mul(
+        algebra.expand(jnp.exp, _zeta_like(algebra, jnp.zeros_like(head), 1, 0, x)), head
+    )
 
 
 @primitive("digamma")
-def _(f: Public, x: Value) -> Value:
-    return _zeta_like(f(first(x)), -1, 1, x)
+def _(algebra: Algebra, f: Public, x: Value) -> Value:
+    return _zeta_like(algebra, f(first(x)), -1, 1, x)
 
 
 @primitive("polygamma")
-def _(f: Public, m: Value, x: Value) -> Value:
+def _(algebra: Algebra, f: Public, m: Value, x: Value) -> Value:
     only_the_last("polygamma", m)
     m = lax.stop_gradient(m)
-    return _zeta_like(f(m, first(x)), (2 * (m % 2) - 1) * jnp.exp(lax.lgamma(m + 2)), m + 1, x)
+    return _zeta_like(
+        algebra, f(m, first(x)), (2 * (m % 2) - 1) * jnp.exp(lax.lgamma(m + 2)), m + 1, x
+    )
 
 
 @means(special, "zeta", arity=2, exact=True)
 @primitive("zeta")
-def _(f: Public, s: Value, q: Value) -> Value:
+def _(algebra: Algebra, f: Public, s: Value, q: Value) -> Value:
     if not varies(s):
-        return _zeta_like(special.zeta(s, first(q)), s, s, q)
+        return _zeta_like(algebra, special.zeta(s, first(q)), s, s, q)
 
     def summed(s: Array, q: Array) -> Array:
         return tables.euler_maclaurin(
             s, q, lambda a: jnp.exp(-s * jnp.log(a)), lambda a: a / (s - 1)
         )
 
-    return valued(special.zeta, expand(summed, s, q), s, q)
+    return valued(algebra, special.zeta, algebra.expand(summed, s, q), s, q)
 
 
 def _log_ratio(x: Array, step: Array, n: int) -> Array:
@@ -92,18 +87,18 @@ def _log_ratio(x: Array, step: Array, n: int) -> Array:
 
 
 @means(special, "betaln", arity=2)
-def _(f: Public, a: Value, b: Value) -> Value:
+def _(algebra: Algebra, f: Public, a: Value, b: Value) -> Value:
     def log_beta(a: Array, b: Array) -> Array:
         swap = lax.stop_gradient(a > b)
         a, b = select(swap, b, a), select(swap, a, b)
         return lax.lgamma(a) - _log_ratio(b, a, n)
 
     n = known(a, b)
-    return valued(f, expand(log_beta, a, b), a, b)
+    return valued(algebra, f, algebra.expand(log_beta, a, b), a, b)
 
 
 @means(special, "poch", arity=2)
-def _(f: Public, x: Value, m: Value) -> Value:
+def _(algebra: Algebra, f: Public, x: Value, m: Value) -> Value:
     """The nearest zeros of 1 / gamma(x) are factors of their own, and not poles of a log."""
     shift, n = select(abs(first(x)) < _ZEROS / 2, _ZEROS, 0).astype(first(x).dtype), known(x, m)
 
@@ -113,28 +108,35 @@ def _(f: Public, x: Value, m: Value) -> Value:
         return sign * jnp.exp(_log_ratio(x + shift, m - shift, n)) * zeros
 
     sign = special.gammasgn(first(x) + first(m)) * special.gammasgn(first(x) + shift)
-    return expand(poch, x, m)
+    return algebra.expand(poch, x, m)
 
 
-def _density(a: Array, b: Array | None, x: Array, n: int) -> Array:
-    times = functools.partial(products.mul, method=EXPANSION.get().method)
+def _density(algebra: Algebra, a: Array, b: Array | None, x: Array, n: int) -> Array:
+    times = functools.partial(products.mul, method=algebra.method)
     return tables.density(a, b, -lax.lgamma(a) if b is None else -special.betaln(a, b), x, n, times)
 
 
-def _incomplete(f: Public, a: Value, b: Value, x: Value, sign: int) -> Value:
+def _incomplete(algebra: Algebra, f: Public, a: Value, b: Value, x: Value, sign: int) -> Value:
     parameters = [a] if b is None else [a, b]
     only_the_last("an incomplete gamma or beta function", *parameters)
     head = f(*parameters, first(x))
-    return tabled(head, tables.integrated(head, sign * _density(a, b, first(x), known(x) - 1)), x)
+    return tabled(
+        algebra,
+        head,
+        tables.integrated(head, sign * _density(algebra, a, b, first(x), known(x) - 1)),
+        x,
+    )
 
 
-primitive("igamma")(lambda f, a, x: _incomplete(f, a, None, x, 1))
-primitive("igammac")(lambda f, a, x: _incomplete(f, a, None, x, -1))
-primitive("regularized_incomplete_beta")(lambda f, a, b, x: _incomplete(f, a, b, x, 1))
+primitive("igamma")(lambda algebra, f, a, x: _incomplete(algebra, f, a, None, x, 1))
+primitive("igammac")(lambda algebra, f, a, x: _incomplete(algebra, f, a, None, x, -1))
+primitive("regularized_incomplete_beta")(
+    lambda algebra, f, a, b, x: _incomplete(algebra, f, a, b, x, 1)
+)
 
 
 def _inverse_incomplete(sign: int) -> Callable[..., Value]:
-    def meaning(f: Public, *xs: Value) -> Value:
+    def meaning(algebra: Algebra, f: Public, *xs: Value) -> Value:
         *parameters, x = xs
         only_the_last("the inverse of an incomplete gamma or beta function", *parameters)
         a, b = parameters[0], parameters[1] if len(parameters) > 1 else None
@@ -147,7 +149,7 @@ def _inverse_incomplete(sign: int) -> Callable[..., Value]:
             )
             return sign * jnp.exp(scale - special.xlogy(a - 1, y))
 
-        return inverse(f(*parameters, first(x)), functools.partial(expand, rate), x)
+        return inverse(algebra, f(*parameters, first(x)), rate, x)
 
     return meaning
 

@@ -11,23 +11,13 @@ from jax import Array, lax
 from jax.scipy import special
 
 from jaxseries._numbers.arrays import select, with_constant
-from jaxseries._taylor.arithmetic import (
-    add,
-    choose,
-    mul,
-    primitive_of,
-    substitute,
-)
+from jaxseries._taylor.algebra import Algebra
 from jaxseries._taylor.comparison import leading
-from jaxseries._taylor.interpreter import expand
-from jaxseries._taylor.recognition import means
+from jaxseries._taylor.reading.recognition import Public, means
 from jaxseries._taylor.rules.special import tables
-from jaxseries._taylor.rules.special.common import (
-    Public,
-    tabled,
-)
+from jaxseries._taylor.rules.special.common import tabled
 from jaxseries._taylor.rules.special.tables import ramp
-from jaxseries._taylor.values import Value, decided, first, known, varies, with_head
+from jaxseries._taylor.values import Value, first, known, varies, with_head
 
 
 def _exprel(x: Array, n: int) -> Array:
@@ -49,18 +39,18 @@ def _wave(angle: Array, rate: float, quarters: int, m: int) -> Array:
 
 
 @means(jnp, "sinc")
-def _(f: Public, x: Value) -> Value:
+def _(algebra: Algebra, f: Public, x: Value) -> Value:
     at = first(x)
     angle = math.pi * (at - 2 * jnp.round(lax.stop_gradient(at.real) / 2))
     table = tables.over_x(functools.partial(_wave, angle, math.pi, 0), at, math.pi, known(x))
-    return substitute(table, x)
+    return algebra.substitute(table, x)
 
 
 def _box_cox(logarithm: Callable[[Array], Array]) -> Callable[..., Value]:
-    def meaning(f: Public, x: Value, p: Value) -> Value:
-        log = expand(logarithm, x)
-        u = mul(log, p)
-        return mul(log, substitute(_exprel(first(u), known(u)), u))
+    def meaning(algebra: Algebra, f: Public, x: Value, p: Value) -> Value:
+        log = algebra.expand(logarithm, x)
+        u = algebra.mul(log, p)
+        return algebra.mul(log, algebra.substitute(_exprel(first(u), known(u)), u))
 
     return meaning
 
@@ -70,12 +60,14 @@ means(special, "boxcox1p", arity=2, exact=True)(_box_cox(jnp.log1p))
 
 
 def _times_log(logarithm: Callable[[Array], Array], edge: float) -> Callable[..., Value]:
-    def meaning(f: Public, x: Value, y: Value) -> Value:
+    def meaning(algebra: Algebra, f: Public, x: Value, y: Value) -> Value:
         """A factor that is 0 throughout cancels a log outside its domain. No other is guarded."""
         outside = first(y) == edge if jnp.iscomplexobj(first(y)) else first(y) <= edge
-        idle = outside & (decided(lambda x: leading(x) == 0, x) if varies(x) else x == 0)
-        log = expand(lambda y: logarithm(select(idle, 1, y)), y)
-        return with_head(mul(x, log), f(first(x), first(y)))
+        idle = outside & (
+            algebra.decide(lambda algebra, x: leading(algebra, x) == 0, x) if varies(x) else x == 0
+        )
+        log = algebra.expand(lambda y: logarithm(select(idle, 1, y)), y)
+        return with_head(algebra.mul(x, log), f(first(x), first(y)))
 
     return meaning
 
@@ -84,29 +76,29 @@ means(special, "xlogy", arity=2, exact=True)(_times_log(jnp.log, 0))
 means(special, "xlog1py", arity=2, exact=True)(_times_log(jnp.log1p, -1))
 
 
-def _plus_log(head: Array, rate: Array, x: Value) -> Value:
+def _plus_log(algebra: Algebra, head: Array, rate: Array, x: Value) -> Value:
     """Returns the function whose slope is that table plus 1 / x."""
-    y = substitute(tables.integrated(head, rate), x)
-    return with_head(add(y, expand(lambda x: jnp.log(abs(x)), x)), head)
+    y = algebra.substitute(tables.integrated(head, rate), x)
+    return with_head(algebra.add(y, algebra.expand(lambda x: jnp.log(abs(x)), x)), head)
 
 
 @means(special, "sici")
-def _(f: Public, x: Value) -> list[Value]:
+def _(algebra: Algebra, f: Public, x: Value) -> list[Value]:
     at, n = first(x), known(x) - 1
     si, ci = f(at)
     sines = tables.over_x(functools.partial(_wave, at, 1, 0), at, 1, n)
     cosines = tables.over_x(
         lambda m: with_constant(_wave(at, 1, 1, m), -2 * jnp.sin(at / 2) ** 2), at, 1, n
     )
-    return [substitute(tables.integrated(si, sines), x), _plus_log(ci, cosines, x)]
+    return [algebra.substitute(tables.integrated(si, sines), x), _plus_log(algebra, ci, cosines, x)]
 
 
 @means(special, "expi")
-def _(f: Public, x: Value) -> Value:
+def _(algebra: Algebra, f: Public, x: Value) -> Value:
     head, left = f(first(x)), first(x) < 0
     rate = _exprel(select(left, 1, first(x)), known(x) - 1)
-    direct = primitive_of(head, expand(lambda x: jnp.exp(x) / x, x), x)
-    return choose(left, direct, _plus_log(head, rate, x))
+    direct = algebra.antiderivative(head, algebra.expand(lambda x: jnp.exp(x) / x, x), x)
+    return algebra.choose(left, direct, _plus_log(algebra, head, rate, x))
 
 
 def _spence_slope(x: Array, n: int) -> Array:
@@ -125,14 +117,14 @@ _spence.defjvps(lambda t, _, x: t * (_spence_slope(x, 1)[..., 0] / lax.stop_grad
 
 
 @means(special, "spence")
-def _(f: Public, x: Value) -> Value:
+def _(algebra: Algebra, f: Public, x: Value) -> Value:
     at = first(x)
     table = tables.integrated(at, _spence_slope(at, known(x) - 1))
-    return tabled(_spence(at), table, x, lax.stop_gradient(at))
+    return tabled(algebra, _spence(at), table, x, lax.stop_gradient(at))
 
 
 @means(special, "expn", arity=2)
-def _(f: Public, order: Value, x: Value) -> Value:
+def _(algebra: Algebra, f: Public, order: Value, x: Value) -> Value:
     """The derivatives are the lower orders, and below 1 those have a recurrence."""
     if not varies(x):
         return f(first(order), x)
@@ -146,4 +138,4 @@ def _(f: Public, order: Value, x: Value) -> Value:
         return (select(k < order, given, new / select(k < order, 1, at)),) * 2
 
     table = tables.along(step, jnp.zeros_like(at), k, factors, higher)
-    return tabled(f(order, at), table, x, unit)
+    return tabled(algebra, f(order, at), table, x, unit)

@@ -7,8 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxseries._taylor import deflation
-from jaxseries._taylor.outline import Step
+from jaxseries._taylor.precautions import deflation
+from jaxseries._taylor.reading.outline import Step
 
 LOGS = {"log", "log1p", "log2", "xlog1py", "xlogy"}
 _EXPONENTIALS = {"exp", "exp2", "expm1"}

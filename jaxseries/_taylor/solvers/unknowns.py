@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxseries._jax.types import Jaxpr
-from jaxseries._taylor import outline
+from jaxseries._taylor.reading import outline
 
 
 class Vectors:

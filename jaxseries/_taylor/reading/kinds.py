@@ -3,9 +3,9 @@
 import math
 
 from jaxseries._jax import jaxprs
-from jaxseries._taylor import outline
-from jaxseries._taylor.outline import Step
-from jaxseries._taylor.outlook import (
+from jaxseries._taylor.reading import outline
+from jaxseries._taylor.reading.outline import Step
+from jaxseries._taylor.reading.outlook import (
     FLATTEST,
     FUNCTION_ZEROS,
     LOGS,

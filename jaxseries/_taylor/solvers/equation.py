@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr
+from jax.typing import ArrayLike
 
 from jaxseries._core import checks, read
 from jaxseries._core.truncated import data_of, is_wide
@@ -17,23 +18,24 @@ from jaxseries._jax.batches import anywhere, vary_alike, zeros_of
 from jaxseries._jax.debugging import as_one_step
 from jaxseries._jax.fingerprint import fingerprint
 from jaxseries._jax.jaxprs import OP_PREFIX
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import fit
-from jaxseries._taylor import recognition
-from jaxseries._taylor.forecast import Forecast, forecast
-from jaxseries._taylor.interpreter import run
-from jaxseries._taylor.outlook import Trait, of_operand
-from jaxseries._taylor.unknowns import Vectors
+from jaxseries._numbers.wide import Number
+from jaxseries._taylor import nesting
+from jaxseries._taylor.algebra import Algebra
+from jaxseries._taylor.algebras.whole import WholeSeries
+from jaxseries._taylor.nesting import expanding
+from jaxseries._taylor.precautions.runs import ONE_RUN, Runs
+from jaxseries._taylor.reading import recognition
+from jaxseries._taylor.reading.forecast import Forecast, forecast
+from jaxseries._taylor.reading.outlook import Trait, of_operand
+from jaxseries._taylor.solvers.unknowns import Vectors
 from jaxseries._taylor.values import (
-    EXPANSION,
-    Expansion,
     Value,
     each_term,
-    expanding,
     is_operand,
     series,
-    setting,
     varies,
 )
 from jaxseries._wide.primitive import widely
@@ -42,6 +44,15 @@ from jaxseries._wide.primitive import widely
 _SPARE = 4
 # A failure at the start shows within the first count of terms, and a jump within the second.
 _EARLY, _BESIDE_A_JUMP = 4, 8
+
+
+# What f closes over, and the coefficients of the variable.
+Data = tuple[Sequence[Array], Array]
+
+
+def for_equations(n: int, runs: Runs = ONE_RUN) -> WholeSeries:
+    """Returns the algebra with which a solver expands f to n coefficients."""
+    return WholeSeries(length=n, runs=runs, in_equation=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,14 +68,14 @@ class Equation:
     jaxpr: Jaxpr = dataclasses.field(compare=False)
 
     @classmethod
-    def of(cls, traced: Any) -> "Equation":
+    def of(cls, traced: Jaxpr) -> "Equation":
         """Keeps a copy of the trace without its constants, which may be tracers."""
         jaxpr, consts = jaxprs.parts(traced)
         copy = ClosedJaxpr(jaxpr, list(map(jax.typeof, consts)))
         return _first_of_its_kind(cls(fingerprint(traced), jaxprs.parts(copy)[0]))
 
     @property
-    def unknowns(self) -> list[Any]:
+    def unknowns(self) -> list[ShapedArray]:
         """Their types."""
         return jaxprs.types(self.jaxpr.invars[:-1])
 
@@ -77,20 +88,20 @@ class Equation:
     def needs(self) -> Forecast:
         """What an expansion of f needs."""
         unknowns = [of_operand(1, Trait.UNKNOWN | Trait.STEEP)] * len(self.unknowns)
-        with expanding(Expansion("auto")):
+        with expanding(WholeSeries()):
             return forecast(self.jaxpr, [*unknowns, of_operand(1)], self.vectors.size)
 
-    def of_unknowns(self, data: Any, n: int) -> Callable[[list[Value]], list[Value]]:
+    def of_unknowns(self, data: Data, n: int) -> Callable[[Algebra, list[Value]], list[Value]]:
         """Returns f, given what it closes over and the coefficients of the variable."""
         consts, variable = data
         known = max(n + max(self.needs.spare, _SPARE), self.needs.least)
 
-        def typed(y: Value, like: Any) -> Value:
+        def typed(y: Value, like: ShapedArray) -> Value:
             cast = functools.partial(jnp.asarray, dtype=like.dtype)
             return each_term(cast, y) if varies(y) else cast(y)
 
-        def f(xs: list[Value]) -> list[Value]:
-            ys = run(ClosedJaxpr(self.jaxpr, consts), *xs, series(variable, known))
+        def f(algebra: Algebra, xs: list[Value]) -> list[Value]:
+            ys = algebra.run(ClosedJaxpr(self.jaxpr, consts), *xs, series(variable, known))
             return list(map(typed, ys, self.unknowns))
 
         return f
@@ -103,21 +114,28 @@ def _first_of_its_kind(f: Equation) -> Equation:
 
 
 # Gets f, what it closes over with the variable, the starts, n, and whether to expect a 0/0 there.
-Solver = Callable[[Equation, Any, Sequence[Array], int, bool], list[Array]]
+Solver = Callable[[Equation, Data, Sequence[Array], int, bool], list[Array]]
 
 
-def _trace(name: str, f: Any, key: str, start: Any, likes: Sequence[Any], variable: Any) -> Any:
+def _trace(
+    name: str,
+    f: Callable[..., PyTree],
+    key: str,
+    start: PyTree,
+    likes: Sequence[Array],
+    variable: Array,
+) -> Jaxpr:
     """Returns f's jaxpr, if its results are like the unknowns."""
-    structure: Any
+    structure: PyTree
     (entries, structure), leaves = jax.tree.flatten_with_path(start, is_operand), list(likes)
     # JAX would reuse its last trace of f itself, although what f closes over may have changed.
     trace = jax.make_jaxpr(lambda *args: f(*args), return_shape=True)
     jaxpr, shapes = trace(structure.unflatten(leaves), variable)
-    found: Any = jax.tree.structure(shapes)
+    found: PyTree = jax.tree.structure(shapes)
     if found != structure:
         if found == jax.tree.structure(start):  # A list stands for an array.
 
-            def stacked(*args: Any) -> Any:
+            def stacked(*args: PyTree) -> PyTree:
                 return structure.unflatten(map(jnp.asarray, structure.flatten_up_to(f(*args))))
 
             return _trace(name, stacked, key, structure.unflatten(leaves), likes, variable)
@@ -141,9 +159,9 @@ def _compiled(
 ) -> Callable[..., list[Array]]:
     """Jits a solver. Unless `removable` says so, the form of f decides whether to expect a 0/0."""
 
-    def op(consts: Any, variable: Array, starts: Sequence[Array]) -> list[Array]:
+    def op(consts: Sequence[Array], variable: Array, starts: Sequence[Array]) -> list[Array]:
         recognition.refuse(f.needs.approximation, n)
-        with expanding(Expansion("auto", length=n, in_equation=True)):
+        with expanding(for_equations(n)):
             expected = f.needs.removable if removable is None else removable
             # Noise, and the side of a jump, may show only in later terms than were asked for.
             length = max(
@@ -161,12 +179,12 @@ def forget_solvers() -> None:
 
 
 @jax.numpy_dtype_promotion("standard")
-def _read(name: str, key: str, leaves: Sequence[Any], at: Any) -> list[Any]:
+def _read(name: str, key: str, leaves: Sequence[PyTree], at: ArrayLike) -> list[Number]:
     """Returns the coefficients of the variable and the starts. Bare numbers follow the arrays."""
     values = [data_of(x) if varies(x) else read.numbers(name, key, x) for x in leaves]
     real = jnp.finfo(checks.common_dtype(values)).dtype
 
-    def typed(x: Any) -> Array:
+    def typed(x: PyTree) -> Array:
         own = jaxprs.is_inexact(x) and not getattr(x, "weak_type", False)
         return jnp.asarray(x, jnp.result_type(x) if own else checks.common_dtype([real.type(0), x]))
 
@@ -176,10 +194,10 @@ def _read(name: str, key: str, leaves: Sequence[Any], at: Any) -> list[Any]:
 
 
 def _fitted(
-    trace: Callable[..., Any], at: Array, heads: Sequence[Array]
-) -> tuple[Any, list[Array]]:
+    trace: Callable[..., Jaxpr], at: Array, heads: Sequence[Array]
+) -> tuple[Jaxpr, list[Array]]:
     """Traces f until the unknowns have the types that it gives them: wider, complex or sharded."""
-    with setting(EXPANSION, Expansion("auto")):
+    with nesting.tracing(nesting.Outer()):
         jaxpr = trace(heads, at)
     with jax.numpy_dtype_promotion("standard"):
         dtypes = map(jnp.result_type, heads, jaxpr.out_avals)
@@ -202,7 +220,7 @@ def _narrowed(y: Array, start: Array) -> Array:
     return y.astype(start.dtype) if y.dtype == checks.working_dtype(start.dtype) else y
 
 
-def _solved(name: str, solver: Solver, f: Equation, n: int, args: Any) -> list[Array]:
+def _solved(name: str, solver: Solver, f: Equation, n: int, args: PyTree) -> list[Array]:
     """Outside `jit`, the result shows whether there is a 0/0 at the start, so none is expected."""
     program = functools.partial(_compiled, name, solver, f, n)
     if not (f.needs.cancels and staging.is_eager()):
@@ -217,7 +235,15 @@ def has_failed(ys: Sequence[Array]) -> Array:
     return jnp.stack([jnp.isnan(y[..., :_EARLY]).any() for y in ys]).any()
 
 
-def solve(name: str, solver: Solver, f: Any, key: str, start: Any, at: Any, n: int) -> Any:
+def solve(
+    name: str,
+    solver: Solver,
+    f: Callable[..., PyTree],
+    key: str,
+    start: PyTree,
+    at: ArrayLike,
+    n: int,
+) -> PyTree:
     """Applies a solver, where the variable is `at` + z."""
     n, (leaves, structure) = checks.length(name, "n", n), jax.tree.flatten(start, is_operand)
     if not leaves or any(varies(x) and not x.known for x in leaves):

@@ -10,8 +10,8 @@ import numpy as np
 from jax.extend import core
 
 from jaxseries._jax import jaxprs
-from jaxseries._jax.types import Jaxpr
-from jaxseries._taylor import recognition
+from jaxseries._jax.types import Atom, Jaxpr
+from jaxseries._taylor.reading import recognition
 
 # They only move entries.
 MOVES = frozenset(
@@ -195,7 +195,7 @@ def steps(
 
     `stop_gradient` needs only a constant term, unless the jaxpr is `in_equation`.
     """
-    makers = {v: eqn for eqn in jaxpr.eqns for v in eqn.outvars}
+    makers: dict[Atom, core.JaxprEqn] = {v: eqn for eqn in jaxpr.eqns for v in eqn.outvars}
     wanted = zip(jaxpr.outvars, live or [True] * len(jaxpr.outvars), strict=True)
     needed, bounds, found = {id(v) for v, used in wanted if used}, _bounds(jaxpr.eqns), []
     computed = set(needed) if live else set()

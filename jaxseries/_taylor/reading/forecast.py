@@ -14,9 +14,11 @@ from typing import Any
 from jaxseries._jax import derivatives, jaxprs
 from jaxseries._jax.jaxprs import OP_PREFIX
 from jaxseries._jax.types import Jaxpr
-from jaxseries._taylor import kinds, noise, outline, recognition
-from jaxseries._taylor.outline import JUMPS, KINKS, MOVES, Step
-from jaxseries._taylor.outlook import (
+from jaxseries._taylor.precautions import noise
+from jaxseries._taylor.precautions.runs import Marks
+from jaxseries._taylor.reading import kinds, outline, recognition
+from jaxseries._taylor.reading.outline import JUMPS, KINKS, MOVES, Step
+from jaxseries._taylor.reading.outlook import (
     FLATTEST,
     Outlook,
     Trait,
@@ -28,7 +30,6 @@ from jaxseries._taylor.outlook import (
     of_quotient,
     of_sum,
 )
-from jaxseries._taylor.values import Marks
 
 # The kinds of step, by the names of primitives and of recognized functions.
 _SUMS = {"add", "add_any", "cumsum", "reduce_sum", "scatter-add", "sub"}
@@ -62,7 +63,7 @@ class Forecast:
     noisy: bool = False
     unstable: bool = False
     marks: Marks = Marks.NONE
-    approximation: recognition.Function | None = None
+    approximation: recognition.KnownFunction | None = None
     cancels: bool = False
     removable: bool = False
 

@@ -1,12 +1,13 @@
-"""Online mode: the interpreter runs once, on a coefficient whose degree k is traced.
+"""Takes down what a function of streams must remember, and splits its trace into a loop's step.
 
-A *stream* is a series whose coefficients are not all there yet. It is a `Terms` of two arrays, its
-constant term and its coefficient k, so the rules treat it as they do a short series. What they
-need of the coefficients between those two comes from the tape, as blanks that a loop fills in.
+A sum over earlier coefficients is not known while the function is traced. A *blank* stands for it.
+Afterwards, the part of the trace that depends on blanks becomes the step of a `System`. The rest
+only concerns constant terms, and is computed once.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +15,33 @@ from jax import Array, lax
 from jax.extend import core
 
 from jaxseries._jax import jaxprs
-from jaxseries._jax.batches import vary_alike
+from jaxseries._jax.batches import vary_alike, zeros_of
+from jaxseries._jax.interpreter import Values
+from jaxseries._jax.types import PyTree, Shaped
 from jaxseries._online import recurrences
 from jaxseries._online.system import StepResults
-from jaxseries._taylor.values import (
-    NotOnline,
-    Terms,
-    Value,
-    changed,
-    first,
-    terms_of,
-)
+from jaxseries._taylor.algebra import Algebra
+from jaxseries._taylor.values import NotAtHand, Terms, Value, first
+
+# Gets some data, and coefficient k of the results for operands whose own is 0. It returns that of
+# the operands.
+Correction = Callable[[PyTree, list[Array]], list[Array]]
+Result = TypeVar("Result")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Stream(Terms):
+    """A series of which only two arrays are at hand: its constant term, and coefficient k."""
+
+    @property
+    def stored(self) -> int:
+        return self.known if len(self.terms) > 1 else 1
+
+    def stacked(self, length: int | None) -> Array:
+        if min(self.stored, length or 2) > 1:
+            raise NotAtHand
+        return super().stacked(length)
 
 
 class _Memory(NamedTuple):
@@ -38,12 +55,12 @@ class _Memory(NamedTuple):
 class Decision(NamedTuple):
     """A choice that may depend on every coefficient of its operands."""
 
-    rule: Callable[..., Any]
+    question: Callable[..., PyTree]
     operands: Sequence[Value]
 
 
 def _blank(like: Array, fill: int = 0) -> Array:
-    """Returns the result of an equation of its own, which `record` can take out again."""
+    """Returns the result of an equation of its own, which `program_of` can take out again."""
     return lax.optimization_barrier(jnp.full_like(like, fill, like.dtype))
 
 
@@ -57,13 +74,13 @@ class Tape(recurrences.Order):
       taken: the answer that each got.
     """
 
-    def __init__(self, heads: Sequence[Array], known: int, answers: Sequence[Any] | None):
+    def __init__(self, heads: Sequence[Array], known: int, answers: Sequence[PyTree] | None):
         super().__init__(2)
         self.k, self.known, self._answers = _blank(jnp.int32(0), 1), known, answers
         self._heads = heads
         self.memories: list[_Memory] = []
         self.decisions: list[Decision] = []
-        self.taken: list[Any] = []
+        self.taken: list[PyTree] = []
 
     def shorter(self) -> "Tape":
         return self
@@ -93,33 +110,45 @@ class Tape(recurrences.Order):
     def square(self, x: recurrences.Terms, k: int) -> Array:
         return 2 * x[0] * x[1] + self.cross(x, x, k)[0] if k else x[0] * x[0]
 
-    def remember(self, like: Array, given: Any, times: recurrences.Times | None = None) -> Array:
+    def remember(
+        self,
+        like: Array,
+        given: Callable[..., Sequence[Array]],
+        times: recurrences.Times | None = None,
+    ) -> Array:
         """Returns the last step's value, if `given` gives one array, or the sum of its pairs."""
         self.memories.append(_Memory(_blank(vary_alike(like, *self._heads)[0]), given, times))
         return self.memories[-1].blank
 
-    def decide(self, rule: Callable[..., Any], *xs: Value) -> Any:
+    def decide(self, whole: Algebra, question: Callable[..., Result], *xs: Value) -> Result:
         """Returns the answer from the last attempt, or that of the constant terms."""
         if self._answers is None:
             flat = [Terms((first(x), jnp.zeros_like(first(x))), 2) for x in xs]
             floats = map(jaxprs.is_inexact, map(first, xs))
-            with changed(tape=None, disturbance=None):
-                answer = rule(*(a if f else b for a, b, f in zip(flat, xs, floats, strict=True)))
+            answer = question(
+                whole, *(a if f else b for a, b, f in zip(flat, xs, floats, strict=True))
+            )
         else:
             answer = self._answers[len(self.taken)]
-        self.decisions.append(Decision(rule, xs))
+        self.decisions.append(Decision(question, xs))
         self.taken.append(answer)
         return answer
 
-    def adopt(self, program: "Program", stacked: int | None = None) -> tuple[Any, Any, Any]:
+    def adopt(
+        self, program: "Program", stacked: int | None = None
+    ) -> tuple[list[Array], list[Array], list[StepResults]]:
         """Returns the carry and sums for a step inside this one, and a list for its results."""
         if program.decisions:
-            raise NotOnline
+            raise NotAtHand
         results: list[StepResults] = []
         lead = () if stacked is None else (stacked,)
 
-        def blank(like: Any, *rest: Any) -> Array:
-            return self.remember(jnp.zeros((*lead, *like.shape), like.dtype), *rest)
+        def blank(
+            like: Shaped,
+            given: Callable[..., Sequence[Array]],
+            times: recurrences.Times | None = None,
+        ) -> Array:
+            return self.remember(jnp.zeros((*lead, *like.shape), like.dtype), given, times)
 
         carry = [blank(v, lambda i=i: [results[0].carry[i]]) for i, v in enumerate(program.carry)]
         sums = [
@@ -140,7 +169,7 @@ class Program(NamedTuple):
       carry: the types of the carry.
       sums: those of the sums.
       times: the products' bilinear functions.
-      decisions: in their operands, a stream is a `Terms` that holds only its constant term.
+      decisions: in their operands, a stream holds only its constant term.
       taken: the answers that they got.
       streams: which results are more than a constant.
     """
@@ -148,35 +177,48 @@ class Program(NamedTuple):
     heads: list[Array]
     consts: list[Array]
     step: Callable[..., StepResults]
-    carry: list[Any]
-    sums: list[Any]
-    times: list[Any]
+    carry: list[Shaped]
+    sums: list[Shaped]
+    times: list[recurrences.Times | None]
     decisions: list[Decision]
-    taken: list[Any]
+    taken: list[PyTree]
     streams: list[bool]
 
+    def solving(self, correct: Correction, like: Sequence[Array]) -> Callable[..., StepResults]:
+        """Returns a step that finds its own operands, in which the results are affine.
 
-def record(
-    f: Callable[[list[Value]], Sequence[Value]],
+        Its constants are the program's, and the data for `correct`.
+        """
+        plain, types = self.step, [jax.typeof(x) for x in like]
+
+        def step(consts: PyTree, *state: PyTree) -> StepResults:
+            own, data = consts
+            xs = correct(data, plain(own, *state, list(map(zeros_of, types))).out[0])
+            new = plain(own, *state, xs)
+            return new._replace(out=(xs, new.out[1]))
+
+        return step
+
+
+def program_of(
+    f: Callable[[Tape, list[Value]], tuple[Sequence[Value], list[Array]]],
     heads: Sequence[Array],
     n: int,
-    answers: Sequence[Any] | None = None,
+    answers: Sequence[PyTree] | None,
 ) -> Program:
-    """Traces f on streams of n terms, with these constant terms."""
+    """Traces f on streams. It gives its results, and coefficient k of each that is a float."""
     notes: dict[str, Any] = {}
 
-    def trace() -> Any:
+    def trace() -> PyTree:
         tape = Tape(heads, n, answers)
-        xs = [Terms((x, _blank(x)), n) for x in heads]
-        with changed(unrolled=True, tape=tape):
-            ys = f(xs)
-            terms = [terms_of(y, 2)[1] for y in ys if jaxprs.is_inexact(first(y))]
-            given = [list(memory.given()) for memory in tape.memories]
+        xs = [Stream((x, _blank(x)), n) for x in heads]
+        ys, terms = f(tape, list(xs))
+        given = [list(memory.given()) for memory in tape.memories]
         read = [d.operands for d in tape.decisions]
         watched = [x.terms[1] for xs in read for x in xs if isinstance(x, Terms)]
-        read = [[Terms(x.terms[:1], n) if isinstance(x, Terms) else x for x in xs] for xs in read]
+        read = [[Stream(x.terms[:1], n) if isinstance(x, Terms) else x for x in xs] for xs in read]
         notes.update(
-            rules=[d.rule for d in tape.decisions],
+            questions=[d.question for d in tape.decisions],
             times=[memory.times for memory in tape.memories],
             streams=[y is not first(y) for y in ys],
         )
@@ -200,19 +242,27 @@ def record(
     fixed = _live(eqns, [shared, once], {})[0]
     consts, (heads, read, taken) = _evaluate(fixed, jaxpr.constvars, values, (shared, once))
 
-    def step(consts: Any, k: Array, carry: Any, sums: Any, xs: Any) -> StepResults:
+    def step(
+        consts: Sequence[Array],
+        k: Array,
+        carry: Sequence[Array],
+        sums: Sequence[Array],
+        xs: Sequence[Array],
+    ) -> StepResults:
         return _evaluate(moving, [*shared, *inputs], [*consts, k, *carry, *sums, *xs], results)
 
     carry, sums = ([shapes[0][2][i] for i in places] for places in (carried, summed))
-    times, decisions = [notes["times"][i] for i in summed], map(Decision, notes["rules"], read)
+    times, decisions = [notes["times"][i] for i in summed], map(Decision, notes["questions"], read)
     return Program(heads, consts, step, carry, sums, times, [*decisions], taken, notes["streams"])
 
 
-def _variables(tree: Any) -> list[core.Var]:
+def _variables(tree: PyTree) -> list[core.Var]:
     return [v for v in jax.tree.leaves(tree) if isinstance(v, core.Var)]
 
 
-def _live(eqns: Sequence[core.JaxprEqn], results: Any, feeds: dict[Any, Any]) -> tuple[Any, Any]:
+def _live(
+    eqns: Sequence[core.JaxprEqn], results: PyTree, feeds: dict[core.Var, PyTree]
+) -> tuple[list[core.JaxprEqn], set[core.Var]]:
     """Returns the equations and variables that results need. A blank needs what `feeds` it."""
     makers = {v: eqn for eqn in eqns for v in eqn.outvars}
     used, pending = set(), _variables(results)
@@ -223,7 +273,9 @@ def _live(eqns: Sequence[core.JaxprEqn], results: Any, feeds: dict[Any, Any]) ->
     return [eqn for eqn in eqns if not used.isdisjoint(eqn.outvars)], used
 
 
-def _dependent(eqns: Sequence[core.JaxprEqn], inputs: Sequence[core.Var]) -> tuple[Any, Any]:
+def _dependent(
+    eqns: Sequence[core.JaxprEqn], inputs: Sequence[core.Var]
+) -> tuple[list[core.JaxprEqn], set[core.Var]]:
     """Returns the equations and variables that depend on the inputs."""
     found, known = [], set(inputs)
     for eqn in eqns:
@@ -233,12 +285,14 @@ def _dependent(eqns: Sequence[core.JaxprEqn], inputs: Sequence[core.Var]) -> tup
     return found, known
 
 
-def _evaluate(eqns: Sequence[core.JaxprEqn], inputs: Any, given: Any, results: Any) -> Any:
-    values = dict(zip(inputs, given, strict=True))
-
-    def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, core.Literal) else values[atom]
-
+def _evaluate(
+    eqns: Sequence[core.JaxprEqn],
+    inputs: Sequence[core.Var],
+    given: Sequence[Array],
+    results: PyTree,
+) -> PyTree:
+    """Runs some equations, and returns the values of a pytree of variables."""
+    values = Values(inputs, given, constant=lambda value: value)
     for eqn in eqns:
-        values.update(zip(eqn.outvars, jaxprs.bind(eqn, list(map(read, eqn.invars))), strict=True))
-    return jax.tree.map(lambda atom: jnp.asarray(read(atom), atom.aval.dtype), results)
+        values.write(eqn, jaxprs.bind(eqn, values.read(eqn.invars)))
+    return jax.tree.map(lambda atom: jnp.asarray(values.read([atom])[0], atom.aval.dtype), results)

@@ -1,31 +1,34 @@
 """Solves an equation whose f has a 0/0, or a root of 0, at the start.
 
-Online mode cannot cancel zeros, since that takes coefficients which are not there yet. Here the
+A stream cannot cancel zeros, since that takes coefficients which are not there yet. Here the
 coefficients so far are read as a polynomial, and f of that is expanded whole, with its zeros
 cancelled. Newton's iteration then finds the next coefficient. f may depend on it too, as y'/t does.
-That takes an expansion for each coefficient, so it runs only where online mode has failed.
+That takes an expansion for each coefficient, so it runs only where `online` has failed.
 
 The coefficients are real vectors, as `Vectors` lays them out, with the degree on the first axis.
 """
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 from jax.experimental import checkify
 
-from jaxseries._jax import jaxprs
+from jaxseries._jax import jaxprs, tangents
 from jaxseries._jax.batches import anywhere, vary_alike
 from jaxseries._jax.scan import scan
+from jaxseries._jax.tangents import Tangent
+from jaxseries._jax.types import PyTree
 from jaxseries._numbers.arrays import count_nans, finite_part, fit, select
-from jaxseries._taylor import newton, noise, runs
-from jaxseries._taylor.equation import Equation, has_failed
-from jaxseries._taylor.values import Expansion, coefficients, expanding, series
+from jaxseries._taylor.nesting import expanding
+from jaxseries._taylor.precautions import noise
+from jaxseries._taylor.precautions.runs import ONE_RUN, Runs, twice
+from jaxseries._taylor.solvers import newton
+from jaxseries._taylor.solvers.equation import Data, Equation, for_equations, has_failed
+from jaxseries._taylor.values import coefficients, series
 
 # Each coefficient takes a dense Jacobian, so there is a limit to the size of a vector.
 MOST_UNKNOWNS = 64
@@ -48,25 +51,26 @@ def _size(v: Array) -> Array:
 class _Residual:
     """The series that must vanish. Its coefficient k determines that of the unknown."""
 
-    def __init__(self, f: Equation, data: Any, n: int, is_ode: bool):
+    def __init__(self, f: Equation, data: Data, n: int, is_ode: bool):
         self._f, self._data, self._n, self._is_ode = f, data, n, is_ode
         # Zeros that cancel may be those of a tail that starts at degree n.
         self._length = 2 * (n + 1 + f.needs.spare)
 
-    def _rates(self, y: Array) -> list[Array]:
+    def _rates(self, y: Array, runs: Runs) -> list[Array]:
         xs = jax.vmap(self._f.vectors.split, out_axes=-1)(y)
-        ys = self._f.of_unknowns(self._data, self._length)([series(x, self._length) for x in xs])
+        f = self._f.of_unknowns(self._data, self._length)
+        ys = f(for_equations(self._n, runs), [series(x, self._length) for x in xs])
         return [coefficients(v, self._n) for v in ys]
 
     def __call__(self, y: Array, measured: bool = False) -> Array:
         """Reads y as a polynomial. If `measured`, the result is NaN where it is noise."""
-        with expanding(Expansion("auto", length=self._n, in_equation=True)):
+        with expanding(for_equations(self._n)):
             if measured:
                 needs, name = self._f.needs, "ode" if self._is_ode else "root"
-                both = runs.twice(functools.partial(self._rates, y), marks=needs.marks)
+                both = twice(functools.partial(self._rates, y), marks=needs.marks)
                 rates = [noise.checked(name, v, self._n, needs.unstable) for v in both]
             else:
-                rates = self._rates(y)
+                rates = self._rates(y, ONE_RUN)
         values = jax.vmap(self._f.vectors.joined, -1)(rates)
         if not self._is_ode:
             return values
@@ -109,7 +113,7 @@ def _next_coefficient(residual: _Residual, y: Array, k: Array, eps: float) -> Ar
     return select(_degrees(y) == k, term, y)
 
 
-def _march(residual: _Residual, y: Array, eps: float) -> Array:
+def _filled_in(residual: _Residual, y: Array, eps: float) -> Array:
     """Fills in all but the constant term of y, and stops early if all rows have failed."""
 
     def going(state: tuple[Array, Array]) -> Array:
@@ -150,7 +154,7 @@ def _substituted(linear: Callable[[Array], Array], rhs: Array) -> Array:
     return scan(step, jnp.zeros_like(rhs), jnp.arange(len(rhs), dtype=np.int32))[0]
 
 
-def solve(f: Equation, data: Any, heads: Sequence[Array], n: int, is_ode: bool) -> list[Array]:
+def solve(f: Equation, data: Data, heads: Sequence[Array], n: int, is_ode: bool) -> list[Array]:
     """Returns n coefficients of the solution with these constant terms, or NaN."""
     length, eps = max(n, _LEAST_TERMS), f.vectors.eps
     residual, head = _Residual(f, data, length, is_ode), f.vectors.joined(heads)
@@ -160,14 +164,14 @@ def solve(f: Equation, data: Any, heads: Sequence[Array], n: int, is_ode: bool) 
         """An `ode` fixes the constant terms by its start."""
         return residual(y) + select(_degrees(y) == 0, y - start, 0) if is_ode else residual(y)
 
-    y = lax.custom_root(equations, start, lambda _, y: _march(residual, y, eps), _substituted)
+    y = lax.custom_root(equations, start, lambda _, y: _filled_in(residual, y, eps), _substituted)
     unsolved = lax.stop_gradient(_is_unsolved(residual, lax.stop_gradient(y), eps))
     y = y * select(unsolved, np.nan, 1).astype(y.dtype)
     return [fit(v, n) for v in jax.vmap(f.vectors.split, out_axes=-1)(y)]
 
 
 def where_needed(
-    usual: Callable[..., list[Array]], singular: Callable[..., list[Array]], operands: Any
+    usual: Callable[..., list[Array]], singular: Callable[..., list[Array]], operands: PyTree
 ) -> list[Array]:
     """Returns `usual(operands)` or, if that has failed, `singular(operands, its results)`.
 
@@ -189,11 +193,11 @@ def where_needed(
         return repaired(has_failed(ys), ys, args)
 
     @functools.partial(either.defjvp, symbolic_zeros=True)
-    @expanding(Expansion("auto", in_equation=True))
-    def _(args: Sequence[Array], ts: Sequence[Any]) -> Any:
+    @expanding(for_equations(1))
+    def _(args: Sequence[Array], ts: Sequence[Tangent]) -> PyTree:
         failed = has_failed(usual(jax.tree.unflatten(structure, lax.stop_gradient(args))))
 
-        live = [i for i, t in enumerate(ts) if not isinstance(t, SymbolicZero)]
+        live = tangents.moving(ts)
         moving = [args[i] for i in live]
         # In a `shard_map`, the gradient of what all devices share is a sum over them. That would
         # wait for ever in a branch that only some take, so there a failure stays NaN.

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +12,13 @@ from jaxseries._core import read
 from jaxseries._jax.batches import zeros_of
 from jaxseries._jax.casts import with_casts
 from jaxseries._jax.guard import guard
+from jaxseries._jax.types import PyTree
 from jaxseries._numbers.arrays import select
-from jaxseries._taylor import newton, noise, online, singular
-from jaxseries._taylor.equation import Equation, solve
-from jaxseries._taylor.tape import record
+from jaxseries._taylor.algebra import Algebra
+from jaxseries._taylor.algebras.streams import record
+from jaxseries._taylor.precautions import noise
+from jaxseries._taylor.solvers import newton, online, singular
+from jaxseries._taylor.solvers.equation import Data, Equation, for_equations, solve
 from jaxseries._taylor.values import Terms, first
 
 _NO_SERIES = (
@@ -27,7 +29,7 @@ _NOT_CONSTANT = "jaxseries.ode: a Series in x0 has more than a constant term."
 
 
 @with_casts
-def ode(f: Callable[[Any, Array], Any], x0: Any, n: int, *, t0: Any = 0) -> Any:
+def ode(f: Callable[[PyTree, Array], PyTree], x0: PyTree, n: int, *, t0: PyTree = 0) -> PyTree:
     """Returns n coefficients in z of x(t0 + z), where x' = f(x, t) and x(t0) = x0.
 
     Args:
@@ -45,7 +47,7 @@ def ode(f: Callable[[Any, Array], Any], x0: Any, n: int, *, t0: Any = 0) -> Any:
 
 
 @with_casts
-def root(f: Callable[[Any, Array], Any], y0: Any, n: int) -> Any:
+def root(f: Callable[[PyTree, Array], PyTree], y0: PyTree, n: int) -> PyTree:
     """Returns n coefficients of the series y with f(y, z) = 0.
 
     They are NaN if the Jacobian of f in y is singular at z = 0, or the guess does not converge.
@@ -69,16 +71,16 @@ def _checked(name: str, ys: Sequence[Array]) -> list[Array]:
     return [guard(y, flags, _NO_SERIES.format(name)) for y, flags in zip(ys, lost, strict=True)]
 
 
-def _ode(f: Equation, data: Any, starts: Sequence[Array], n: int, removable: bool) -> list[Array]:
-    def attempt(args: Any, answers: Any) -> Any:
+def _ode(f: Equation, data: Data, starts: Sequence[Array], n: int, removable: bool) -> list[Array]:
+    def attempt(algebra: Algebra, args: PyTree, answers: PyTree) -> PyTree:
         data, heads = args
-        program = record(f.of_unknowns(data, n), heads, n, answers)
+        program = record(algebra, f.of_unknowns(data, n), heads, n, answers)
         return program, *online.integrated(program, heads, n)
 
-    def usual(args: Any) -> list[Array]:
+    def usual(args: PyTree) -> list[Array]:
         return online.settled("ode", attempt, args, n, f.needs)
 
-    def at_a_singularity(args: Any, _: Any) -> list[Array]:
+    def at_a_singularity(args: PyTree, _: PyTree) -> list[Array]:
         return singular.solve(f, args[0], args[1], n, is_ode=True)
 
     args = data, [x[..., 0] for x in starts]
@@ -91,16 +93,18 @@ def _ode(f: Equation, data: Any, starts: Sequence[Array], n: int, removable: boo
     return _checked("ode", ys)
 
 
-def _root(f: Equation, data: Any, starts: Sequence[Array], n: int, removable: bool) -> list[Array]:
+def _root(f: Equation, data: Data, starts: Sequence[Array], n: int, removable: bool) -> list[Array]:
     vectors = f.vectors
 
     def correct(inverted: Array, residuals: list[Array]) -> list[Array]:
         return vectors.split(-newton.apply(inverted, vectors.joined(residuals)))
 
-    def attempt(args: Any, answers: Any) -> Any:
+    def attempt(algebra: Algebra, args: PyTree, answers: PyTree) -> PyTree:
         (data, y), k = args, jnp.int32(1)
-        heads = vectors.split(first(noise.disturbed(Terms((y,), 1))))  # It has been rounded too.
-        program = record(f.of_unknowns(data, n), heads, n, answers)
+        heads = vectors.split(
+            first(noise.disturbed(algebra, Terms((y,), 1)))
+        )  # It has been rounded too.
+        program = record(algebra, f.of_unknowns(data, n), heads, n, answers)
         carry, sums = jax.tree.map(zeros_of, (program.carry, program.sums))
 
         def linear(y: Array) -> Array:
@@ -113,15 +117,17 @@ def _root(f: Equation, data: Any, starts: Sequence[Array], n: int, removable: bo
         inverted = select(newton.is_small(miss, y, vectors.eps)[..., None], inverted, np.nan)
         return program, *online.implicit(program, heads, n, correct, inverted)
 
-    def at_zero(data: Any, y: Array) -> Array:
-        return vectors.joined(record(f.of_unknowns(data, 3), vectors.split(y), 3).heads)
+    def at_zero(data: Data, y: Array) -> Array:
+        return vectors.joined(
+            record(for_equations(n), f.of_unknowns(data, 3), vectors.split(y), 3).heads
+        )
 
-    def usual(args: Any) -> list[Array]:
+    def usual(args: PyTree) -> list[Array]:
         data, guess = args
         y = newton.refine(functools.partial(at_zero, data), guess, vectors.eps)
         return online.settled("root", attempt, (data, y), n, f.needs)
 
-    def at_a_singularity(args: Any, failed: Sequence[Array]) -> list[Array]:
+    def at_a_singularity(args: PyTree, failed: Sequence[Array]) -> list[Array]:
         """Newton's iteration has stopped at once, or has come close to the singularity.
 
         If it got lost in the noise around that, the best place to look is 0.

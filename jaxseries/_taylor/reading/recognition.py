@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import inspect
 import os
+import pathlib
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -20,28 +21,29 @@ import numpy as np
 from jax.extend import core
 
 from jaxseries._jax import jaxprs
-from jaxseries._jax.types import Jaxpr
-from jaxseries._taylor import layout
+from jaxseries._jax.types import Jaxpr, PyTree
+from jaxseries._taylor.reading import layout
 
-_JAX, _LIBRARY = (
-    os.path.dirname(path) + os.sep for path in (jax.__file__, os.path.dirname(__file__))
-)
+_JAX = os.path.dirname(jax.__file__) + os.sep
+_LIBRARY = str(pathlib.Path(__file__).parents[2]) + os.sep
 _LAYOUT = {"broadcast_in_dim", "convert_element_type", "stop_gradient", "transpose"}
 # The order of a Bessel function is among the constants of its body, unless it is this small.
 _SMALL_ORDERS = range(8)
 # JAX's approximations are right to at least this many coefficients.
 _TRUSTED = 5
+# The function of JAX that a meaning stands for.
+Public = Callable[..., PyTree]
 _Found = tuple[Any, layout.Path]  # An operand, and the way to it.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Function:
+class KnownFunction:
     """A public function of JAX.
 
     Attributes:
       name: its name.
       public: the function, of its float operands.
-      meaning: gets `public` and the operands, and returns the series of the result.
+      meaning: gets the algebra, `public` and the operands, and returns the series of the result.
       arity: how many operands it has.
       axes: how many axes of an operand make one argument, and how many one result.
       ordered: a static integer comes before the operands, and `meaning` gets it too.
@@ -68,13 +70,13 @@ class Function:
 class Match(NamedTuple):
     """One use of a function. `places` has the result's axis for each axis of each operand."""
 
-    function: Function
+    function: KnownFunction
     static: tuple[int, ...]
     operands: list[Any]
     places: list[layout.Places]
 
 
-FUNCTIONS: dict[str, list[Function]] = {}
+FUNCTIONS: dict[str, list[KnownFunction]] = {}
 
 
 def is_from(eqn: core.JaxprEqn, package: str) -> bool:
@@ -100,7 +102,7 @@ def _callers(eqn: core.JaxprEqn) -> list[Any]:
     return traceback.raw_frames()[0] if traceback else []
 
 
-def _candidates(eqn: core.JaxprEqn) -> Iterator[Function]:
+def _candidates(eqn: core.JaxprEqn) -> Iterator[KnownFunction]:
     names = {code.co_name for code in _callers(eqn)} & FUNCTIONS.keys()
     if eqn.primitive.name in jaxprs.CALLS:
         names.update(name for name in FUNCTIONS if is_named(eqn, name))
@@ -114,7 +116,7 @@ def _only_call(jaxpr: Jaxpr) -> core.JaxprEqn | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _forms(f: Function, static: tuple[int, ...], dtype: Any, settings: Any) -> list[Any]:
+def _forms(f: KnownFunction, static: tuple[int, ...], dtype: Any, settings: Any) -> list[Any]:
     """Returns f's trace, and then that of each call which only wraps another."""
     with contextlib.suppress(TypeError, ValueError, NotImplementedError), jax.disable_jit(False):
         like = jax.ShapeDtypeStruct((4,) * f.axes[0], dtype)
@@ -156,7 +158,7 @@ def _same_step(own: core.JaxprEqn, eqn: core.JaxprEqn) -> bool:
     return a == b and len(own.invars) == len(eqn.invars)
 
 
-def _by_name(f: Function, own: core.JaxprEqn, eqn: core.JaxprEqn) -> list[_Found] | None:
+def _by_name(f: KnownFunction, own: core.JaxprEqn, eqn: core.JaxprEqn) -> list[_Found] | None:
     """A jitted function may have been called with keywords, or without its defaults."""
     a, b = (jaxprs.callee(e).debug_info for e in (own, eqn))
     if (a.func_src_info, len(own.outvars)) != (b.func_src_info, len(eqn.outvars)):
@@ -164,13 +166,14 @@ def _by_name(f: Function, own: core.JaxprEqn, eqn: core.JaxprEqn) -> list[_Found
     found: list[_Found] = [(v, ((eqn, i),)) for i, v in enumerate(eqn.invars)]
     if len(eqn.invars) == len(own.invars) and a.arg_names == b.arg_names:
         return found
+    names = a.arg_names or ()
     given = dict(zip(b.arg_names or (), found, strict=False))
     scalar = jax.core.ShapedArray((), jaxprs.dtype(eqn.outvars[0]))
     for name, parameter in inspect.signature(f.public).parameters.items():
-        if name in a.arg_names and isinstance(parameter.default, int | float):
+        if name in names and isinstance(parameter.default, int | float):
             default = core.Literal(np.asarray(parameter.default, scalar.dtype), scalar)
             given.setdefault(name, (default, ()))
-    return [given[name] for name in a.arg_names] if given.keys() == set(a.arg_names) else None
+    return [given[name] for name in names] if given.keys() == set(names) else None
 
 
 def _source(atom: Any, makers: dict[Any, Any]) -> tuple[Any, Any, layout.Path]:
@@ -183,7 +186,7 @@ def _source(atom: Any, makers: dict[Any, Any]) -> tuple[Any, Any, layout.Path]:
 
 
 def _operands(
-    f: Function, form: Any, eqn: core.JaxprEqn, makers: dict[Any, Any]
+    f: KnownFunction, form: Any, eqn: core.JaxprEqn, makers: dict[Any, Any]
 ) -> list[_Found] | None:
     """Returns what stands for the form's inputs, if the equations up to `eqn` have that form."""
     own_makers = {v: e for e in form.eqns for v in e.outvars}
@@ -212,7 +215,7 @@ def _operands(
     return [bound[v] for v in form.invars] if root and alike(root, eqn, ()) else None
 
 
-def _statics(f: Function, eqn: core.JaxprEqn) -> list[tuple[int, ...]]:
+def _statics(f: KnownFunction, eqn: core.JaxprEqn) -> list[tuple[int, ...]]:
     if not f.ordered:
         return [()]
     if eqn.primitive.name not in jaxprs.CALLS or not is_named(eqn, f.name):
@@ -240,12 +243,12 @@ def recognize(eqn: core.JaxprEqn, makers: dict[Any, Any]) -> Match | None:
     return None
 
 
-def _named(name: str, file: str | None) -> Function | None:
+def _named(name: str, file: str | None) -> KnownFunction | None:
     named = FUNCTIONS.get(name, ())
     return next((f for f in named if inspect.getfile(inspect.unwrap(f.public)) == file), None)
 
 
-def unrecognized(eqn: core.JaxprEqn) -> Function | None:
+def unrecognized(eqn: core.JaxprEqn) -> KnownFunction | None:
     """Returns the function that a call is named after, although it was not recognized.
 
     That happens to the derivative of a jitted function, which keeps the name.
@@ -254,13 +257,13 @@ def unrecognized(eqn: core.JaxprEqn) -> Function | None:
     return _named(info.func_name, info.func_filename)
 
 
-def approximation_around(eqn: core.JaxprEqn) -> Function | None:
+def approximation_around(eqn: core.JaxprEqn) -> KnownFunction | None:
     """Is `unrecognized` for a function with no `jit`, whose body this equation is part of."""
     found = (_named(code.co_name, code.co_filename) for code in _callers(eqn))
     return next((f for f in found if f and not f.exact), None)
 
 
-def refuse(f: Function | None, n: int) -> None:
+def refuse(f: KnownFunction | None, n: int) -> None:
     """Raises, unless n coefficients of the body of f will do. It was not recognized."""
     if f and f.refusal:
         raise NotImplementedError(f"taylor: JAX's {f.name} {f.refusal}")
@@ -298,7 +301,9 @@ def means(module: Any, *names: str, **options: Any) -> Callable[[Any], Any]:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 public = getattr(module, name, None)
             if public is not None:
-                FUNCTIONS.setdefault(name, []).append(Function(name, public, meaning, **options))
+                FUNCTIONS.setdefault(name, []).append(
+                    KnownFunction(name, public, meaning, **options)
+                )
         return meaning
 
     return register

@@ -8,27 +8,28 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxseries._numbers.arrays import magnitude
-from jaxseries._taylor import noise, runs
-from jaxseries._taylor.values import Value, coefficients, stored, tape, with_coefficients
+from jaxseries._taylor.algebra import Algebra, traced_once
+from jaxseries._taylor.precautions import noise
+from jaxseries._taylor.values import Value, coefficients, stored, with_coefficients
 
 
-def vouched(a: Value, b: Value, y: Value) -> Value:
+def where_exact(algebra: Algebra, a: Value, b: Value, y: Value) -> Value:
     """Returns y, which is a / b. Where that is exact, the second run agrees with the first."""
     polynomials = max(stored(a), stored(b)) < y.known
-    if tape() or not (runs.are_two() and polynomials and stored(b) > 2):
+    if not algebra.is_whole or not (algebra.runs.are_two and polynomials and stored(b) > 2):
         return y
-    return _vouched(a, b, y)
+    return _where_exact(algebra, a, b, y)
 
 
 def _is_whole(x: Array) -> Array:
     return x == jnp.round(x)
 
 
-@runs.jitted
-def _vouched(a: Value, b: Value, y: Value) -> Value:
+@traced_once
+def _where_exact(algebra: Algebra, a: Value, b: Value, y: Value) -> Value:
     own = coefficients(y)
     dividend, divisor, quotient = (
-        runs.of_first_run(lax.stop_gradient(coefficients(x))) for x in (a, b, y)
+        algebra.runs.of_first_run(lax.stop_gradient(coefficients(x))) for x in (a, b, y)
     )
     rows = _is_whole(dividend).all(-1) & _is_whole(divisor).all(-1) & (abs(divisor[..., 0]) == 1)
     # No partial sum of the recurrence is larger than this.
@@ -36,4 +37,4 @@ def _vouched(a: Value, b: Value, y: Value) -> Value:
     fits = _is_whole(quotient) & (sums * jnp.finfo(own.dtype).eps <= 2)
     exact = rows[..., None] & ((~fits).cumsum(-1) == 0)
     # A derivative has larger terms, and so is still judged by its noise.
-    return with_coefficients(y, noise.corrected(own, exact, quotient, noise.errors(own)))
+    return with_coefficients(y, noise.corrected(own, exact, quotient, noise.errors(algebra, own)))

@@ -23,14 +23,8 @@ from jaxseries._numbers.arrays import (
     times_real,
     window,
 )
-from jaxseries._taylor import runs
-from jaxseries._taylor.values import (
-    EXPANSION,
-    Terms,
-    Value,
-    first,
-    series,
-)
+from jaxseries._taylor.algebra import Algebra, traced_once
+from jaxseries._taylor.values import Terms, Value, first, series
 
 # The name of the call that ends a measured expansion.
 CHECK = "noise"
@@ -76,28 +70,28 @@ def scale(dtype: np.dtype) -> Scale:
     return _SCALES[max(jnp.finfo(dtype).bits, 16)]
 
 
-def disturbed(x: Value) -> Value:
+def disturbed(algebra: Algebra, x: Value) -> Value:
     """Returns the result of a step, which in the second run is changed a little.
 
     Each step and each degree has a change of its own, so that equal errors in two terms of a
     difference do not hide each other. The sign comes from a digit of the constant term, so that the
     changes in a loop do not all add up.
     """
-    state = EXPANSION.get().disturbance
-    if state is None:
+    if not algebra.runs.are_two:
         return x
+    generator = algebra.runs.generator
     count = min(len(x.terms) if isinstance(x, Terms) else x.nonzero, _PERIOD)
-    shares = state.generator.uniform(0.5, 1, count) * state.generator.choice([-1, 1], count)
+    shares = generator.uniform(0.5, 1, count) * generator.choice([-1, 1], count)
     # With opposite signs, the first two are sure to move a zero that is near.
     shares[1:2] = -np.sign(shares[0]) * abs(shares[1:2])
-    return _moved(x, shares.astype(jnp.finfo(first(x).dtype).dtype))
+    return _moved(algebra, x, shares.astype(jnp.finfo(first(x).dtype).dtype))
 
 
-@runs.jitted
-def _moved(x: Value, shares: Array) -> Value:
-    change = _change(first(x), runs.is_second())
+@traced_once
+def _moved(algebra: Algebra, x: Value, shares: Array) -> Value:
+    change = _change(first(x), algebra.runs.is_second)
     if isinstance(x, Terms):
-        return Terms(tuple(map(_changed, x.terms, [change] * len(shares), shares)), x.known)
+        return x.with_terms(map(_changed, x.terms, [change] * len(shares), shares))
     return series(_changed(x.stored, change[..., None], jnp.resize(shares, x.nonzero)), x.known)
 
 
@@ -121,15 +115,15 @@ def _measure(both: Array) -> tuple[Array, Array]:
     return value, jnp.maximum(error, envelope(finite_part(error)))
 
 
-def errors(data: Array) -> tuple[Array, Array]:
+def errors(algebra: Algebra, data: Array) -> tuple[Array, Array]:
     """Returns the first run's coefficients, and their estimated errors, to both runs."""
-    return _measure(runs.of_both_runs(data))
+    return _measure(algebra.runs.of_both_runs(data))
 
 
-def with_doubtful_end(data: Array) -> Array:
+def with_doubtful_end(algebra: Algebra, data: Array) -> Array:
     """Gives the last coefficient an estimated error as large as the last two."""
     error = magnitude(data[..., -2:]).sum(-1, keepdims=True) / scale(data.dtype).error
-    return data + select(runs.is_second() & (indices(data) == data.shape[-1] - 1), error, 0)
+    return data + select(algebra.runs.is_second & (indices(data) == data.shape[-1] - 1), error, 0)
 
 
 def checked(name: str, both: Array, n: int, unstable: bool) -> Array:

@@ -13,45 +13,38 @@ from jaxseries._jax.batches import broadcast_batches
 from jaxseries._kernels import primitives
 from jaxseries._numbers.arrays import fit, indices, reverse
 from jaxseries._online import recurrences
-from jaxseries._taylor import noise, runs
-from jaxseries._taylor.values import (
-    EXPANSION,
-    Value,
-    coefficients,
-    in_terms,
-    stored,
-    tape,
-    with_coefficients,
-)
+from jaxseries._taylor.algebra import Algebra, traced_once
+from jaxseries._taylor.precautions import noise
+from jaxseries._taylor.values import Value, coefficients, stored, with_coefficients
 
 # The highest degree of such a divisor, and how many more terms make up for the dividend's tail.
 DEGREE, SPARE = 4, 4
 
 
-def _from_the_top(a: Array, b: Array, short: bool) -> Array:
+def _from_the_top(algebra: Algebra, a: Array, b: Array, short: bool) -> Array:
     """Returns the quotient of two polynomials, without the remainder."""
     count = a.shape[-1] - b.shape[-1] + 1
     a, b = broadcast_batches(reverse(a), reverse(b.astype(a.dtype)))
     if not short:
-        return reverse(primitives.quotient(a[..., :count], b, count, EXPANSION.get().method))
+        return reverse(primitives.quotient(a[..., :count], b, count, algebra.method))
     terms = recurrences.quotient(
         jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-1), recurrences.Order(count)
     )
     return jnp.stack(terms[::-1], -1)
 
 
-@runs.jitted
-def stabilized(a: Value, b: Value, y: Value) -> Value:
+@traced_once
+def stabilized(algebra: Algebra, a: Value, b: Value, y: Value) -> Value:
     """Returns y, which is a / b, with stable coefficients in place of those that are noise."""
     degree, n = stored(b) - 1, stored(y)
-    if tape() or not runs.are_two() or degree > DEGREE or stored(a) <= degree:
+    if not algebra.is_whole or not algebra.runs.are_two or degree > DEGREE or stored(a) <= degree:
         return y
     usual = coefficients(y)
     dividend, divisor = lax.stop_gradient((coefficients(a).astype(usual.dtype), coefficients(b)))
     is_polynomial = stored(a) < a.known
-    dividend = dividend if is_polynomial else noise.with_doubtful_end(dividend)
-    stable = fit(_from_the_top(dividend, divisor, in_terms(a, b)), n)
-    (old, old_error), (new, new_error) = noise.errors(usual), noise.errors(stable)
+    dividend = dividend if is_polynomial else noise.with_doubtful_end(algebra, dividend)
+    stable = fit(_from_the_top(algebra, dividend, divisor, algebra.in_terms(a, b)), n)
+    (old, old_error), (new, new_error) = noise.errors(algebra, usual), noise.errors(algebra, stable)
     determined = is_polynomial | (indices(usual) < n - degree)
     # A true pole shows as a difference beyond the noise. Past an overflow, nothing shows.
     agrees = ~(abs(old - new) > old_error + new_error).any(-1, keepdims=True, where=determined)

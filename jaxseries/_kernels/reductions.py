@@ -42,13 +42,13 @@ def any_marked(marks: Array) -> Array:
 
 
 def best_of(scores: Array, places: Array, least: float) -> tuple[Array, Array]:
-    """Returns the greatest score and its place. No score is below `least`."""
+    """Returns the greatest score on the last axis, and its place. No score is below `least`."""
 
     def better(p: Sequence[Array], q: Sequence[Array]) -> tuple[Array, ...]:
         return tuple(lax.select(p[0] > q[0], a, b) for a, b in zip(p, q, strict=True))
 
     start = np.asarray(least, scores.dtype), np.zeros((), places.dtype)
-    return lax.reduce((scores, places), start, better, (0,))
+    return lax.reduce((scores, places), start, better, (scores.ndim - 1,))
 
 
 def counts(*masks: Array) -> tuple[Array, ...]:

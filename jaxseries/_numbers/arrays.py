@@ -52,7 +52,7 @@ def select(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Array:
 def _select(condition: Array, a: Array, b: Array, dtype: np.dtype) -> Array:
     """Is traced once for each set of types, and a program has hundreds of selects."""
     condition, a, b = jnp.broadcast_arrays(condition, jnp.asarray(a, dtype), jnp.asarray(b, dtype))
-    return jnp.where(condition, a, b)
+    return lax.select(condition.astype(bool), a, b)
 
 
 def indices(x: Array, axis: int = -1) -> Array:

@@ -20,7 +20,7 @@ from jax import Array, lax
 
 from jaxseries._kernels import noise
 from jaxseries._kernels.loops import once_if, seldom_repeated
-from jaxseries._kernels.reductions import Reducer, any_marked, reduce_each, reduce_last
+from jaxseries._kernels.reductions import Reducer, any_marked, best_of, reduce_each, reduce_last
 from jaxseries._numbers.arrays import indices, select, window
 from jaxseries._numbers.scaling import exponent_bits, power_of_two
 from jaxseries._numbers.wide import Wide, fitted, mantissa
@@ -123,7 +123,7 @@ def _norm(size: Array, n: int) -> Array:
     size = select(indices(size) > 0, size, -np.inf)
     # The radius is 2^-rate. It leaves term j of z x' at most n / j.
     rates = (size + exponent_bits(j * j / n, False).astype(j.dtype)) / j
-    rate = rates.max(-1, keepdims=True)
+    rate = lax.optimization_barrier(best_of(rates, indices(rates), -np.inf))[0][..., None]
     on_circle = select(size > -np.inf, size - rate * j, -np.inf)
     squares = power_of_two((2 * on_circle).clip(-99, 99).astype(np.int32), size.dtype)
     return jnp.sqrt(reduce_last(squares, lax.add))[..., None]

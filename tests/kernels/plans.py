@@ -66,6 +66,7 @@ def random_plan(seed):
             "chunk": choose(8, 32, 40),
             "max_terms_without_bells": choose(20, 1000),
             "sparsity": choose(1, 5),
+            "min_terms_for_pairs": choose(0, 1000),
             "max_terms_without_matmul": choose(20, 1000),
             "matmul_chunk": choose(16, 64),
         },

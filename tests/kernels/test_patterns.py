@@ -14,6 +14,7 @@ from jaxseries import testing
 from jaxseries._kernels import loops
 from jaxseries._kernels.fft import certificate, tilt
 from jaxseries._kernels.plan import platforms
+from jaxseries._kernels.product import sparse
 from jaxseries._kernels.sums import combs, tiles
 from tests import reference as ref
 from tests.kernels.plans import PLANS, Kernels
@@ -94,12 +95,16 @@ class WorkTest(testing.TestCase):
         self.assert_quick_and_right(Kernels(PLAN).mul(x, x[::-1]), exact, 1e-10 * exact, 0.012)
 
     @sampled([np.float32, np.float64], quick=0)
-    def test_a_sparse_product_needs_no_dense_sum(self, dtype):
+    def test_a_sparse_product_needs_no_direct_sum(self, dtype):
         rng = np.random.default_rng(0)
-        x, y = (rng.normal(size=(2, N)) ** 9 * (rng.random((2, N)) < 0.02)).astype(dtype)
+        x, y = (rng.normal(size=(2, N)) ** 9 * (rng.random((2, N)) < 0.03)).astype(dtype)
         bound = certificate.PROMISE[np.finfo(dtype).bits] * ref.long_mul(abs(x), abs(y), N)
-        actual = Kernels(PLAN.changed(sums={"sparsity": 5})).mul(x, y)
-        self.assert_quick_and_right(actual, ref.long_mul(x, y, N), bound, most=1e-9)
+        for pairs in (32, 0):
+            plan = PLAN.changed(sums={"min_terms_for_pairs": 0, "pairs_per_output": pairs})
+            actual = Kernels(plan).mul(x, y)
+            jax.effects_barrier()
+            self.assertLessEqual((abs(actual - ref.long_mul(x, y, N)) - bound).max(), 0)
+            self.assertEqual(bool(self.terms), not pairs)
 
     @slow
     def test_quotients(self):
@@ -115,6 +120,22 @@ class WorkTest(testing.TestCase):
         exact = ref.long_mul(x, x, N)
         with self.assertRaisesRegex(AssertionError, "not less than 0.15"):
             self.assert_quick_and_right(Kernels(PLAN).mul(x, x), exact, 1e-10 * exact)
+
+
+class SparseTest(testing.TestCase):
+    @parameterized.parameters((40, 40, 0, 40), (7, 90, 0, 96), (33, 70, 32, 70), (50, 50, 98, 1))
+    def test_pairs_give_the_product_of_finite_parts(self, m, n, start, length):
+        rng = np.random.default_rng(m)
+        product = jax.jit(lambda x, y: sparse.product(x, y, start, length))
+        for densities in ((0.2, 0.2), (1, 1), (0, 0.5), (0.5, 0), (0.1, 1)):
+            x, y = (
+                (rng.integers(-9, 9, k) + 1j * rng.integers(-9, 9, k)) * (rng.random(k) < d)
+                for k, d in zip((m, n), densities, strict=True)
+            )
+            x[3] = y[5] = 0
+            exact = np.convolve(x, y)[start : start + length]
+            x[3], y[5] = np.nan, np.inf
+            np.testing.assert_array_equal(product(x, y), exact)
 
 
 class GrowthRateTest(testing.TestCase):

@@ -88,6 +88,8 @@ class DirectSums:
       matmul_chunk: the least chunk that is added in that way.
       max_terms_without_bells: a longer sum that is not certified first tries `sums.bells`.
       sparsity: it visits its terms one by one if fewer than one in so many is not zero.
+      min_terms_for_pairs: a product of operands this long may visit each pair of their terms.
+      pairs_per_output: it does if there are fewer pairs than this for each coefficient.
     """
 
     tile: int = 256
@@ -97,6 +99,8 @@ class DirectSums:
     matmul_chunk: int = 2048
     max_terms_without_bells: int = 24576
     sparsity: int = 5
+    min_terms_for_pairs: int = 2**16
+    pairs_per_output: int = 32
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 `estimate` takes one FFT product. If too little of it is certified, it takes up to two more with the
 same compiled code. A product of the operands' supports proves which outputs are exactly zero, and
-one of their magnitudes gives |x| * |y| itself. `repaired` sees to the sums that are left: by
-`sums.bells`, or else directly.
+one of their magnitudes gives |x| * |y| itself. Two very sparse operands go to `sparse` instead.
+`repaired` sees to the sums that are left: by `sums.bells`, or else directly.
 """
 
 import functools
@@ -20,6 +20,7 @@ from jaxseries._kernels.fft.certificate import PROMISE, Certifier, Estimate
 from jaxseries._kernels.fft.tilt import growth_rate
 from jaxseries._kernels.loops import once_if, seldom_repeated
 from jaxseries._kernels.plan.settings import Plan
+from jaxseries._kernels.product import sparse
 from jaxseries._kernels.product.block_fft import BlockProduct, Diagonals
 from jaxseries._kernels.reductions import any_marked, counts, reduce_last
 from jaxseries._kernels.slices import put, take
@@ -29,8 +30,8 @@ from jaxseries._numbers.arrays import blocks_of, finite_part, fit, indices, magn
 from jaxseries._numbers.lengths import round_up
 
 Carry = TypeVar("Carry")
-# What a pass multiplies.
-_VALUES, _SUPPORTS, _MAGNITUDES, _DONE = map(np.int32, range(4))
+# What the next pass multiplies. The last two end the passes.
+_VALUES, _SUPPORTS, _MAGNITUDES, _DONE, _BY_PAIRS = map(np.int32, range(5))
 # So few runs of zeros are quicker to skip in direct sums than to prove by a pass.
 _FEW_RUNS = 4
 # If fewer outputs than one in so many fail, `repaired` is quicker than another pass.
@@ -72,6 +73,7 @@ def estimate(x: Array, y: Array, start: int, length: int, entries: Entries, plan
     rate = lax.max(*(growth_rate(v, stride) for v in envelopes))
     size = Diagonals.of(x, y, start, length, entries.blocks, plan).size
     certifier = Certifier.of(rate, size, x.dtype, plan)
+    pairs = sparse.most_pairs(len(x), start + length, plan) if x.ndim == 1 else 0
 
     def take_pass(state: tuple[Array, Estimate]) -> tuple[Array, Estimate]:
         kind, (values, shortfall) = state
@@ -88,12 +90,19 @@ def estimate(x: Array, y: Array, start: int, length: int, entries: Entries, plan
         values = lax.select_n(kind, new.values, jnp.where(zeros, 0, values), values)
         smaller = jnp.where(shortfall < np.inf, lax.min(shortfall, new.shortfall), shortfall)
         shortfall = lax.select_n(kind, new.shortfall, jnp.where(zeros, 0, shortfall), smaller)
-        return _next_pass(kind, shortfall, x, y, 2 * size - start), Estimate(values, shortfall)
+        return _next_pass(kind, shortfall, x, y, 2 * size - start, pairs), Estimate(
+            values, shortfall
+        )
 
     shape = (*x.shape[:-2], *y.shape[1:-1], length)
     nothing = Estimate(lax.full(shape, 0, x.dtype), lax.full(shape, 0, rate.dtype))
     first = jnp.asarray(_VALUES), nothing
-    return seldom_repeated(lambda state: state[0] < _DONE, take_pass, first)[1]
+    kind, out = seldom_repeated(lambda state: state[0] < _DONE, take_pass, first)
+
+    def by_pairs(old: Estimate) -> Estimate:
+        return Estimate(sparse.product(x, y, start, length), jnp.zeros_like(old.shortfall))
+
+    return once_if(kind == _BY_PAIRS, by_pairs, out) if pairs else out
 
 
 def _one_pass(
@@ -135,19 +144,29 @@ def _one_pass(
     return jax.tree.map(lambda old, new: put(old, new, 0), out, first)
 
 
-def _next_pass(kind: Array, shortfall: Array, x: Array, y: Array, early: int) -> Array:
-    """Returns the next pass that is likely to pay. The `early` outputs fail for another reason."""
+def _next_pass(kind: Array, shortfall: Array, x: Array, y: Array, early: int, pairs: int) -> Array:
+    """Returns the next pass that is likely to pay.
 
-    def runs_and_signs(v: Array) -> tuple[Array, ...]:
-        """Counts the runs of terms in v, and the terms that are not positive."""
+    The `early` outputs fail for another reason. So many `pairs` of terms take as long as a pass.
+    """
+
+    def census(v: Array) -> tuple[Array, ...]:
+        """Counts the runs of terms in v, the terms that are not positive, and all the terms."""
         later = v[..., 1:]
-        return counts((later != 0) & (v[..., :-1] == 0), (later.real < 0) | (later.imag != 0))
+        there = later != 0
+        return counts(there & (v[..., :-1] == 0), (later.real < 0) | (later.imag != 0), there)
 
     def choose() -> Array:
-        runs, signs = map(lax.max, runs_and_signs(x), runs_and_signs(y))
-        has_gaps = (kind == _VALUES) & (runs > _FEW_RUNS * (x.size // x.shape[-1]))
-        cancels = (kind == _SUPPORTS) & (signs > 0) & (failed_late > few)
-        return jnp.where(has_gaps, _SUPPORTS, jnp.where(cancels, _MAGNITUDES, _DONE))
+        (x_runs, x_signs, x_terms), (y_runs, y_signs, y_terms) = census(x), census(y)
+        has_gaps = (kind == _VALUES) & (
+            lax.max(x_runs, y_runs) > _FEW_RUNS * (x.size // x.shape[-1])
+        )
+        cancels = (kind == _SUPPORTS) & (lax.max(x_signs, y_signs) > 0) & (failed_late > few)
+        is_sparse = (x_terms.astype(np.float32) + 1) * (y_terms.astype(np.float32) + 1) < float(
+            pairs
+        )
+        for_gaps = jnp.where(is_sparse, _BY_PAIRS, _SUPPORTS)
+        return jnp.where(has_gaps, for_gaps, jnp.where(cancels, _MAGNITUDES, _DONE))
 
     few = shortfall.size // _RARELY
     failed, failed_late = counts(shortfall > 0, (shortfall > 0) & (indices(shortfall) >= early))

@@ -19,7 +19,9 @@ from jaxseries._core.call import Result
 from jaxseries._core.truncated import Truncated
 from jaxseries._jax import last_axis, serialization, staging
 from jaxseries._jax.casts import with_casts
+from jaxseries._jax.types import PyTree
 from jaxseries._numbers import wide
+from jaxseries._numbers.wide import Number
 from jaxseries._ops import batches, composition, evaluation, linear, powers, products, quotients
 from jaxseries._wide.primitive import widely
 
@@ -123,7 +125,7 @@ class Series(Truncated):
         )
 
     @with_casts
-    def _padded(self) -> Any:
+    def _padded(self) -> Number:
         if self._length == self._known:
             return self._coeffs
         if not staging.is_eager():
@@ -132,7 +134,7 @@ class Series(Truncated):
             lambda v: eager.as_array(eager.resized(v, self.nonzero, self._known)), self._coeffs
         )
 
-    def coefficient(self, k: ArrayLike | Sequence[Any]) -> Array:
+    def coefficient(self, k: ArrayLike | Sequence[PyTree]) -> Array:
         """Returns coefficient k, shaped like the batch. An array k adds its axes at the end.
 
         Below 0 or from `known` on, it raises IndexError, or gives NaN if k is traced.
@@ -143,7 +145,7 @@ class Series(Truncated):
         """
         return readout.coefficient(self._coeffs, self._known, k)
 
-    def log_coefficient(self, k: ArrayLike | Sequence[Any]) -> Array:
+    def log_coefficient(self, k: ArrayLike | Sequence[PyTree]) -> Array:
         """Returns the log of `coefficient(k)`: -inf at 0, and NaN if it is real and negative.
 
         On a wide series, it is right where the coefficient itself would under- or overflow. On a
@@ -168,7 +170,7 @@ class Series(Truncated):
             return composition.compose(self, z)
         return evaluation.evaluate(self, z)
 
-    def _with(self, coeffs: Any) -> Series:
+    def _with(self, coeffs: Number) -> Series:
         return Series._of(coeffs, self._known)
 
     def __getitem__(self, index: Any) -> Series:
@@ -262,14 +264,16 @@ class Series(Truncated):
             terms.append("...")
         return " + ".join([*terms, f"O({_monomial(self._known) or 1})"]).replace("+ -", "- ")
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Array]], tuple[int, int, bool]]:
+    def tree_flatten_with_keys(
+        self,
+    ) -> tuple[list[tuple[jax.tree_util.GetAttrKey, Array]], tuple[int, int, bool]]:
         """Splits the series into its leaf, and static data such as its known length."""
         static = self._known, self._length, self._has_new_axis
         # Checkpoints of other libraries name the leaf by this key, so it never changes.
         return [(jax.tree_util.GetAttrKey("coeffs"), self._leaf)], static
 
     @staticmethod
-    def tree_unflatten(static: tuple[int, int, bool], leaves: Any) -> Series:
+    def tree_unflatten(static: tuple[int, int, bool], leaves: Sequence[PyTree]) -> Series:
         """Rebuilds a series with no checks, since JAX passes placeholders as leaves."""
         series = object.__new__(Series)
         (series._leaf,), (series._known, series._length, has_new_axis) = leaves, static

@@ -1,7 +1,7 @@
 """The ways into the wide range."""
 
 import functools
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxseries._core.call import Operand
 from jaxseries._core.truncated import is_wide
 from jaxseries._jax.casts import with_casts
 from jaxseries._numbers.scaling import times_power_of_two
+from jaxseries._numbers.wide import Wide
 from jaxseries._series import Series
 from jaxseries._wide.primitive import widely
 
@@ -38,7 +39,7 @@ def wide(x: Operand) -> Series:
 
 
 @jax.jit
-def _widened(x: Array, exponents: ArrayLike) -> Any:
+def _widened(x: Array, exponents: ArrayLike) -> Wide:
     x, exponents = x.astype(checks.working_dtype(x.dtype)), jnp.asarray(exponents, np.int32)
     return widely(times_power_of_two, [x], [exponents])
 
@@ -76,7 +77,7 @@ def from_log(log_abs: checks.Coefficients, *_: NoReturn, sign: ArrayLike = 1) ->
 
 @functools.partial(jax.jit, static_argnums=2)
 @with_casts
-def _from_log(logs: Array, sign: Array, dtype: np.dtype | None) -> Any:
+def _from_log(logs: Array, sign: Array, dtype: np.dtype | None) -> Wide:
     dtype = checks.working_dtype(checks.common_dtype([logs, sign]) if dtype is None else dtype)
     logs, sign = jnp.broadcast_arrays(logs.astype(jnp.finfo(dtype).dtype), jnp.asarray(sign, dtype))
     return widely(lambda logs, sign: sign * jnp.exp(logs).astype(dtype), [logs, sign])

@@ -1,6 +1,7 @@
 """Imports only point down the layers, and never into JAX's private modules."""
 
 import ast
+import graphlib
 import pathlib
 
 from absl.testing import absltest
@@ -20,6 +21,10 @@ def imports(file):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def module(file):
+    return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts)
+
+
 class LayersTest(absltest.TestCase):
     def test_imports(self):
         for file in PACKAGE.rglob("*.py"):
@@ -29,6 +34,20 @@ class LayersTest(absltest.TestCase):
                 self.assertNotEqual(layer, "_src", file)
                 if package == "jaxseries":
                     self.assertIn(layer, LAYERS[: own + 1], f"{file} imports {name}")
+
+    def test_no_cycles(self):
+        files = {module(file): file for file in PACKAGE.rglob("*.py")}
+        needs = {
+            name: {own if own in files else own.rpartition(".")[0] for own in imports(file)}
+            for name, file in files.items()
+        }
+        order = graphlib.TopologicalSorter(needs).static_order()
+        self.assertContainsSubset(files, order)
+
+    def test_rules_know_no_particular_algebra(self):
+        for file in (PACKAGE / "_taylor" / "rules").rglob("*.py"):
+            for name in imports(file):
+                self.assertNotIn("_taylor.algebras", name, file)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ from jaxseries import testing
 from jaxseries._kernels.functions import power, zeros
 from tests import ranges
 from tests.op_table import SERIES_OPS, ops, with_pullback
-from tests.ops.test_wide import CALLS
 from tests.sampling import generator, sampled, trials, very_slow
+from tests.wide.test_ops import CALLS
 
 LONGEST = 2**30
 PLATFORMS = "cpu", "cuda", "tpu"

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxseries._core import checks, eager, read
 from jaxseries._core.domains import Domain, out_of_range
@@ -19,7 +20,7 @@ from jaxseries._jax.batches import broadcast_batches, vary_alike
 from jaxseries._jax.guard import guard
 from jaxseries._jax.jaxprs import with_operands
 from jaxseries._numbers.arrays import fit
-from jaxseries._numbers.wide import Wide, each
+from jaxseries._numbers.wide import Number, Wide, each
 from jaxseries._wide.primitive import widely
 
 Operand: TypeAlias = Truncated | checks.Coefficients
@@ -33,40 +34,66 @@ _ABSENT = object()
 _LARGE, _COSTLY = 2**16, 1024
 
 
-def _execute(job: tuple[Any, ...], exponent: Array | None, known: Any, *values: Any) -> Any:
-    name, op, options, domains, broadcast, dtype, used, stored, length = job
+class _Job(NamedTuple):
+    """All that is static in a call. Equal jobs share a compiled program.
+
+    Attributes:
+      name: of the public function.
+      op: gets the arrays, n and the options.
+      options: its static arguments.
+      domains: where the function is undefined.
+      broadcast: gives the op's arrays their batch shapes, unless it is None.
+      dtype: of the result, or None if the operands show it.
+      used: how many coefficients of each series operand the op needs.
+      stored: how many the op computes.
+      length: how many are returned, or None if the op's array is returned as it is.
+    """
+
+    name: str
+    op: Callable[..., Array]
+    options: tuple[tuple[str, Hashable], ...]
+    domains: tuple[Domain, ...]
+    broadcast: Callable[..., Sequence[Array]] | None
+    dtype: np.dtype | None
+    used: tuple[int, ...]
+    stored: int
+    length: int | None
+
+
+def _execute(
+    job: _Job, exponent: Array | None, lengths: ArrayLike | None, *values: Number
+) -> Number:
+    """Runs a job on its series and then its scalars, inside the op's `jit`."""
+    dtype = checks.common_dtype(values) if job.dtype is None else job.dtype
     if any(isinstance(x, Wide) for x in values):
-        dtype = checks.common_dtype(values) if dtype is None else dtype
         leaves, tree = jax.tree.flatten(values)
         values = jax.tree.unflatten(tree, vary_alike(*leaves))
-        places = [i for i, x in enumerate(values) if i < len(used) or isinstance(x, Wide)]
-        operands = [values[i] for i in places]
+        places = [i for i, x in enumerate(values) if i < len(job.used) or isinstance(x, Wide)]
+        plain = with_operands(functools.partial(_execute, job, exponent, lengths), values, places)
+        operands = (values[i] for i in places)
         return widely(
-            with_operands(functools.partial(_execute, job, exponent, known), values, places),
-            [x if isinstance(x, Wide) else jnp.asarray(x, dtype) for x in operands],
+            plain, [x if isinstance(x, Wide) else jnp.asarray(x, dtype) for x in operands]
         )
-    dtype = checks.common_dtype(values) if dtype is None else dtype
     floats = [jnp.asarray(x, checks.working_dtype(dtype)) for x in values]
-    arrays = [fit(x, max(m, 1)) for x, m in zip(floats, used, strict=False)]
+    arrays = [fit(x, max(m, 1)) for x, m in zip(floats, job.used, strict=False)]
     scalars = floats[len(arrays) :] + ([] if exponent is None else [jnp.asarray(exponent)])
     arrays += [a[..., None] for a in scalars]
-    if broadcast is not None:
-        checks.batch_shape(name, [x.shape[:-1] for x in arrays])
-        arrays = list(broadcast(*arrays))
-    options = dict(options) | ({} if known is None else {"lengths": known})
-    out = op(*arrays, n=max(stored, 1), **options)
-    for domain in (domains,) if isinstance(domains, Domain) else domains or ():
-        if stored:
-            message = f"jaxseries.{name}: {domain.cause}"
-            out = guard(out, domain.outside(out, *arrays), message, domain.in_pullback)
-    return (out if length is None else fit(out, length)).astype(dtype)
+    if job.broadcast is not None:
+        checks.batch_shape(job.name, [x.shape[:-1] for x in arrays])
+        arrays = list(job.broadcast(*arrays))
+    traced = {} if lengths is None else {"lengths": lengths}
+    out = job.op(*arrays, n=max(job.stored, 1), **dict(job.options), **traced)
+    for domain in job.domains if job.stored else ():
+        message = f"jaxseries.{job.name}: {domain.cause}"
+        out = guard(out, domain.outside(out, *arrays), message, domain.in_pullback)
+    return (out if job.length is None else fit(out, job.length)).astype(dtype)
 
 
-def _resized(x: Any, kept: int, length: int) -> Any:
+def _resized(x: Number, kept: int, length: int) -> Number:
     return each(functools.partial(eager.resized, kept=kept, length=length), x)
 
 
-def for_each_row(numbers: Any, x: Array) -> Array:
+def for_each_row(numbers: ArrayLike | Sequence[int], x: Array) -> Array:
     """Returns the integers on a last axis, with the batch shape and the sharding of x."""
     return jnp.zeros_like(fit(x, 1), np.int32) + jnp.array(numbers, np.int32, ndmin=x.ndim)
 
@@ -89,11 +116,11 @@ class Call:
         self,
         name: str,
         series: Mapping[str, Operand],
-        scalars: Mapping[str, Any] | None = None,
+        scalars: Mapping[str, object] | None = None,
         *,
         n: int | None = None,
-        method: Any = _ABSENT,
-        exponent: Any = None,
+        method: object = _ABSENT,
+        exponent: ArrayLike | None = None,
         broadcast: Callable[..., Sequence[Array]] | None = broadcast_batches,
         constants: bool = False,
     ):
@@ -187,32 +214,51 @@ class Call:
         causes = self.causes(domain, cancelling=cancelling)
         return self.run(op, self.length(), 1 if short else None, domain=causes, **arguments)
 
-    def plain(self, op: Callable[..., Array], domain: Domain | None = None, **options: Any) -> Any:
+    def plain(
+        self, op: Callable[..., Array], domain: Domain | None = None, **options: Any
+    ) -> Result:
         """Applies an op to the whole operands, and returns its array as it is."""
         return self._apply(op, options, domain, self.stored, 1, None)
 
-    def _apply(self, op: Any, options: dict[str, Any], domain: Any, *sizes: Any) -> Any:
-        used, stored, length = sizes
+    def _apply(
+        self,
+        op: Callable[..., Array],
+        options: dict[str, Any],
+        domain: Domain | tuple[Domain, ...] | None,
+        used: Sequence[int],
+        stored: int,
+        length: int | None,
+    ) -> Result:
         values, dtype = checks.for_jit(self.arrays + self._scalars)
+        domains = (domain,) if isinstance(domain, Domain) else domain or ()
         static = (*self._method, *options.items())
-        job = self.name, op, static, domain, self._broadcast, dtype, tuple(used), stored, length
-        if max(0, length or 0, *self.stored) <= eager.EXACT or not self._pads(*sizes):
+        job = _Job(
+            self.name, op, static, domains, self._broadcast, dtype, tuple(used), stored, length
+        )
+        if max(0, length or 0, *self.stored) <= eager.EXACT or not self._pads(job):
             return compiled(_execute, job)(self._exponent, None, *values)
-        rounded, padded = tuple(map(eager.rounded, used)), eager.rounded(stored)
-        if any(getattr(x, "weak_type", False) for x in self.arrays):  # Padding would drop it.
+
+        # Outside `jit`, all lengths are rounded up, and the true ones become an operand.
+        if any(getattr(x, "weak_type", False) for x in self.arrays):  # Padding would drop that.
             dtype = checks.common_dtype(self.arrays + self._scalars)
-        known = np.int32(options.pop("lengths")) if "lengths" in options else None
-        static = (*self._method, *options.items())
-        job = self.name, op, static, *job[3:5], dtype, rounded, padded, length and padded
-        arrays = map(_resized, values, used, rounded)
+        lengths = np.int32(options.pop("lengths")) if "lengths" in options else None
+        job = job._replace(
+            options=(*self._method, *options.items()),
+            dtype=dtype,
+            used=tuple(map(eager.rounded, used)),
+            stored=eager.rounded(stored),
+            length=length and eager.rounded(stored),
+        )
+        arrays = map(_resized, values, used, job.used)
         with jax.transfer_guard_host_to_device("allow"):  # A CPU array is padded on the host.
-            out = compiled(_execute, job)(self._exponent, known, *arrays, *values[len(used) :])
+            out = compiled(_execute, job)(self._exponent, lengths, *arrays, *values[len(used) :])
         return out if length is None else each(eager.as_array, _resized(out, stored, length))
 
-    def _pads(self, used: Sequence[int], stored: int, length: int | None) -> bool:
-        if all(m == eager.rounded(m) for m in (*self.stored, stored, length or 0)):
+    def _pads(self, job: _Job) -> bool:
+        """Says whether to round the lengths up, so that one program serves many of them."""
+        if all(m == eager.rounded(m) for m in (*self.stored, job.stored, job.length or 0)):
             return False
         if not staging.is_eager():
             return False
-        entries = max([stored, *(x.size for x in self.arrays)])
-        return entries <= _LARGE or (bool(self._method) and min(used) >= _COSTLY)
+        entries = max([job.stored, *(x.size for x in self.arrays)])
+        return entries <= _LARGE or (bool(self._method) and min(job.used) >= _COSTLY)

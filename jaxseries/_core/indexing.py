@@ -12,12 +12,13 @@ from jaxseries._jax.casts import with_casts
 from jaxseries._jax.guard import guard
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import fit, select
+from jaxseries._numbers.wide import Number
 
 _UNBOUNDED = 2**20  # Stands for a symbolic size, in a check of an index.
 _NO_SUCH_ROW = "jaxseries.Series: a traced index is outside the batch shape."
 
 
-def _traced(x: Any) -> bool:
+def _traced(x: object) -> bool:
     return isinstance(x, jax.core.Tracer)
 
 
@@ -31,7 +32,7 @@ def _as_array(x: Any) -> Any:
 
 
 @with_casts
-def rows(coeffs: Any, known: int, index: Any) -> Any:
+def rows(coeffs: Number, known: int, index: Any) -> Number:
     """Indexes the batch axes as NumPy does."""
     parts = tuple(map(_as_array, index if isinstance(index, tuple) else (index,)))
     if coeffs.ndim == 1 and not all(p is None or p is Ellipsis for p in parts):

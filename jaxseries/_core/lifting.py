@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 
 from jaxseries._core.unknown import nan_gradient
+from jaxseries._jax import tangents
 from jaxseries._jax.casts import with_casts
-from jaxseries._jax.jaxprs import with_operands
+from jaxseries._jax.tangents import Tangent
 from jaxseries._jax.upgrades import recomputed
 from jaxseries._kernels.primitives import all_zero
 from jaxseries._numbers.arrays import select
@@ -70,10 +70,8 @@ def lifted(op: Callable[..., Array], lift: Callable[..., Lifting]) -> Callable[.
             return finish(plain(*operands), xs[0])
 
         @with_casts
-        def push(xs: Sequence[Array], ts: Sequence[Any]) -> tuple[Array, Array]:
-            live = [i for i, t in enumerate(ts) if not isinstance(t, SymbolicZero)]
-            moving = with_operands(at_the_larger_size, xs, live)
-            return jax.jvp(moving, [xs[i] for i in live], [ts[i] for i in live])
+        def push(xs: Sequence[Array], ts: Sequence[Tangent]) -> tuple[Array, Array]:
+            return tangents.jvp(at_the_larger_size, xs, ts)
 
         both = jax.custom_jvp(lambda *xs: plain(*xs))
         both.defjvp(push, symbolic_zeros=True)

@@ -1,44 +1,34 @@
 """Turns a function and its pullback into an op that is differentiable in every mode."""
 
-import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
+from jaxseries._jax import tangents
 from jaxseries._jax.casts import with_casts
 from jaxseries._jax.jaxprs import OP_PREFIX, is_inexact, with_operands
+from jaxseries._jax.nested_rules import inside_op, is_inside_op
+from jaxseries._jax.tangents import Tangent
+from jaxseries._jax.types import PyTree
 from jaxseries._kernels.primitives import product_transposed
 
 Pullback = Callable[..., Sequence[Array | None]]
 
-# JAX 0.10 strips the custom_jvp from a value in a differentiated scan, and a custom_vjp left bare
-# has no forward mode. So ops that another op calls hold their custom_vjp only in their derivative.
-_NESTED = contextvars.ContextVar("nested", default=False)
-
-
-@with_casts
-def _nested(f: Callable[..., Any], *xs: Array, **options: Any) -> Any:
-    context = contextvars.copy_context()
-    context.run(_NESTED.set, True)
-    with jax.disable_jit(False):  # A pullback is traced outside the call that `compiled` made.
-        return context.run(f, *xs, **options)
-
 
 @functools.lru_cache(maxsize=4096)
-def compiled(f: Callable[..., Any], job: Any) -> Callable[..., Any]:
-    """Jits `f(job, *arrays)` under the job's name. A static argument would slow each call.
+def compiled(f: Callable[..., PyTree], job: tuple[PyTree, ...]) -> Callable[..., PyTree]:
+    """Jits `f(job, *arrays)` under the name `job[0]`. A static argument would slow each call.
 
     It is one step even under `jax.disable_jit`, so `jax.debug_nans` sees only its result.
     """
 
     @with_casts
-    def op(*arrays: Any) -> Any:
+    def op(*arrays: PyTree) -> PyTree:
         return f(job, *arrays)
 
     op.__name__ = op.__qualname__ = OP_PREFIX + job[0]
@@ -63,26 +53,26 @@ class Op:
     """
 
     def __init__(self, value: Callable[..., Array]):
-        self._value = functools.partial(_nested, value)
+        self._value = functools.partial(inside_op, value)
         self._pullback: Pullback
 
     @classmethod
     def of(cls, primitive: Primitive) -> "Op":
         """Wraps a kernel. Where pullbacks call the bare kernel, it has this op's derivative."""
         op = cls(primitive.bind)
-        ad.primitive_jvps[primitive] = lambda xs, ts, **options: op._push(options, xs, ts)
+        ad.primitive_jvps[primitive] = lambda xs, ts, **options: op._forward(options, xs, ts)
         return op
 
     def pullback(self, pullback: Pullback) -> Pullback:
         """Registers the op's one derivative."""
-        self._pullback = functools.partial(_nested, pullback)
+        self._pullback = functools.partial(inside_op, pullback)
         return pullback
 
     def _reverse(self, options: dict[str, Any], staged: bool = False) -> Callable[..., Array]:
         """Returns the `custom_vjp`."""
 
         def forward(*xs: Array) -> tuple[Array, tuple[Array, ...]]:
-            out = _nested(self, *xs, **options)
+            out = inside_op(self, *xs, **options)
             # In a scan, JAX 0.10 mixes up saved operands with constants, unless they are copies.
             return out, (out, *(map(jax.numpy.copy, xs) if staged else xs))
 
@@ -91,17 +81,20 @@ class Op:
         return reverse
 
     @with_casts
-    def _push(self, options: dict[str, Any], xs: Sequence[Array], ts: Any) -> tuple[Array, Array]:
+    def _forward(
+        self, options: dict[str, Any], xs: Sequence[Array], ts: Sequence[Tangent]
+    ) -> tuple[Array, Array]:
+        """Returns the value and its tangent, by transposing the `custom_vjp`."""
         # Constant operands are left out: their cotangents may be NaN, or cost a solve.
-        live = [i for i, t in enumerate(ts) if not isinstance(t, SymbolicZero | ad.Zero)]
+        live = tangents.moving(ts)
         out, pull = jax.vjp(with_operands(self._reverse(options), xs, live), *(xs[i] for i in live))
         return out, jax.linear_transpose(pull, out)(tuple(ts[i] for i in live))[0]
 
     def __call__(self, *arrays: Array, **options: Any) -> Array:
         value = functools.partial(self._value, **options)
-        f = value if _NESTED.get() else self._reverse(options, staged=True)
+        f = value if is_inside_op() else self._reverse(options, staged=True)
         both = jax.custom_jvp(lambda *xs: f(*xs))
-        both.defjvp(lambda xs, ts: self._push(options, xs, ts), symbolic_zeros=True)
+        both.defjvp(lambda xs, ts: self._forward(options, xs, ts), symbolic_zeros=True)
         return both(*arrays)
 
 

@@ -1,4 +1,8 @@
-"""Reads numbers as users hold them, or says why it cannot. Moves nothing to a device."""
+"""Reads numbers as users hold them, or says why it cannot. Moves nothing to a device.
+
+A `value` here is whatever the user has passed. The names of the `function` and of its argument are
+only for the messages.
+"""
 
 import cmath
 import functools

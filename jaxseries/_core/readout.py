@@ -2,20 +2,23 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxseries._core import indexing
 from jaxseries._core.unknown import depending_on, nan_gradient
 from jaxseries._jax.casts import with_casts
 from jaxseries._jax.guard import guard
+from jaxseries._jax.types import PyTree
 from jaxseries._kernels.primitives import all_zero
 from jaxseries._numbers import logs, wide
 from jaxseries._numbers.arrays import fit, select
+from jaxseries._numbers.wide import Number
 
 _BEYOND = "a traced k is below 0, or beyond the known coefficients."
 _NAN = (
@@ -34,7 +37,7 @@ _DERIVATIVE = (
 )
 
 
-def _genuine(x: Any) -> Any:
+def _genuine(x: Number) -> Number:
     """Returns x, with NaN for wide entries that are `wide.stray`."""
     if not isinstance(x, wide.Wide):
         return x
@@ -51,7 +54,7 @@ def _out_of_range(entries: Array, x: Array) -> Array:
     return jnp.isinf(entries) | ((entries == 0) & (all_zero(x) | ~all_zero(tiny_terms)))
 
 
-def floats(x: Any) -> Array:
+def floats(x: Number) -> Array:
     """Returns plain coefficients as they are, and wide ones rounded to floats."""
     return _rounded(x) if isinstance(x, wide.Wide) else x
 
@@ -64,7 +67,7 @@ def _rounded(x: wide.Wide) -> Array:
 
 @jax.jit
 @with_casts
-def slog(x: Any) -> tuple[Array, Array]:
+def slog(x: Number) -> tuple[Array, Array]:
     """Returns the signs of the coefficients, and the logs of their magnitudes."""
     x = _genuine(x)
     sign, size = logs.slog(x)
@@ -74,7 +77,9 @@ def slog(x: Any) -> tuple[Array, Array]:
     return sign, depending_on(size, source)
 
 
-def coefficient(coeffs: Any, known: int, k: Any, logarithm: bool = False) -> Array:
+def coefficient(
+    coeffs: Number, known: int, k: ArrayLike | Sequence[PyTree], logarithm: bool = False
+) -> Array:
     """Returns coefficient k or its log, with the axes of k after the batch axes."""
     name = "log_coefficient" if logarithm else "coefficient"
     return _coefficient(coeffs, *indexing.degrees(name, k, known), name=name)
@@ -82,7 +87,7 @@ def coefficient(coeffs: Any, known: int, k: Any, logarithm: bool = False) -> Arr
 
 @functools.partial(jax.jit, static_argnames="name")
 @with_casts
-def _coefficient(coeffs: Any, k: Array, last: Array, name: str) -> Array:
+def _coefficient(coeffs: Number, k: Array, last: Array, name: str) -> Array:
     shape, k = k.shape, k.ravel()
     known = (k >= 0) & (k <= jnp.asarray(last).astype(k.dtype)) & (last >= 0)
     k, stored = k.astype(np.int32), coeffs.shape[-1]
@@ -99,7 +104,7 @@ def _coefficient(coeffs: Any, k: Array, last: Array, name: str) -> Array:
     nan = jnp.isnan(wide.mantissa(chosen))
     causes = {_BEYOND: ~known, _NAN: nan & known, _NEGATIVE: jnp.isnan(y) & ~nan}
     if name == "log_coefficient" and not isinstance(coeffs, wide.Wide):
-        causes[_OUT_OF_RANGE] = (k < stored) & _out_of_range(chosen, coeffs)
+        causes[_OUT_OF_RANGE] = (k < stored) & _out_of_range(wide.mantissa(chosen), coeffs)
         y = nan_gradient(y, causes[_OUT_OF_RANGE], coeffs)
     for cause, entries in causes.items():
         y = guard(y, entries, f"jaxseries.{name}: {cause}")

@@ -60,7 +60,7 @@ class Truncated:
         return self._known
 
 
-def is_wide(x: Any) -> bool:
+def is_wide(x: object) -> bool:
     """Says whether x is a wide series."""
     return isinstance(x, Truncated) and isinstance(x._leaf, wide.Wide)
 

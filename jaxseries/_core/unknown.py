@@ -7,7 +7,6 @@ products here are the library's own, in which an exact zero cancels a NaN.
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +18,7 @@ from jaxseries._core.op import Op
 from jaxseries._jax.batches import batched_like, broadcast_batches, vary_alike
 from jaxseries._jax.casts import with_casts
 from jaxseries._jax.primitives import set_transpose
+from jaxseries._jax.types import PyTree
 from jaxseries._jax.upgrades import recomputed
 from jaxseries._kernels.kernel import define_kernel
 from jaxseries._kernels.primitives import all_zero, entrywise, product
@@ -104,7 +104,7 @@ def _marked(slope: int, value: Array, source: Array, masks: list[Array]) -> Arra
 
 @_marked.defjvp
 @with_casts
-def _(slope: int, xs: Any, ts: Any) -> tuple[Array, Array]:
+def _(slope: int, xs: PyTree, ts: Sequence[Array]) -> tuple[Array, Array]:
     _, source, (mask, *later) = xs
     factor = batched_like(slope + nans(mask, source), lax.stop_gradient(source))
     factor = _marked(0, factor, source, later) if later else factor
@@ -134,7 +134,9 @@ def _(only_nan: bool, xs: Sequence[Array], ts: Sequence[Array]) -> tuple[Array, 
     return _nan_gradient(only_nan, *xs), ts[0] + zeros
 
 
-def _nan_backward(ct: Array, t: Any, marks: Array, *, n: int, only_nan: bool) -> Any:
+def _nan_backward(
+    ct: Array, t: ad.UndefinedPrimal, marks: Array, *, n: int, only_nan: bool
+) -> tuple[Array, None]:
     used = ~all_zero(select(marks & jnp.isnan(ct) if only_nan else marks, ct, 0))
     return nans(used, ct) + jnp.zeros_like(fit(ct, t.aval.shape[-1])), None
 

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Hashable
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,10 +9,10 @@ from jax.extend import core
 
 from jaxseries._jax import derivatives, jaxprs
 from jaxseries._jax.jaxprs import OP_PREFIX
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Atom, Jaxpr, PyTree
 
 # JAX keeps the trace of a jitted function, so most inner jaxprs come back again and again.
-_KNOWN: weakref.WeakKeyDictionary[Any, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
+_KNOWN: weakref.WeakKeyDictionary[Jaxpr, dict[bool, Hashable]] = weakref.WeakKeyDictionary()
 
 
 def fingerprint(jaxpr: Jaxpr, with_rules: bool = True) -> Hashable:
@@ -25,7 +24,7 @@ def fingerprint(jaxpr: Jaxpr, with_rules: bool = True) -> Hashable:
     jaxpr = jaxprs.opened(jaxpr)
     numbers = {v: i for i, v in enumerate((*jaxpr.constvars, *jaxpr.invars))}
 
-    def atom(v: Any) -> Hashable:
+    def atom(v: Atom) -> Hashable:
         return (v.aval, _of_array(v.val)) if isinstance(v, core.Literal) else numbers[v]
 
     parts: list[Hashable] = [tuple(v.aval for v in numbers)]
@@ -35,7 +34,7 @@ def fingerprint(jaxpr: Jaxpr, with_rules: bool = True) -> Hashable:
     return (*parts, *map(atom, jaxpr.outvars))
 
 
-def _of_array(x: Any) -> Hashable:
+def _of_array(x: PyTree) -> Hashable:
     """A traced value is never the same twice."""
     if isinstance(x, jax.core.Tracer):
         return object()
@@ -66,7 +65,7 @@ def _of_rule(eqn: core.JaxprEqn) -> Hashable:
         return None
 
 
-def _of_value(value: Any, with_rules: bool) -> Hashable:
+def _of_value(value: PyTree, with_rules: bool) -> Hashable:
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
         known = _KNOWN.setdefault(value, {})
         if with_rules not in known:

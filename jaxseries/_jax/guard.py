@@ -10,8 +10,7 @@ beside it survives both, and binds it again.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +19,8 @@ from jax import Array
 from jax.experimental import checkify
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+
+from jaxseries._jax.types import PyTree
 
 _guard, _guard_derivative = Primitive("series_guard"), Primitive("series_guard_derivative")
 
@@ -56,28 +57,34 @@ class _StandIn(str):
     """A message, as a pytree of one flag that unflattens to a `checkify.Error`."""
 
 
-def _error(message: str, leaves: Any) -> Any:
+def _error(message: str, leaves: PyTree) -> PyTree:
     (failed,) = leaves
     if isinstance(failed, jax.core.ShapedArray) or failed.ndim:  # For the effects, or for vmap.
         return checkify.init_error
     return checkify.checkify(lambda ok: checkify.check(ok, message))(~failed)[0]
 
 
-def _batch(_: Any, xs: Sequence[Array], axes: Sequence[int | None], **params: Any) -> Any:
-    return guard(xs[0], xs[1], **params), axes[0]
+def _batch(
+    _: object, xs: Sequence[Array], axes: Sequence[int | None], *, message: str, in_pullback: bool
+) -> tuple[Array, int | None]:
+    return guard(xs[0], xs[1], message, in_pullback), axes[0]
 
 
-def _batch_derivative(_: Any, xs: Sequence[Array], axes: Sequence[int | None], message: str) -> Any:
+def _batch_derivative(
+    _: object, xs: Sequence[Array], axes: Sequence[int | None], message: str
+) -> tuple[Array, int | None]:
     t, rows = (x if a is None else jnp.moveaxis(x, a, 0) for x, a in zip(xs, axes, strict=True))
     axis = None if all(a is None for a in axes) else 0
     t, rows = jnp.broadcast_arrays(t, rows)
     return guard_derivative(t, rows, message), axis
 
 
-def _define(primitive: Primitive, again: Callable[..., Array], batch: Callable[..., Any]) -> None:
+def _define(
+    primitive: Primitive, again: Callable[..., Array], batch: Callable[..., PyTree]
+) -> None:
     """Makes a primitive the identity. Where it is batched or transposed, it checks `again`."""
 
-    def tangent(t: Array, x: Array, marks: Array, **params: Any) -> Array:
+    def tangent(t: Array, x: Array, marks: Array, **params: Hashable) -> Array:
         return primitive.bind(t, marks, **params) if params.get("in_pullback", True) else t
 
     primitive.def_impl(lambda x, marks, **_: x)

@@ -14,7 +14,7 @@ from jax.extend import core
 from jax.interpreters import partial_eval
 
 from jaxseries._jax.types import Atom, Jaxpr, Shaped
-from jaxseries._jax.upgrades import classic
+from jaxseries._jax.upgrades import without_upgrades
 
 V = TypeVar("V")
 # Primitives that only call a jaxpr, and the parameter that holds it.
@@ -36,7 +36,7 @@ def parts(jaxpr: Jaxpr) -> tuple[core.Jaxpr, Sequence[Array]]:
 
 def opened(jaxpr: Jaxpr) -> core.Jaxpr:
     """Returns the open jaxpr, as it would be without JAX's upgrade flags."""
-    return classic(parts(jaxpr)[0])
+    return without_upgrades(parts(jaxpr)[0])
 
 
 def sliced(jaxpr: Jaxpr, results: Sequence[bool]) -> tuple[Jaxpr, list[bool]]:

@@ -10,15 +10,16 @@ variables, and no other module does. Before it first relies on them, it checks t
 import functools
 import inspect
 from types import FrameType
-from typing import Any
 
 import jax
+
+from jaxseries._jax.types import PyTree
 
 # Their frames lie between a transformation and the pytree that it rebuilds.
 _PLUMBING = (__name__, "jaxseries._series", "jax._src.tree_util", "jax._src.traceback_util")
 
 
-def is_new(leaf: Any, length: int, was_new: bool) -> bool:
+def is_new(leaf: PyTree, length: int, was_new: bool) -> bool:
     """Says whether a leaf's last axis holds no coefficients, although its length may suggest so.
 
     Args:
@@ -45,14 +46,14 @@ def is_new(leaf: Any, length: int, was_new: bool) -> bool:
 class _Probe:
     """Stands in for a `Series`, and notes what this module makes of its leaf."""
 
-    def __init__(self, leaf: Any, has_new_axis: bool = False):
+    def __init__(self, leaf: PyTree, has_new_axis: bool = False):
         self.leaf, self.has_new_axis = leaf, has_new_axis
 
-    def tree_flatten(self) -> tuple[list[Any], None]:
+    def tree_flatten(self) -> tuple[list[PyTree], None]:
         return [self.leaf], None
 
     @classmethod
-    def tree_unflatten(cls, _: None, leaves: Any) -> "_Probe":
+    def tree_unflatten(cls, _: None, leaves: PyTree) -> "_Probe":
         (leaf,) = leaves
         return cls(leaf, getattr(leaf, "shape", ()) == (2, 2) and _was_just_added(leaf))
 
@@ -70,7 +71,7 @@ def _knows_this_jax() -> bool:
     return all(seen)
 
 
-def _was_just_added(leaf: Any) -> bool:
+def _was_just_added(leaf: PyTree) -> bool:
     """Says whether the transformation that is rebuilding a `Series` made this leaf's last axis."""
     rebuilder, transformation = _next_caller(inspect.currentframe())
     if _is_of_jax(transformation, "jacfun"):
@@ -86,7 +87,7 @@ def _was_just_added(leaf: Any) -> bool:
     return False
 
 
-def _next_caller(frame: Any) -> tuple[FrameType, FrameType]:
+def _next_caller(frame: PyTree) -> tuple[FrameType, FrameType]:
     """Returns the nearest caller that is not plumbing, after the frame that it called."""
     while frame.f_back and frame.f_back.f_globals.get("__name__") in _PLUMBING:
         frame = frame.f_back
@@ -97,7 +98,7 @@ def _is_of_jax(frame: FrameType, name: str) -> bool:
     return frame.f_code.co_name == name and frame.f_globals["__name__"] == "jax._src.api"
 
 
-def _out_axis(leaf: Any, vmap: FrameType, unflatten: FrameType) -> int | None:
+def _out_axis(leaf: PyTree, vmap: FrameType, unflatten: FrameType) -> int | None:
     """Returns the entry of a `vmap`'s `out_axes` that is for this leaf."""
     out_axes = vmap.f_locals["out_axes"]
     if isinstance(out_axes, int):

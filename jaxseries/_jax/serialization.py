@@ -9,10 +9,12 @@ import importlib.abc
 import importlib.machinery
 import json
 import sys
+from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 import jax
+
+from jaxseries._jax.types import PyTree
 
 _FLAX = "flax.serialization"
 _TYPES: list[type] = []
@@ -36,17 +38,17 @@ def _register_with_flax(flax: ModuleType, cls: type) -> None:
     flax.register_serialization_state(cls, to_state, from_state, override=True)
 
 
-def _children(node: Any) -> tuple[dict[str, Any], Any]:
+def _children(node: PyTree) -> tuple[dict[str, PyTree], PyTree]:
     """Returns a node's children by name, and its structure."""
     pairs, structure = jax.tree_util.tree_flatten_with_path(node, lambda x: x is not node)
     return {jax.tree_util.keystr(path, simple=True): child for path, child in pairs}, structure
 
 
-def _to_state(flax: ModuleType, node: Any) -> dict[str, Any]:
+def _to_state(flax: ModuleType, node: PyTree) -> dict[str, PyTree]:
     return flax.to_state_dict(_children(node)[0])
 
 
-def _from_state(flax: ModuleType, target: Any, state: dict[str, Any]) -> Any:
+def _from_state(flax: ModuleType, target: PyTree, state: dict[str, PyTree]) -> PyTree:
     """Returns the saved children in the target's structure, which supplies the static data."""
     children, structure = _children(target)
     restored = flax.from_state_dict(children, state)
@@ -60,7 +62,7 @@ def _from_state(flax: ModuleType, target: Any, state: dict[str, Any]) -> Any:
     return jax.tree.unflatten(structure, [restored[name] for name in children])
 
 
-def _layout(child: Any) -> str:
+def _layout(child: PyTree) -> str:
     """Describes a child. Flax hands a saved node back as a dict if the target has an array."""
     return f"of shape {child.shape}" if hasattr(child, "shape") else f"a {type(child).__name__}"
 
@@ -69,7 +71,7 @@ class _OnFlaxImport(importlib.abc.MetaPathFinder):
     """Registers the types once Python has run Flax's module."""
 
     def find_spec(
-        self, name: str, path: Any, target: ModuleType | None = None
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _FLAX else None
         if spec is None or spec.loader is None:

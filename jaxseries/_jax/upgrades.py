@@ -10,10 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax import Array
+from jax.core import ShapedArray
 from jax.extend import core
 
 from jaxseries._jax.scan import scan
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Atom, Jaxpr, PyTree
 
 _CUSTOM = {"CustomVJPTraced": "custom_vjp_call", "CustomJVPTraced": "custom_jvp_call"}
 
@@ -23,14 +25,14 @@ class _Alias:
     """Stands in an equation for the classic primitive of this name."""
 
     name: str
-    bind: Callable[..., Sequence[Any]]
+    bind: Callable[..., Sequence[Array]]
     multiple_results = True
 
-    def get_bind_params(self, params: Any) -> dict[str, Any]:
+    def get_bind_params(self, params: object) -> dict[str, object]:
         return {}
 
 
-def recomputed(f: Callable[..., Any]) -> Callable[..., Any]:
+def recomputed(f: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Returns f, whose derivative keeps only its operands from the forward pass.
 
     A pullback must be transposable, which `jax.checkpoint` is not under `jax_remat3`.
@@ -39,15 +41,15 @@ def recomputed(f: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *xs: (f if jax.config.values.get("jax_remat3") else checkpointed)(*xs)
 
 
-def classic(jaxpr: Jaxpr, carries: Sequence[Any] = ()) -> Any:
+def without_upgrades(jaxpr: Jaxpr, carries: Sequence[core.Var] = ()) -> core.Jaxpr:
     """Rewrites a jaxpr's own equations. Its `carries` become values, and its first results."""
     if not carries and not any("_prim" in eqn.params for eqn in jaxpr.eqns):
         return jaxpr
     scanned = {v for e in jaxpr.eqns if _kind(e) == "Scan3" for v in e.invars if _is_ref(v)}
     # What each variable stands for, which for a reference is its content so far.
-    now: dict[Any, Any] = {ref: core.Var(ref.aval.inner_aval) for ref in carries}
+    now: dict[Atom, Atom] = {ref: core.Var(_content(ref.aval)) for ref in carries}
 
-    def read(atom: Any) -> Any:
+    def read(atom: Atom) -> Atom:
         return atom if isinstance(atom, core.Literal) else now.get(atom, atom)
 
     invars, eqns = list(map(read, jaxpr.invars)), []
@@ -70,7 +72,12 @@ def _kind(eqn: core.JaxprEqn) -> str:
     return type(eqn.params.get("_prim")).__name__
 
 
-def _is_ref(atom: Any) -> bool:
+def _content(reference: Any) -> ShapedArray:
+    """Returns the type of what a reference of this type holds."""
+    return reference.inner_aval
+
+
+def _is_ref(atom: Atom) -> bool:
     return hasattr(atom.aval, "inner_aval")
 
 
@@ -86,7 +93,7 @@ def _call(eqn: core.JaxprEqn) -> core.JaxprEqn:
     return eqn.replace(primitive=alias, params=params)
 
 
-def _scan(eqn: core.JaxprEqn, operands: list[Any], now: dict[Any, Any]) -> core.JaxprEqn:
+def _scan(eqn: core.JaxprEqn, operands: list[Atom], now: dict[Atom, Atom]) -> core.JaxprEqn:
     prim = eqn.params["_prim"]
     body = getattr(prim.jaxpr, "jaxpr", prim.jaxpr)
     # Constants, then the carry, then what is scanned over.
@@ -98,11 +105,13 @@ def _scan(eqn: core.JaxprEqn, operands: list[Any], now: dict[Any, Any]) -> core.
     consts, count = roles.count(0), roles.count(1)
     carries = order[consts : consts + count]
     body = body.replace(invars=[body.invars[i] for i in order])
-    body = classic(body, body.invars[consts : consts + count])
+    body = without_upgrades(body, body.invars[consts : consts + count])
     options = {"length": prim.length, "reverse": prim.reverse, "unroll": prim.unroll}
 
-    def bind(*xs: Any) -> list[Any]:
-        def step(carry: Sequence[Any], inputs: Sequence[Any]) -> tuple[Any, Any]:
+    def bind(*xs: Array) -> list[Array]:
+        def step(
+            carry: Sequence[Array], inputs: Sequence[Array]
+        ) -> tuple[list[Array], list[Array]]:
             out = jax.core.eval_jaxpr(body, (), *xs[:consts], *carry, *inputs)
             return out[:count], out[count:]
 

@@ -1,7 +1,5 @@
 """The logs of coefficients, plain or wide. A zero gives -inf, and spoils no other's gradient."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +8,11 @@ from jax import Array, lax
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import select
 from jaxseries._numbers.transcendental import times_ln2
+from jaxseries._numbers.wide import Number
 
 
 @jax.jit
-def log(x: Any) -> Array:
+def log(x: Number) -> Array:
     """Returns log(x)."""
     m = wide.mantissa(x)
     # Neither has a derivative here. The cotangent of one that goes unused stays 0.
@@ -35,7 +34,7 @@ def log(x: Any) -> Array:
 
 
 @jax.jit
-def slog(x: Any) -> tuple[Array, Array]:
+def slog(x: Number) -> tuple[Array, Array]:
     """Returns the sign of x and the log of its magnitude."""
     m = wide.mantissa(x)
     size = wide.Wide(abs(m), x.exponent) if isinstance(x, wide.Wide) else abs(m)

@@ -1,4 +1,7 @@
-"""Exact multiplication by powers of two that would overflow on their own."""
+"""Exact multiplication by powers of two that would overflow on their own.
+
+An *octave* is a factor of two.
+"""
 
 from collections.abc import Sequence
 

@@ -1,19 +1,21 @@
 """Wide numbers, which are a float and an integer exponent of two, and their arithmetic.
 
-Nothing here is differentiated: `_core/widely.py` differentiates the plain program instead.
+Nothing here is differentiated: `_wide/primitive.py` differentiates the plain program instead.
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxseries._jax.scan import scan
+from jaxseries._jax.types import PyTree
 from jaxseries._numbers.arrays import fit, indices, select
 from jaxseries._numbers.scaling import times_power_of_two
 
@@ -30,8 +32,8 @@ _inlined = functools.partial(jax.jit, inline=True)
 class Wide:
     """The numbers mantissa * 2^(exponent - BIAS).
 
-    In a result, the mantissa's larger part is about 1 to 2. A zero has the exponent 0, and inf and
-    NaN have the greatest.
+    A number is *tidy* if its mantissa's larger part is about 1 to 2, as it is in every result. A
+    zero has the exponent 0, and inf and NaN have the greatest.
     """
 
     mantissa: Array
@@ -60,21 +62,19 @@ class Wide:
             else "<wide>"
         )
 
-    def __getitem__(self, index: Any) -> "Wide":
+    def __getitem__(self, index: PyTree) -> "Wide":
         return Wide(self.mantissa[index], self.exponent[index])
 
 
-Number: TypeAlias = Array | Wide
-# Either kind of array, where what comes out is of the kind that went in.
-Kind = TypeVar("Kind", Array, Wide)
+Number: TypeAlias = Array | Wide  # An array of either kind.
 
 
-def each(f: Callable[..., Any], *xs: Any) -> Any:
+def each(f: Callable[..., PyTree], *xs: PyTree) -> PyTree:
     """Applies a function that only moves entries, to plain arrays or to wide ones."""
     return jax.tree.map(f, *xs)
 
 
-def mantissa(x: Any) -> Array:
+def mantissa(x: Number) -> Array:
     """Returns the floats of a wide array, or a plain one."""
     return x.mantissa if isinstance(x, Wide) else x
 
@@ -84,12 +84,12 @@ def zeros(shape: Sequence[int], dtype: np.dtype) -> Wide:
     return Wide(lax.full(shape, 0, dtype), lax.full(shape, 0, np.int32))
 
 
-def where(condition: Any, x: Wide, y: Wide) -> Wide:
+def where(condition: ArrayLike, x: Wide, y: Wide) -> Wide:
     """Is `jnp.where`."""
     return each(functools.partial(jnp.where, condition), x, y)
 
 
-def masked(keep: Any, x: Wide) -> Wide:
+def masked(keep: ArrayLike, x: Wide) -> Wide:
     """Returns x where `keep` holds, and otherwise 0."""
     return each(lambda v: select(keep, v, 0), x)
 
@@ -120,7 +120,7 @@ def _near(m: Array, e: Array) -> tuple[Array, Array]:
     return scaled(m, -k), e + k
 
 
-def split(m: Array, e: Any = 0) -> tuple[Array, Array]:
+def split(m: Array, e: ArrayLike = 0) -> tuple[Array, Array]:
     """Moves powers of two from any float to an exponent."""
     for step in (512, 256, 128) if jnp.finfo(m.dtype).bits == 64 else ():
         size = _size(m)
@@ -128,7 +128,7 @@ def split(m: Array, e: Any = 0) -> tuple[Array, Array]:
         factor = select(large, 2.0**-step, select(small, 2.0**step, jnp.ones_like(size)))
         m = _parts(functools.partial(lax.mul, factor), m)
         e = e + step * (large.astype(np.int32) - small.astype(np.int32))
-    return _near(m, e)
+    return _near(m, jnp.asarray(e))
 
 
 def _bounded(m: Array, e: Array) -> Wide:
@@ -142,7 +142,7 @@ def _bounded(m: Array, e: Array) -> Wide:
 
 
 @_inlined
-def of(x: Any, exponent: Any = BIAS) -> Wide:
+def of(x: ArrayLike, exponent: ArrayLike = BIAS) -> Wide:
     """Returns any floats, times 2^(exponent - BIAS), as wide numbers."""
     return _bounded(*split(jnp.asarray(x), jnp.asarray(exponent, np.int32)))
 
@@ -167,7 +167,7 @@ def without_strays(x: Wide) -> Wide:
     return Wide(select(stray(x), np.nan, x.mantissa), select(stray(x), BIAS + LIMIT, x.exponent))
 
 
-def plain(x: Any) -> Array:
+def plain(x: Number) -> Array:
     """Rounds wide numbers to floats."""
     return times_power_of_two(x.mantissa, x.exponent - BIAS) if isinstance(x, Wide) else x
 
@@ -192,7 +192,7 @@ def neg(x: Wide) -> Wide:
 
 
 def term(x: Wide, y: Wide) -> Wide:
-    """Returns x y, not tidy, for a sum."""
+    """Returns x y as a term for a sum, which need not be tidy."""
     return Wide(x.mantissa * y.mantissa, x.exponent + y.exponent - BIAS)
 
 
@@ -235,6 +235,6 @@ def cumulative(f: Callable[[Wide, Wide], Wide], x: Wide) -> Wide:
     return scan(step, x, 1 << np.arange(max(n - 1, 0).bit_length(), dtype=np.int32))[0]
 
 
-def fitted(x: Any, length: int) -> Any:
+def fitted(x: Number, length: int) -> PyTree:
     """Is `fit`, for plain arrays or wide ones."""
     return each(lambda v: fit(v, length), x)

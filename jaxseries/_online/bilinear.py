@@ -5,13 +5,13 @@ The other kernels need coefficients that are numbers. These serve matrices and n
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxseries._jax.scan import scan
+from jaxseries._jax.types import PyTree
 from jaxseries._numbers.arrays import fit, select
 
 
@@ -33,8 +33,13 @@ def convolve(times: Callable[[Array, Array], Array], a: Array, b: Array, length:
 
 
 def solve(
-    start: Any, taps: Any, rhs: Any, n: int, times: Callable[..., Any], solve: Callable[..., Any]
-) -> Any:
+    start: PyTree,
+    taps: PyTree,
+    rhs: PyTree,
+    n: int,
+    times: Callable[..., PyTree],
+    solve: Callable[..., PyTree],
+) -> PyTree:
     """Solves `y_k = solve(rhs_k - sum_(j>=1) times(taps_j, y_(k-j), j, k), k)` from y_0 = start.
 
     start, taps and rhs may be pytrees; the last two have their coefficients on the last axis.
@@ -42,7 +47,7 @@ def solve(
     taps = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0)[1:], taps)
     lags = jnp.arange(1, len(jax.tree.leaves(taps)[0]) + 1, dtype=jnp.int32)
 
-    def step(recent: Any, inputs: tuple[Any, Array]) -> tuple[Any, Any]:
+    def step(recent: PyTree, inputs: tuple[PyTree, Array]) -> tuple[PyTree, PyTree]:
         rhs_k, k = inputs
         terms = jax.vmap(times, (0, 0, 0, None))(taps, recent, lags, k)
 

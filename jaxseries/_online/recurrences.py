@@ -39,12 +39,12 @@ class Order:
         """Returns the order of a derivative."""
         return Order(self.n - 1)
 
-    def graded(self, x: Array, k: int, power: int = 1) -> Array:
-        """Returns x times a power of the degree of item k."""
+    def times_degree(self, x: Array, k: int, power: int = 1) -> Array:
+        """Returns x times a power of the degree that place k in a list of terms stands for."""
         return _times(x, k**power)
 
-    def cross(self, a: Terms, b: Terms, k: int, times: Times | None = None) -> list[Array]:
-        """Returns the terms of coefficient k of a b that hold no constant term. b may yet grow."""
+    def inner_terms(self, a: Terms, b: Terms, k: int, times: Times | None = None) -> list[Array]:
+        """Returns the terms of coefficient k of a b in which neither factor is a constant term."""
         lags = range(max(k - len(b) + 1, 1), min(k, len(a)))
         return [(times or lax.mul)(a[j], b[k - j]) for j in lags]
 
@@ -55,26 +55,26 @@ class Order:
         return _total(twice if k % 2 else [*twice, lax.mul(x[k // 2], x[k // 2])])
 
 
-def _tail(a: Terms, b: Terms, k: int, on: Order, times: Times | None = None) -> list[Array]:
+def _tail(a: Terms, b: Terms, k: int, order: Order, times: Times | None = None) -> list[Array]:
     """Returns the terms of coefficient k of (a - a[0]) b."""
     last = [(times or lax.mul)(a[k], b[0])] if 0 < k < len(a) else []
-    return [*on.cross(a, b, k, times), *last]
+    return [*order.inner_terms(a, b, k, times), *last]
 
 
-def product(a: Terms, b: Terms, on: Order, times: Times | None = None) -> list[Array]:
+def product(a: Terms, b: Terms, order: Order, times: Times | None = None) -> list[Array]:
     """Returns a b. `times` is any bilinear function."""
     by = times or lax.mul
     if len(b) == 1:
-        return [by(v, b[0]) for v in a[: on.n]]
+        return [by(v, b[0]) for v in a[: order.n]]
     return [
-        _total([*(by(a[0], v) for v in b[k : k + 1]), *_tail(a, b, k, on, times)])
-        for k in range(min(on.n, len(a) + len(b) - 1))
+        _total([*(by(a[0], v) for v in b[k : k + 1]), *_tail(a, b, k, order, times)])
+        for k in range(min(order.n, len(a) + len(b) - 1))
     ]
 
 
-def square(x: Terms, on: Order) -> list[Array]:
+def square(x: Terms, order: Order) -> list[Array]:
     """Returns x^2."""
-    return [on.square(x, k) for k in range(min(on.n, 2 * len(x) - 1))]
+    return [order.square(x, k) for k in range(min(order.n, 2 * len(x) - 1))]
 
 
 def _zeros(x: Terms) -> Array:
@@ -98,49 +98,58 @@ def _undetermined(y: Terms, end: Array, least: int = 0) -> list[Array]:
     return [v if k < least else select(k < end, v, np.nan) for k, v in enumerate(y)]
 
 
-def quotient(a: Terms, b: Terms, on: Order, cancels: bool = False) -> list[Array]:
+def quotient(a: Terms, b: Terms, order: Order, cancels: bool = False) -> list[Array]:
     """Returns a / b. If it `cancels` their common zeros, it is NaN where undetermined."""
     if cancels:
         most = len(b) - 1
         zeros = jnp.minimum(jnp.minimum(_zeros(a[:most]), _zeros(b)), most)
         a, b = _shifted(a, zeros, most), _shifted(b, zeros, most)
-        return _undetermined(quotient(a, b, on), on.n - zeros, on.n - most)
-    return _divided(a, b, [lax.div(a[0], b[0])], on, functools.partial(_tail, on=on))
+        return _undetermined(quotient(a, b, order), order.n - zeros, order.n - most)
+    return _divided(a, b, [lax.div(a[0], b[0])], order, functools.partial(_tail, order=order))
 
 
-def _divided(a: Terms, b: Terms, y: list[Array], on: Order, sums: Any) -> list[Array]:
-    for k in range(1, on.n):
+def _divided(
+    a: Terms,
+    b: Terms,
+    y: list[Array],
+    order: Order,
+    sums: Callable[[Terms, Terms, int], list[Array]],
+) -> list[Array]:
+    for k in range(1, order.n):
         rest = sums(b, y, k)
         start = a[k] if k < len(a) else lax.neg(rest.pop())
         y.append(lax.div(functools.reduce(lax.sub, rest, start), b[0]))
     return y
 
 
-def _rates(x: Terms, on: Order) -> list[Array]:
-    """Returns z x'. Nothing reads the constant term of a rate, which would be 0."""
-    return [x[0], *(on.graded(x[k], k) for k in range(1, len(x)))]
+def _rates(x: Terms, order: Order) -> list[Array]:
+    """Returns the *rates* z x'. Nothing reads their constant term, which would be 0."""
+    return [x[0], *(order.times_degree(x[k], k) for k in range(1, len(x)))]
 
 
-def _rates_over(x: Terms, b: Terms, on: Order) -> list[Array]:
+def _rates_over(x: Terms, b: Terms, order: Order) -> list[Array]:
     """Returns z x' / b."""
-    return _divided(_rates(x, on), b, [x[0]], on, on.cross)
+    return _divided(_rates(x, order), b, [x[0]], order, order.inner_terms)
 
 
-def _rates_times(x: Terms, b: Terms, on: Order) -> list[Array]:
+def _rates_times(x: Terms, b: Terms, order: Order) -> list[Array]:
     """Returns z x' b."""
-    rates = _rates(x, on)
-    return [x[0], *(_total(_tail(rates, b, k, on)) for k in range(1, on.n))]
+    rates = _rates(x, order)
+    return [x[0], *(_total(_tail(rates, b, k, order)) for k in range(1, order.n))]
 
 
-def _next(rates: Terms, slope: Terms, k: int, on: Order) -> Array:
+def _next(rates: Terms, slope: Terms, k: int, order: Order) -> Array:
     """Returns coefficient k of the y with y' = slope x'."""
-    return on.graded(_total(_tail(rates, slope, k, on)), k, -1)
+    return order.times_degree(_total(_tail(rates, slope, k, order)), k, -1)
 
 
-def _integral(head: Array, rates: Terms, on: Order) -> list[Array]:
+def _integral(head: Array, rates: Terms, order: Order) -> list[Array]:
     """A NaN at the start reaches every coefficient: the rest would be finite garbage."""
     spoilt = jnp.isnan(head)
-    return [head, *(select(spoilt, head, on.graded(rates[k], k, -1)) for k in range(1, on.n))]
+    return [
+        head,
+        *(select(spoilt, head, order.times_degree(rates[k], k, -1)) for k in range(1, order.n)),
+    ]
 
 
 def _least(x: Array) -> float:
@@ -148,37 +157,37 @@ def _least(x: Array) -> float:
     return float(jnp.finfo(x.dtype).tiny) * 2**20
 
 
-def exp(x: Terms, on: Order) -> list[Array]:
+def exp(x: Terms, order: Order) -> list[Array]:
     """Returns exp(x). A start that would underflow is split in two factors."""
     low = x[0].real < math.log(_least(x[0]))
-    y, rates = [lax.exp(select(low, _times(x[0], 0.5), x[0]))], _rates(x, on)
-    for k in range(1, on.n):
-        y.append(_next(rates, y, k, on))
+    y, rates = [lax.exp(select(low, _times(x[0], 0.5), x[0]))], _rates(x, order)
+    for k in range(1, order.n):
+        y.append(_next(rates, y, k, order))
     factor = select(low, y[0], 1)
     return [lax.mul(v, factor) for v in y]
 
 
-def expm1(x: Terms, on: Order) -> list[Array]:
+def expm1(x: Terms, order: Order) -> list[Array]:
     """Returns exp(x) - 1."""
-    return [lax.expm1(x[0]), *exp(x, on)[1:]]
+    return [lax.expm1(x[0]), *exp(x, order)[1:]]
 
 
-def log(x: Terms, on: Order) -> list[Array]:
+def log(x: Terms, order: Order) -> list[Array]:
     """Returns log(x)."""
-    return _integral(lax.log(x[0]), _rates_over(x, x, on), on)
+    return _integral(lax.log(x[0]), _rates_over(x, x, order), order)
 
 
-def log1p(x: Terms, on: Order) -> list[Array]:
+def log1p(x: Terms, order: Order) -> list[Array]:
     """Returns log(1 + x)."""
-    return _integral(lax.log1p(x[0]), _rates_over(x, [x[0] + 1, *x[1:]], on), on)
+    return _integral(lax.log1p(x[0]), _rates_over(x, [x[0] + 1, *x[1:]], order), order)
 
 
-def power(x: Terms, on: Order, p: Any, cancels: bool = False) -> list[Array]:
+def power(x: Terms, order: Order, p: Any, cancels: bool = False) -> list[Array]:
     """Returns x^p, from x y' = p x' y. Zeros that it `cancels` are as in `quotient`."""
     if cancels:
-        count, n = _zeros(x), on.n
+        count, n = _zeros(x), order.n
         zeros, start, end = factored(count, jnp.full_like(x[0], p), jnp.full_like(count, n), n)
-        y = power(_shifted(x, zeros, len(x) - 1), on, p)
+        y = power(_shifted(x, zeros, len(x) - 1), order, p)
         return _undetermined(_shifted(y, start, n, -1), end)
     # A start that would underflow is split in so many factors.
     parts = math.ceil(abs(p)) if isinstance(p, int | float) else 0
@@ -189,11 +198,11 @@ def power(x: Terms, on: Order, p: Any, cancels: bool = False) -> list[Array]:
     else:
         y = [(lax.sqrt if p > 0 else lax.rsqrt)(x[0]) if parts and abs(p) == 0.5 else x[0] ** p]
     ratios = [x[0], *(lax.div(v, x[0]) for v in x[1:])]
-    rates, own = [x[0], *(v * p for v in _rates(ratios, on)[1:])], [x[0]]
-    for k in range(1, on.n):
-        gain = _total(_tail(rates, y, k, on))
-        own.append(functools.reduce(lax.sub, on.cross(ratios, own, k), gain))
-        y.append(on.graded(own[k], k, -1))
+    rates, own = [x[0], *(v * p for v in _rates(ratios, order)[1:])], [x[0]]
+    for k in range(1, order.n):
+        gain = _total(_tail(rates, y, k, order))
+        own.append(functools.reduce(lax.sub, order.inner_terms(ratios, own, k), gain))
+        y.append(order.times_degree(own[k], k, -1))
     return (
         [functools.reduce(lax.mul, [select(low, y[0], 1)] * (parts - 1), v) for v in y]
         if parts > 1
@@ -201,53 +210,53 @@ def power(x: Terms, on: Order, p: Any, cancels: bool = False) -> list[Array]:
     )
 
 
-def wave(x: Terms, on: Order, sign: int, odd: bool) -> list[Array]:
+def wave(x: Terms, order: Order, sign: int, odd: bool) -> list[Array]:
     """Returns sin or cos if sign is -1, and sinh or cosh if it is 1."""
     s, c = ([f(x[0])] for f in ((lax.sin, lax.cos) if sign < 0 else (lax.sinh, lax.cosh)))
-    rates = _rates(x, on)
-    for k in range(1, on.n):
-        s.append(_next(rates, c, k, on))
-        c.append(_times(_next(rates, s, k, on), sign))
+    rates = _rates(x, order)
+    for k in range(1, order.n):
+        s.append(_next(rates, c, k, order))
+        c.append(_times(_next(rates, s, k, order), sign))
     return s if odd else c
 
 
-def tangent(x: Terms, on: Order, sign: int) -> list[Array]:
+def tangent(x: Terms, order: Order, sign: int) -> list[Array]:
     """Returns tan if sign is 1 and tanh if it is -1, from y' = (1 + sign y^2) x'."""
-    y, rates = [lax.tan(x[0]) if sign > 0 else lax.tanh(x[0])], _rates(x, on)
+    y, rates = [lax.tan(x[0]) if sign > 0 else lax.tanh(x[0])], _rates(x, order)
     if sign > 0 and not jnp.iscomplexobj(x[0]):
         slope = [1 + y[0] * y[0]]
     else:
         u = 1j * x[0] if sign > 0 else x[0]
         decay = lax.exp(-2 * select(u.real < 0, -u, u))
         slope = [4 * decay / lax.square(1 + decay)]
-    for k in range(1, on.n):
-        y.append(_next(rates, slope, k, on))
-        slope += [_times(on.square(y, k), sign)] if k < on.shorter().n else []
+    for k in range(1, order.n):
+        y.append(_next(rates, slope, k, order))
+        slope += [_times(order.square(y, k), sign)] if k < order.shorter().n else []
     return y
 
 
-def inverse(x: Terms, on: Order, of: str, a: int, b: int, p: float) -> list[Array]:
+def inverse(x: Terms, order: Order, of: str, a: int, b: int, p: float) -> list[Array]:
     """Returns the inverse of a function of `lax`, whose slope is (a + b x^2)^p up to a sign."""
     head = getattr(lax, f"a{of}")(x[0])
     shrink = (1 / jnp.maximum(lax.abs(x[0]), 1)).astype(head.dtype)  # Lest the square overflow.
     u = [lax.mul(v, shrink) for v in x]
     start = a * ((1 - x[0]) * shrink) * ((1 + x[0]) * shrink) if a != b else u[0] ** 2 + shrink**2
-    base = [start, *(_times(v, b) for v in square(u, on.shorter())[1:])]
+    base = [start, *(_times(v, b) for v in square(u, order.shorter())[1:])]
     if p == -1:
-        return _integral(head, [lax.mul(v, shrink) for v in _rates_over(u, base, on)], on)
-    slope = power(base, on.shorter(), p)
+        return _integral(head, [lax.mul(v, shrink) for v in _rates_over(u, base, order)], order)
+    slope = power(base, order.shorter(), p)
     if jnp.iscomplexobj(head):  # The root must take the branch that the value took.
         back = jax.jvp(getattr(lax, of), [head], [slope[0]])[1].real < 0
         slope = [select(back, -v, v) for v in slope]
     elif of == "cos":
         slope = [lax.neg(v) for v in slope]
-    return _integral(head, _rates_times(u, slope, on), on)
+    return _integral(head, _rates_times(u, slope, order), order)
 
 
-def erf(x: Terms, on: Order) -> list[Array]:
+def erf(x: Terms, order: Order) -> list[Array]:
     """Returns erf(x). Far out, where it is flat to any order, x^2 must not overflow."""
     flat = lax.abs(x[0]) > 2**20
     u = [select(flat, 0 if k else 2**20, v) for k, v in enumerate(x)]
-    bell = exp([lax.neg(v) for v in square(u, on.shorter())], on.shorter())
-    rates = _rates_times([_times(v, 2 / math.sqrt(math.pi)) for v in u], bell, on)
-    return _integral(lax.erf(x[0]), rates, on)
+    bell = exp([lax.neg(v) for v in square(u, order.shorter())], order.shorter())
+    rates = _rates_times([_times(v, 2 / math.sqrt(math.pi)) for v in u], bell, order)
+    return _integral(lax.erf(x[0]), rates, order)

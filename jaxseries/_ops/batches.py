@@ -19,7 +19,7 @@ from jaxseries._jax.batches import broadcast_batches, vary_alike
 from jaxseries._jax.casts import with_casts
 from jaxseries._kernels.contraction import contraction_p, contraction_transposed
 from jaxseries._numbers.arrays import fit
-from jaxseries._numbers.wide import Wide
+from jaxseries._numbers.wide import Number, Wide
 from jaxseries._wide.primitive import widely
 
 
@@ -48,7 +48,7 @@ def stack(series: Iterable[Operand], axis: int = 0) -> Result:
     return call.run(_stack, call.length(), max(call.stored), axis=index)
 
 
-def _nested(x: Any) -> TypeGuard[Sequence[Any]]:
+def _nested(x: object) -> TypeGuard[Sequence[Any]]:
     return isinstance(x, list | tuple) and any(isinstance(v, Truncated) or _nested(v) for v in x)
 
 
@@ -86,7 +86,7 @@ def equal(x: Truncated, y: Truncated) -> Array:
 
 @functools.partial(jax.jit, static_argnames=("n", "dtype"))
 @with_casts
-def _equal(x: Any, y: Any, n: int, dtype: np.dtype | None) -> Array:
+def _equal(x: Number, y: Number, n: int, dtype: np.dtype | None) -> Array:
     common = checks.common_dtype([x, y]) if dtype is None else dtype
 
     def compare(x: Array, y: Array) -> Array:

@@ -1,5 +1,6 @@
 """Composition and reversion."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -72,13 +73,13 @@ def compose(
       >>> print(js.compose([0, 1, 1], [0, 2, 1], n=5))
       [0. 2. 5. 4. 1.]
     """
-    call = Call("compose", {"f": f, "g": g}, n=n, method=_certified(method))
+    call = Call("compose", {"f": f, "g": g}, n=n, method=_without_fft(method))
     degree = max(call.stored[0] - 1, 0) * max(call.stored[1] - 1, 0)
     options = _unknown_from(f, polynomial)
     return call.run(_compose, call.length(), degree + 1, whole=(0,), name=call.name, **options)
 
 
-def _certified(method: Any) -> Any:
+def _without_fft(method: str) -> str:
     """Each product of a chain would multiply the noise of a plain FFT by a power of g."""
     return "auto" if isinstance(method, str) and method == "fft" else method
 
@@ -89,7 +90,9 @@ def _unknown_from(f: Operand, polynomial: bool) -> dict[str, Any]:
     return {"lengths": (f.known,)} if truncated else {}  # type: ignore[union-attr]
 
 
-def _compose(f: Array, g: Array, *, name: str, lengths: Any = None, **options: Any) -> Array:
+def _compose(
+    f: Array, g: Array, *, name: str, lengths: Sequence[int] | Array | None = None, **options: Any
+) -> Array:
     if lengths is None:
         return _substitute(f, g, **options)
     # A NaN is unknown too, such as an earlier composition has left. The last terms before it may
@@ -167,7 +170,7 @@ def recenter(
       >>> print(js.recenter([0, 0, 1], 3))
       [9. 6. 1.]
     """
-    call = Call("recenter", {"x": x}, {"a": a}, n=n, method=_certified(method))
+    call = Call("recenter", {"x": x}, {"a": a}, n=n, method=_without_fft(method))
     options = _unknown_from(x, polynomial)
     return call.run(_recenter, call.length(), call.stored[0], whole=(0,), name=call.name, **options)
 
@@ -186,7 +189,7 @@ def revert(f: Operand, *, n: int | None = None, method: str = "auto") -> Result:
       >>> print(js.revert([0, 1, -1], n=6))
       [ 0.  1.  1.  2.  5. 14.]
     """
-    call = Call("revert", {"f": f}, n=n, method=_certified(method))
+    call = Call("revert", {"f": f}, n=n, method=_without_fft(method))
     return call.run(_revert, call.length(), domain=_INVERTIBLE)
 
 

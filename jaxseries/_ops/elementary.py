@@ -6,7 +6,7 @@ Each function is a value and a slope; the pullback is the transposed product wit
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -139,14 +139,14 @@ sinh = _define("sinh", _sinh, "z + 0.166667 z^3")
 cosh = _define("cosh", _cosh, "1 + 0.5 z^2")
 
 
-def _side(x: Array) -> Array:
+def _real_sign(x: Array) -> Array:
     """Returns the sign of x's real part, or 1 at 0."""
     return select(x.real < 0, -jnp.ones_like(x), 1)
 
 
 def _log_decay(x: Array) -> Array:
     """Returns 2 x or -2 x, whichever has an exponential that cannot overflow."""
-    return -2 * _side(x) * x
+    return -2 * _real_sign(x) * x
 
 
 def _sech_squared(x: Array, size: Array) -> Array:
@@ -164,7 +164,7 @@ def _times_tanh(x: Array, size: Array, n: int, method: str) -> Array:
     tanh(x) = s - 2 s e / (1 + e), where s is the sign of x[0] and e = exp(-2 s x).
     """
     first = x[..., :1]
-    value, far, sign = jnp.tanh(first), jnp.abs(first.real) > 1, _side(first)
+    value, far, sign = jnp.tanh(first), jnp.abs(first.real) > 1, _real_sign(first)
     t = with_constant(x, 0)
     outer = with_constant(-2 * sign * x, constant_term(_log_decay(first) + jnp.log(size)))
     up, down = _exponentials(select(far, outer, t), -t, n, method, bounded=False)
@@ -174,7 +174,9 @@ def _times_tanh(x: Array, size: Array, n: int, method: str) -> Array:
     denominator = select(far, with_constant(e, 1 + constant_term(e)), even + value * odd)
     y = quotient(numerator, denominator, n, method)
     given, lost = (x, slope, value, size), loses_odd_powers(t, even, odd, first)
-    y = riccati.mended(y, numerator, riccati.solution, *given, method=method, also=lost, sign=-1)
+    y = riccati.where_it_cancels(
+        y, numerator, riccati.solution, *given, method=method, also=lost, sign=-1
+    )
     return with_constant(y, constant_term(size * value))
 
 
@@ -203,7 +205,7 @@ def _real_tan(x: Array, n: int, method: str) -> Array:
     slope = 1 + value * value
     y = quotient(slope * odd, even - value * odd, n, method)
     given = x, slope, value, one(x)
-    y = riccati.mended(y, slope * odd, riccati.solution, *given, method=method, sign=1)
+    y = riccati.where_it_cancels(y, slope * odd, riccati.solution, *given, method=method, sign=1)
     return with_constant(y, constant_term(value))
 
 
@@ -257,9 +259,11 @@ def _softplus(x: Array, n: int, method: str) -> Array:
     y = logarithm(small, n=n, method=method, shift=0)
     constant, lost = y[..., :1], loses_odd_powers(t, even, odd, start)
     # The derivative of that log is (tanh(x / 2) + c) x' / 2, where c is 0 near 0, and else -1 or 1.
-    offset = select(near, jnp.tanh(start), -2 * _side(first) * up[..., :1] / (1 + up[..., :1]))
+    offset = select(near, jnp.tanh(start), -2 * _real_sign(first) * up[..., :1] / (1 + up[..., :1]))
     given = x / 2, _sech_squared(start, one(x)), offset
-    y = riccati.mended(y, small, riccati.integral_of_tanh, *given, method=method, also=lost)
+    y = riccati.where_it_cancels(
+        y, small, riccati.integral_of_tanh, *given, method=method, also=lost
+    )
     y += select(near | flipped, arrays.fit(x, n) * select(near, 0.5, one(x)), 0)
     # Either may leave the principal branch.
     first = select(near | flipped, jnp.logaddexp(first, jnp.zeros_like(first)), constant)
@@ -335,30 +339,42 @@ class _Inverse:
         return Scaled(nan_like(self._root(base, x, n, method), out), shrink)
 
 
-def _inverse(name: str, form: tuple[Any, ...], *documentation: Any) -> _Function:
-    f = _Inverse(getattr(jnp, name), *form)
-    return _define(name, with_slope(Op(f.value))(f.slope), *documentation)
+def _inverse(name: str, f: _Inverse, example: str, needs: str, at: float = 0) -> _Function:
+    return _define(name, with_slope(Op(f.value))(f.slope), example, needs, at)
 
 
 _INSIDE = "not be 1 or -1, and if real must lie between them"
 _ABOVE = "not be 1 or -1, and if real must exceed 1"
 _NOT_I = "not be i or -i"
 
-arcsin = _inverse("arcsin", (1, -1, jnp.cos), "z + 0.166667 z^3", _INSIDE)
-arccos = _inverse("arccos", (1, -1, jnp.sin, -1), "1.5708 - z - 0.166667 z^3", _INSIDE)
-arctan = _inverse("arctan", (1, 1), "z - 0.333333 z^3", _NOT_I)
-arcsinh = _inverse("arcsinh", (1, 1, jnp.cosh), "z - 0.166667 z^3", _NOT_I)
-arctanh = _inverse("arctanh", (1, -1), "z + 0.333333 z^3", _INSIDE)
+arcsin = _inverse(
+    "arcsin", _Inverse(jnp.arcsin, a=1, b=-1, branch=jnp.cos), "z + 0.166667 z^3", _INSIDE
+)
+arccos = _inverse(
+    "arccos",
+    _Inverse(jnp.arccos, a=1, b=-1, branch=jnp.sin, sign=-1),
+    "1.5708 - z - 0.166667 z^3",
+    _INSIDE,
+)
+arctan = _inverse("arctan", _Inverse(jnp.arctan, a=1, b=1), "z - 0.333333 z^3", _NOT_I)
+arcsinh = _inverse(
+    "arcsinh", _Inverse(jnp.arcsinh, a=1, b=1, branch=jnp.cosh), "z - 0.166667 z^3", _NOT_I
+)
+arctanh = _inverse("arctanh", _Inverse(jnp.arctanh, a=1, b=-1), "z + 0.333333 z^3", _INSIDE)
 arccosh = _inverse(
-    "arccosh", (-1, 1, jnp.sinh), "0.693147 + 1.33333 z - 1.48148 z^2 + 2.89712 z^3", _ABOVE, 1.25
+    "arccosh",
+    _Inverse(jnp.arccosh, a=-1, b=1, branch=jnp.sinh),
+    "0.693147 + 1.33333 z - 1.48148 z^2 + 2.89712 z^3",
+    _ABOVE,
+    1.25,
 )
 
 
-def _settled(x: Array) -> Array:
+def _constant_where_flat(x: Array) -> Array:
     """Replaces x by a constant, whose square is finite, where erf is flat to any order."""
     first, far = x[..., :1], 2**20
     flat = jnp.abs(first.real) - jnp.abs(first.imag) > far
-    return select(flat, arrays.fit(far * _side(first), x.shape[-1]), x)
+    return select(flat, arrays.fit(far * _real_sign(first), x.shape[-1]), x)
 
 
 def _gaussian(x: Array, n: int, method: str, boost: Array) -> Array:
@@ -376,7 +392,7 @@ def _erf(x: Array) -> Array:
     small, total = select(near, x, 0), jnp.zeros_like(x)
     for k in reversed(range(30)):
         total = total * small * small + (-1) ** k / (math.factorial(k) * (2 * k + 1))
-    sign = _side(x)
+    sign = _real_sign(x)
     far = sign * (1 - jnp.exp(-x * x) * special.wofz(1j * sign * x))
     return select(near, 2 / math.sqrt(math.pi) * small * total, far)
 
@@ -384,7 +400,7 @@ def _erf(x: Array) -> Array:
 @Op
 def _erf_op(x: Array, n: int, method: str) -> Array:
     # A slope that is tiny takes over the size of x', lest it underflow before their product.
-    x = _settled(x)
+    x = _constant_where_flat(x)
     rate, first = differentiate(x), x[..., :1]
     size = select((first * first).real > 40, jnp.maximum(jnp.abs(rate[..., :1]), 1), 1)
     bell = _gaussian(x, n, method, jnp.log(size).astype(x.dtype))
@@ -394,7 +410,7 @@ def _erf_op(x: Array, n: int, method: str) -> Array:
 
 @with_slope(_erf_op)
 def _(out: Array, x: Array, n: int, method: str) -> Scaled:
-    x = _settled(x)
+    x = _constant_where_flat(x)
     size = multiple(-jnp.square(x[..., :1]))
     return Scaled(_gaussian(x, n, method, jnp.log(size)), 1 / size)
 

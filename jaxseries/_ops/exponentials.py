@@ -1,7 +1,6 @@
 """exp and log."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -47,7 +46,7 @@ def exp(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
 
 
 @with_slope(Op.of(exponential_p))
-def exponential(out: Array, x: Array, **_: Any) -> Array:
+def exponential(out: Array, x: Array, **_: object) -> Array:
     return out
 
 

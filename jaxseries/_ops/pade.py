@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jax import Array, lax
 from jax.interpreters import ad
 
 from jaxseries._core import checks
-from jaxseries._core.call import Call, Operand
+from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op
 from jaxseries._core.unknown import nans, passed_on
 from jaxseries._jax.casts import with_casts
@@ -46,7 +45,7 @@ _DEGREES = (
 )
 
 
-def pade(x: Operand, p: int, q: int) -> tuple[Any, Any]:
+def pade(x: Operand, p: int, q: int) -> tuple[Result, Result]:
     """Returns the rational function that agrees with x in p + q + 1 coefficients.
 
     Args:
@@ -131,7 +130,7 @@ def _singular(x: Array, p: int, q: int, drop: Array) -> Array:
     return ~(vector.max(-1, keepdims=True) * rounding < 1)
 
 
-def _defect(x: Array, *, p: int, q: int, **_: Any) -> Array:
+def _defect(x: Array, *, p: int, q: int, **_: object) -> Array:
     """Returns how far both degrees must drop for the system to be regular.
 
     In the Pade table, equal approximants fill square blocks, and the systems on a block's first
@@ -212,14 +211,14 @@ def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array
     return _nan_unless_balanced(terms, targets), guard_derivative(t, rows, _DEGREES)
 
 
-def _imbalance(terms: Array, **_: Any) -> Array:
+def _imbalance(terms: Array, **_: object) -> Array:
     """Returns 0 where the terms sum to 0, to within their rounding, and otherwise NaN."""
     total, size = (v.sum(-1, keepdims=True) for v in (terms, abs(terms)))
     allowed = math.sqrt(jnp.finfo(terms.dtype).eps) * size.max(-2, keepdims=True)
     return nans(~(abs(total) <= allowed), terms)
 
 
-def _any_imbalance(ct: Array, terms: Any, **_: Any) -> list[Array]:
+def _any_imbalance(ct: Array, terms: ad.UndefinedPrimal, **_: object) -> list[Array]:
     """A cotangent stands for every direction at once, and some of them do not sum to 0."""
     return [passed_on(ct, jnp.full_like(ct, np.nan), jnp.full_like(fit(ct, 2), np.nan))]
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -117,7 +117,13 @@ def _apply(call: Call, power: Callable[..., Array], cancels: bool, **options: An
 
 
 def _checked(
-    x: Array, *exponent: Array, n: int, power: Any, name: str, lengths: Any = None, **options: Any
+    x: Array,
+    *exponent: Array,
+    n: int,
+    power: Callable[..., Array],
+    name: str,
+    lengths: Sequence[int] | Array | None = None,
+    **options: Any,
 ) -> Array:
     """Returns the power, with a check for each way that it can fail."""
     # One number has no zeros to cancel, and its root keeps its infinite slope at 0.
@@ -187,7 +193,7 @@ def pow(
     # On the cut, jnp.power heeds the sign of a zero, and jnp.sqrt may not.
     roots = {} if isinstance(p, complex) or jnp.iscomplexobj(call.arrays[0]) else _ROOTS
     kind = "any" if general else "whole" if whole else roots.get(p, "other")
-    op: Any = _lifted_power
+    op: Callable[..., Array] = _lifted_power
     options: dict[str, Any] = {"kind": kind, "wide": call.wide}
     if kind in ("whole", "other") and not staging.is_eager() and abs(p) < WHOLE_LIMIT:
         options["most"] = math.ceil(abs(p)) if needs_checks(p) else 0

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -97,7 +97,9 @@ def div(a: Operand, b: Operand, *, n: int | None = None, method: str = "auto") -
     return call.run(_cancel, length, whole=whole, domain=causes, **options)
 
 
-def _cancel(a: Array, b: Array, *, n: int, lengths: Any, deep: bool, **options: Any) -> Array:
+def _cancel(
+    a: Array, b: Array, *, n: int, lengths: Sequence[int] | Array, deep: bool, **options: Any
+) -> Array:
     size = n + b.shape[-1] - 1 if deep else n
     quotient = lifted(_cancelling, _larger_quotient)
     return quotient(a[..., :size], b, for_each_row(lengths, a), n=n, size=size, **options)

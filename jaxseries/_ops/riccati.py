@@ -52,7 +52,7 @@ class _Past(NamedTuple):
     slopes: Array  # The terms of 1 + sign y^2, from the newest one down.
 
 
-def mended(
+def where_it_cancels(
     y: Array,
     source: Array,
     slowly: Callable[..., Array],

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +11,7 @@ from jax import Array, lax
 from jaxseries._numbers import transcendental, wide
 from jaxseries._numbers.arrays import select
 from jaxseries._numbers.transcendental import exp, log
-from jaxseries._numbers.wide import BIAS, Wide, plain
+from jaxseries._numbers.wide import BIAS, Number, Wide, plain
 
 _Plain = Callable[..., Array]
 # A number this many bits from 1 has a square that is negligible beside 1, or 1 beside it.
@@ -20,7 +19,7 @@ _FAR = 40
 _HUGE = 60  # 1 is negligible beside a number with this many bits.
 
 
-def strictly(x: Any) -> Any:
+def as_floats(x: Number) -> Array:
     """Rounds to floats, with NaN for a number that would become 0 or inf."""
     if not isinstance(x, Wide):
         return x
@@ -129,15 +128,15 @@ def _cube_root(f: _Plain, x: Wide) -> Wide:
     return wide.tidied(f(wide.scaled(x.mantissa, rest)), third + BIAS)
 
 
-def _power(f: _Plain, x: Wide, p: Any) -> Wide:
+def _power(f: _Plain, x: Wide, p: Number) -> Wide:
     return transcendental.power(x, plain(p).astype(x.dtype))
 
 
-def _for(names: str, rule: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+def _for(names: str, rule: Callable[..., Number]) -> dict[str, Callable[..., Number]]:
     return dict.fromkeys(names.split(), rule)
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., Number]] = {
     **_for("add add_any", lambda f, x, y: wide.add(x, y)),
     "sub": lambda f, x, y: wide.add(x, wide.neg(y)),
     "mul": lambda f, x, y: wide.mul(x, y),

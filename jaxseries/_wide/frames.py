@@ -1,11 +1,13 @@
-"""How the derivatives of wide numbers are held.
+"""The units in which the derivatives of wide numbers are held.
 
-A tangent is a float, held in its number's *frame*: it counts in units of that number's power of
-two. The cotangent of a mantissa under a log-likelihood is then a posterior weight, which stays in
-range. A zero has no size of its own, so under a derivative it gets the exponent of its tangent.
+JAX needs a tangent to be a float. So it counts in units of its number's own power of two, which is
+called that number's *frame*. A cotangent counts in the inverse units. Under a log-likelihood, it is
+then a posterior weight, which stays in range.
+
+A zero has no size of its own. So under a derivative, it gets the size of its tangent for a frame.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,33 +18,39 @@ from jaxseries._jax import jaxprs
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import indices, select
 from jaxseries._numbers.scaling import times_power_of_two
-from jaxseries._numbers.wide import BIAS, LIMIT, Wide
-from jaxseries._wide import rules
+from jaxseries._numbers.wide import BIAS, LIMIT, Number, Wide
 
 # A zero between terms this close together has a frame at most so many bits above them.
 _GAP, _HEADROOM = 64, 16
 
 
 class Framed(NamedTuple):
-    """Floats, and their exponents. For plain numbers, the frame only marks the zeros."""
+    """Floats, and the biased exponents of their units.
+
+    Plain numbers have the unit 1. In place of exponents they have booleans, which mark the zeros.
+    """
 
     value: Array
     frame: Array
 
 
-def framed(x: Any) -> Any:
+# What the wide primitive takes and gives: floats with their frames, or integers as they are.
+Operand: TypeAlias = Framed | Array
+
+
+def framed(x: Number) -> Any:
     """Returns plain or wide numbers with their frames, and anything else as it is."""
     if isinstance(x, Wide):
         return Framed(x.mantissa, x.exponent)
     return Framed(x, x == 0) if jaxprs.is_inexact(x) else x
 
 
-def value_of(x: Any) -> Array:
+def value_of(x: Operand) -> Array:
     """Returns the floats of a `Framed`, or any other array."""
     return x.value if isinstance(x, Framed) else x
 
 
-def _exponent(frame: Array) -> Any:
+def _exponent(frame: Array) -> Array | int:
     return BIAS if frame.dtype == bool else frame
 
 
@@ -51,7 +59,7 @@ def inverted(frame: Array) -> Array:
     return frame if frame.dtype == bool else select(frame > 0, 2 * BIAS - frame, 0)
 
 
-def read(x: Any, place: int, linear: bool) -> Any:
+def as_numbers(x: Operand, place: int, linear: bool) -> Number:
     """Returns the wide numbers that operand `place` stands for, in a map that may be `linear`."""
     if not isinstance(x, Framed):
         return x
@@ -67,9 +75,9 @@ def read(x: Any, place: int, linear: bool) -> Any:
     return wide.where(over, Wide(select(x.value.real < 0, -1, jnp.ones_like(x.value)), huge), y)
 
 
-def write(y: Any, frame: Array) -> Array:
+def in_units(y: Number, frame: Array) -> Array:
     """Returns y in units of the frame."""
-    y = rules.widened(y)
+    y = y if isinstance(y, Wide) else wide.of(y)
     value = times_power_of_two(y.mantissa, y.exponent - _exponent(frame))
     if frame.dtype != bool:
         # inf and NaN have the greatest exponent, in whose units any derivative would round to 0.
@@ -83,7 +91,10 @@ def write(y: Any, frame: Array) -> Array:
 
 @jax.jit
 def frame_of(y: Framed, tangent: Framed) -> Array:
-    """Returns y's frame. In a comb, the neighbours say more than the largest tangent does."""
+    """Returns y's frame, with the size of this tangent for each zero.
+
+    In a comb, a line through the neighbours says more than the largest tangent does, and caps it.
+    """
     zero, size = y.value == 0, select(jnp.isfinite(tangent.value), tangent.frame, BIAS)
     if zero.ndim and zero.shape[-1] > 2:
         k, axis = indices(zero), zero.ndim - 1

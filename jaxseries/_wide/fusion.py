@@ -4,20 +4,19 @@ One wide sum or product is dozens of operations. Fused, they are compiled again 
 on a CPU, the kernel of a long chain of sums and products may never finish.
 """
 
-from typing import Any
-
 import numpy as np
 from jax import lax
 
+from jaxseries._jax.types import PyTree
 from jaxseries._kernels.loops import once_if
 from jaxseries._kernels.plan.settings import Plan
-from jaxseries._numbers.wide import Wide, each
+from jaxseries._numbers.wide import Number, Wide, each
 
 # The most sums and products in a row that are left to fuse. Twice as many complex ones can hang.
 LONGEST_CHAIN = 8
 
 
-def settled(x: Any, plan: Plan) -> Any:
+def materialized(x: Number, plan: Plan) -> PyTree:
     """Returns x. If it is wide, it is written to memory before anything reads it."""
     if not isinstance(x, Wide):
         return x

@@ -1,68 +1,88 @@
 """Applies a plain function to wide numbers, under every transformation.
 
-The function is traced on floats, and `wide_rules` runs that program when it is lowered. Until then,
-`vmap` and the derivatives transform the plain program, so its own pullbacks serve. Tangents
-are floats, held in `frames`.
+The function is traced on floats, and a primitive holds that program. `rules` runs it on wide
+numbers when it is lowered. Until then, `vmap` and the derivatives transform the plain program, so
+the pullbacks of the plain ops serve.
+
+The primitive has two forms. Without frames for its results, it computes values, and each result
+comes with its own frame. With them, it is a linear map of tangents, which come in those frames.
 """
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, jaxpr_as_fun
 from jax.interpreters import ad
 from jax.tree_util import PyTreeDef
+from jax.typing import ArrayLike
 
 from jaxseries._jax import interpreter, jaxprs, trees
 from jaxseries._jax.batches import vary_alike
 from jaxseries._jax.casts import with_casts
 from jaxseries._jax.guard import guard
 from jaxseries._jax.primitives import Lowering, Target, define
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries._kernels.plan.platforms import plan_for
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import indices, select
 from jaxseries._numbers.scaling import times_power_of_two
-from jaxseries._numbers.wide import Wide
+from jaxseries._numbers.wide import Number, Wide
 from jaxseries._wide import rules
-from jaxseries._wide.frames import Framed, frame_of, framed, inverted, read, value_of, write
-from jaxseries._wide.fusion import settled
+from jaxseries._wide.frames import (
+    Framed,
+    Operand,
+    as_numbers,
+    frame_of,
+    framed,
+    in_units,
+    inverted,
+    value_of,
+)
+from jaxseries._wide.fusion import materialized
 
-# While the size of a tangent is sought, a zero that has one counts as so much of its frame.
-_TRACE = 2.0**-20
+# To find the frame for a zero, the derivative is run once on a trial direction. There, any zero
+# that it saved from the value counts as this share of its own frame, so that products with it have
+# a size.
+_SHARE_OF_A_ZERO = 2.0**-20
 
 
 # The parameter of the primitive: the plain jaxpr, and the structure of the operands and the frames.
 _Call = tuple[Jaxpr, PyTreeDef]
 
 
-def _is_leaf(x: Any) -> bool:
+def _is_framed(x: object) -> bool:
     return isinstance(x, Framed)
 
 
-def _call(f: Callable[..., Sequence[Any]], xs: Sequence[Any], frames: Any = None) -> list[Any]:
+def _call(
+    f: Callable[..., Sequence[PyTree]], xs: Sequence[PyTree], frames: Sequence[Array] | None = None
+) -> list[PyTree]:
     """Applies f. Its float results come in the `frames` or, with none given, in their own."""
     return _apply(jax.make_jaxpr(f)(*map(value_of, xs)), xs, frames)
 
 
-def _apply(jaxpr: Jaxpr, xs: Sequence[Any], frames: Any = None) -> list[Any]:
+def _apply(
+    jaxpr: Jaxpr, xs: Sequence[PyTree], frames: Sequence[Array] | None = None
+) -> list[PyTree]:
     leaves, tree = jax.tree.flatten((list(xs), frames))
     out = _wide_p.bind(*leaves, call=(jaxpr, tree))
     return list(out) if frames is not None else _grouped(jaxpr, out)
 
 
-def _grouped(jaxpr: Jaxpr, leaves: Sequence[Any]) -> list[Any]:
+def _grouped(jaxpr: Jaxpr, leaves: Sequence[Array]) -> list[Operand]:
+    """Pairs each float among the primitive's results with its frame."""
     rest = iter(leaves)
     floats = map(jaxprs.is_inexact, jaxpr.out_avals)
     return [Framed(next(rest), next(rest)) if inexact else next(rest) for inexact in floats]
 
 
-def _result_types(*leaves: Any, call: _Call) -> list[Any]:
+def _result_types(*leaves: PyTree, call: _Call) -> list[ShapedArray]:
     jaxpr, tree = call
     own = tree.unflatten(leaves)[1] is None
     return [
@@ -74,15 +94,15 @@ def _result_types(*leaves: Any, call: _Call) -> list[Any]:
 
 def _run(*leaves: Array, plan: Plan, jaxpr: Jaxpr, tree: PyTreeDef) -> list[Array]:
     xs, frames = tree.unflatten(leaves)
-    operands = (read(x, i, frames is not None) for i, x in enumerate(xs))
-    ys = rules.run(plan, jaxpr, *(settled(x, plan) for x in operands))
+    operands = (as_numbers(x, i, frames is not None) for i, x in enumerate(xs))
+    ys = rules.run(plan, jaxpr, *(materialized(x, plan) for x in operands))
     ys = [
         y if isinstance(y, Wide) else jnp.asarray(y, aval.dtype)
         for y, aval in zip(ys, jaxpr.out_avals, strict=True)
     ]
     if frames is None:
         return jax.tree.leaves(list(map(rules.widened, ys)))
-    return list(map(write, ys, frames))
+    return list(map(in_units, ys, frames))
 
 
 def _lower(target: Target, *, call: _Call) -> Lowering:
@@ -97,7 +117,7 @@ def _batch(leaves: Sequence[Array], axes: Sequence[int | None], *, call: _Call) 
 
 
 @with_casts
-def _jvp(leaves: Any, tangents: Any, *, call: _Call) -> tuple[list[Any], list[Any]]:
+def _jvp(leaves: PyTree, tangents: PyTree, *, call: _Call) -> tuple[list[PyTree], list[PyTree]]:
     jaxpr, tree = call
     (xs, frames), (ts, _) = tree.unflatten(leaves), tree.unflatten(tangents)
     live = [i for i, t in enumerate(ts) if not isinstance(value_of(t), ad.Zero)]
@@ -113,8 +133,15 @@ def _jvp(leaves: Any, tangents: Any, *, call: _Call) -> tuple[list[Any], list[An
     return _apply(jaxpr, xs, frames), _call(push, [*xs, *ts], frames)
 
 
-def _jvp_in_own_frames(f: Any, xs: list[Any], live: list[int], ts: list[Framed]) -> Any:
-    def forward(*args: Array) -> Any:
+def _jvp_in_own_frames(
+    f: Callable[..., list[Array]], xs: list[PyTree], live: list[int], ts: list[Framed]
+) -> PyTree:
+    """Differentiates the form that computes values.
+
+    One call gives the values and all that the derivative saves. A second is that linear derivative.
+    """
+
+    def forward(*args: Array) -> PyTree:
         def floats(*moving: Array) -> tuple[list[Array], list[Array]]:
             ys = jaxprs.with_operands(f, args, live)(*moving)
             return list(filter(jaxprs.is_inexact, ys)), ys
@@ -122,7 +149,7 @@ def _jvp_in_own_frames(f: Any, xs: list[Any], live: list[int], ts: list[Framed])
         return jax.linearize(floats, *(args[i] for i in live), has_aux=True)[:0:-1]
 
     program, (shapes, linear) = jax.make_jaxpr(forward, return_shape=True)(*map(value_of, xs))
-    results, structure = _each_once(program, xs, len(shapes)), jax.tree.structure(linear)
+    results, structure = _without_copies(program, xs, len(shapes)), jax.tree.structure(linear)
     ys, saved = results[: len(shapes)], results[len(shapes) :]
 
     def push(*args: Array) -> list[Array]:
@@ -147,8 +174,8 @@ def _jvp_in_own_frames(f: Any, xs: list[Any], live: list[int], ts: list[Framed])
     return primals, tangents
 
 
-def _each_once(program: Any, xs: list[Any], count: int) -> list[Any]:
-    """Is `_apply`, but a result after the first `count` is no copy of an operand or another."""
+def _without_copies(program: Jaxpr, xs: list[PyTree], count: int) -> list[PyTree]:
+    """Is `_apply`, but after the first `count` results it computes no operand, and no repeat."""
     jaxpr = jaxprs.parts(program)[0]
     values = dict(zip(map(id, jaxpr.invars), xs, strict=True))
     results = list(map(id, jaxpr.outvars))
@@ -162,11 +189,17 @@ def _no_tangent(x: Array) -> ad.Zero:
     return ad.Zero(jax.typeof(x).to_tangent_aval())
 
 
-def _frames_for_zeros(push: Any, ys: list[Framed], saved: list[Any], xs: list[Framed]) -> Any:
+def _frames_for_zeros(
+    push: Jaxpr, ys: list[Framed], saved: list[PyTree], xs: list[Framed]
+) -> PyTree:
     """Returns the results' frames. A zero's is the size of its tangent in a typical direction."""
 
-    def traced(x: Any) -> Any:
-        return x._replace(value=select(x.value == 0, _TRACE, x.value)) if _is_leaf(x) else x
+    def with_sizes(x: PyTree) -> PyTree:
+        return (
+            x._replace(value=select(x.value == 0, _SHARE_OF_A_ZERO, x.value))
+            if _is_framed(x)
+            else x
+        )
 
     def direction(place: int, x: Framed) -> Framed:
         # Each entry gets its own size from 1 to 2, by a hash of its position.
@@ -176,7 +209,9 @@ def _frames_for_zeros(push: Any, ys: list[Framed], saved: list[Any], xs: list[Fr
         return x._replace(value=jnp.ones_like(x.value) * size.astype(x.value.dtype))
 
     def probe() -> list[Array]:
-        found = _apply(push, [*map(traced, saved), *(direction(*pair) for pair in enumerate(xs))])
+        found = _apply(
+            push, [*map(with_sizes, saved), *(direction(*pair) for pair in enumerate(xs))]
+        )
         return [frame_of(y, t) for y, t in zip(ys, found, strict=True)]
 
     zeros = jnp.array([(y.value == 0).any() for y in ys]).any()
@@ -184,14 +219,14 @@ def _frames_for_zeros(push: Any, ys: list[Framed], saved: list[Any], xs: list[Fr
 
 
 @with_casts
-def _transpose(cts: Any, *leaves: Any, call: _Call) -> list[Any]:
+def _transpose(cts: PyTree, *leaves: PyTree, call: _Call) -> list[PyTree]:
     jaxpr, tree = call
     xs, frames = tree.unflatten(leaves)
     unknown = [i for i, x in enumerate(xs) if ad.is_undefined_primal(value_of(x))]
     known = [i for i in range(len(xs)) if i not in unknown]
     used = [j for j, ct in enumerate(cts) if not isinstance(ct, ad.Zero)]
 
-    def pull(*args: Array) -> Any:
+    def pull(*args: Array) -> PyTree:
         def f(*ts: Array) -> list[Array]:
             given = dict(zip((*known, *unknown), (*args[: len(known)], *ts), strict=True))
             ys = jaxpr_as_fun(jaxpr)(*(given[i] for i in range(len(xs))))
@@ -214,7 +249,11 @@ ad.primitive_transposes[_wide_p] = _transpose
 
 
 @with_casts
-def widely(f: Callable[..., Any], series: Sequence[Any], others: Sequence[Any] = ()) -> Any:
+def widely(
+    f: Callable[..., PyTree],
+    series: Sequence[Number | np.ndarray],
+    others: Sequence[ArrayLike] = (),
+) -> PyTree:
     """Returns `f(*series, *others)`, with each float array of the result wide.
 
     The series count as wide even if they are plain. What depends on the others alone, or on what f
@@ -232,7 +271,7 @@ def widely(f: Callable[..., Any], series: Sequence[Any], others: Sequence[Any] =
         """Returns f's results, and the flags of its domain checks, which `checkify` must see."""
         flags = []
 
-        def handle(eqn: JaxprEqn, xs: list[Any]) -> Sequence[Any]:
+        def handle(eqn: JaxprEqn, xs: list[PyTree]) -> Sequence[PyTree]:
             if eqn.primitive.name == "jit" and _is_guarded(jaxprs.callee(eqn)):
                 return interpreter.interpret(jaxprs.callee(eqn), xs, handle)
             if eqn.primitive.name != "series_guard":
@@ -251,8 +290,8 @@ def widely(f: Callable[..., Any], series: Sequence[Any], others: Sequence[Any] =
     results, structure = _call(unguarded, operands), jax.tree.structure(shapes)
     ys, flags = results[: len(program.out_avals)], results[len(program.out_avals) :]
     for flag, message in zip(flags, messages, strict=True):
-        ys = [y._replace(value=guard(y.value, flag, message)) if _is_leaf(y) else y for y in ys]
-    return jax.tree.unflatten(structure, [Wide(*y) if _is_leaf(y) else y for y in ys])
+        ys = [y._replace(value=guard(y.value, flag, message)) if _is_framed(y) else y for y in ys]
+    return jax.tree.unflatten(structure, [Wide(*y) if _is_framed(y) else y for y in ys])
 
 
 def _is_guarded(jaxpr: Jaxpr) -> bool:

@@ -3,12 +3,12 @@
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._jax.types import PyTree
 from jaxseries._kernels.loops import shared
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.product import choose, nonfinite
@@ -48,7 +48,7 @@ def exact_method(method: str) -> str:
     return "direct" if method == "direct" else "auto"
 
 
-def row_by_row(kernel: Callable[..., Wide], *rows: Any) -> Wide:
+def row_by_row(kernel: Callable[..., Wide], *rows: PyTree) -> Wide:
     """Runs a kernel on one row after another. Side by side, each step would copy them all."""
     batch = rows[0].shape[:-1]
     rows = each(lambda v: v.reshape(math.prod(batch), *v.shape[len(batch) :]), rows)
@@ -102,7 +102,7 @@ def directly(x: Wide, y: Wide, start: int, count: int, plan: Plan) -> Wide:
         else round_up(x.shape[-1], 2 * plan.sums.span)
     )
     y = each(lambda v: window(v, start - terms + 1, count + terms - 1), y)
-    out = schoolbook.sums(
+    out = schoolbook.add_middle_product(
         wide.zeros((*x.shape[:-1], count), x.dtype), wide.fitted(x, terms), y, plan
     )
     return wide.tidied(out.mantissa, out.exponent)

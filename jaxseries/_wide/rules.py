@@ -18,7 +18,7 @@ from jaxseries._jax import jaxprs, replay
 from jaxseries._jax.batches import broadcast_batches
 from jaxseries._jax.interpreter import Conform
 from jaxseries._jax.replay import Replay, bind
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries._kernels import primitives, rare
 from jaxseries._kernels.compose import brent_kung, tail
 from jaxseries._kernels.functions import reruns, zeros
@@ -29,10 +29,10 @@ from jaxseries._numbers.arrays import select
 from jaxseries._numbers.wide import BIAS, Number, Wide, each
 from jaxseries._online.primitive import steps_p, with_plain_primitives
 from jaxseries._wide import product, solve
-from jaxseries._wide.elementwise import FUNCTIONS, strictly
-from jaxseries._wide.fusion import LONGEST_CHAIN, settled
+from jaxseries._wide.elementwise import FUNCTIONS, as_floats
+from jaxseries._wide.fusion import LONGEST_CHAIN, materialized
 
-_Rule = Callable[..., Any]  # Gets the plan, the equation, and then its operands.
+_Rule = Callable[..., PyTree]  # Gets the plan, the equation, and then its operands.
 _RULES: dict[str, _Rule] = {}
 
 # They only move entries.
@@ -53,7 +53,7 @@ def _rule(names: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def widened(x: Any) -> Any:
+def widened(x: Number) -> Any:
     """Returns floats as wide numbers, and anything else as it is."""
     return wide.of(x) if jaxprs.is_inexact(x) and not isinstance(x, Wide) else x
 
@@ -63,9 +63,9 @@ class WideInterpreter(Replay[Number]):
 
     def __init__(self, plan: Plan):
         self.plan = plan
-        # XLA fuses a chain of cheap functions into one kernel, so a long one is cut by `settled`.
-        # This maps the id of each result to the length of the chain that it ends. It holds the
-        # result too, or Python could give the same id to a later one.
+        # XLA fuses a chain of cheap functions into one kernel, so a long one is cut by
+        # `materialized`. This maps the id of each result to the length of the chain that it ends.
+        # It holds the result too, or Python could give the same id to a later one.
         self._chains: dict[int, tuple[int, Number]] = {}
 
     def typed(self, x: Number, like: ShapedArray) -> Number:
@@ -79,7 +79,7 @@ class WideInterpreter(Replay[Number]):
         if name in FUNCTIONS:
             y = FUNCTIONS[name](lambda *xs: bind(eqn, xs)[0], *map(widened, operands))
             if name not in _CHEAP.split() or chain + 1 == LONGEST_CHAIN:
-                return [settled(y, self.plan)]
+                return [materialized(y, self.plan)]
             results, chain = [y], chain + 1
         else:
             out = _RULES.get(name, _on_floats)(self.plan, eqn, *operands)
@@ -102,19 +102,19 @@ def run(plan: Plan, jaxpr: Jaxpr, *operands: Number) -> list[Any]:
     return WideInterpreter(plan).run(jaxpr, *operands)
 
 
-def _expand(plan: Plan, f: Callable[..., Array], *xs: Any) -> Any:
+def _expand(plan: Plan, f: Callable[..., Array], *xs: Number) -> Any:
     """Runs a function that was written for plain arrays."""
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs]
     return run(plan, jax.make_jaxpr(f)(*shapes), *xs)[0]
 
 
-def _on_floats(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Any]:
+def _on_floats(plan: Plan, eqn: JaxprEqn, *xs: Number) -> list[Number]:
     """Serves any other primitive. It gets NaN for a number that no float can hold."""
-    return list(map(widened, bind(eqn, list(map(strictly, xs)))))
+    return list(map(widened, bind(eqn, list(map(as_floats, xs)))))
 
 
 @_rule(_MOVES)
-def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Any]:
+def _(plan: Plan, eqn: JaxprEqn, *xs: Number) -> list[Number]:
     xs = tuple(map(widened, xs))
     mantissas = bind(eqn, [wide.mantissa(x) for x in xs])
     fill = (
@@ -126,10 +126,10 @@ def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Any]:
 
 
 @_rule("convert_element_type")
-def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Any:
+def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Number:
     if jaxprs.is_inexact(eqn.outvars[0].aval):
         return wide.tidied(bind(eqn, [x.mantissa])[0], x.exponent)
-    return bind(eqn, [x.mantissa if eqn.params["new_dtype"] == np.bool_ else wide.plain(x)])
+    return bind(eqn, [x.mantissa if eqn.params["new_dtype"] == np.bool_ else wide.plain(x)])[0]
 
 
 @_rule("integer_pow")
@@ -150,7 +150,7 @@ def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Wide:
 
 
 @_rule("reduce_max reduce_min argmax argmin")
-def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Any:
+def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Number:
     axes, sign = eqn.params["axes"], 1 if "max" in eqn.primitive.name else -1
     ahead, behind = (sign * x.mantissa).real > 0, (sign * x.mantissa).real < 0
     # The winner is the largest number on its side of 0, or else the smallest on the other.
@@ -164,7 +164,7 @@ def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Any:
 @_rule("cummax cumsum")
 def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Wide:
     axis, order = eqn.params["axis"], -1 if eqn.params["reverse"] else 1
-    join = (
+    join: Callable[..., Any] = (
         wide.add if eqn.primitive.name == "cumsum" else functools.partial(FUNCTIONS["max"], lax.max)
     )
     y = wide.cumulative(join, each(lambda v: jnp.moveaxis(v, axis, -1)[..., ::order], x))
@@ -172,9 +172,9 @@ def _(plan: Plan, eqn: JaxprEqn, x: Wide) -> Wide:
 
 
 def _in_bands(linear: Callable[..., list[Wide]], xs: Sequence[Wide]) -> list[Wide]:
-    """Applies a linear map to the entries of each size in turn, and adds the results."""
+    """Applies a linear map of floats to one *band* of sizes after another, and adds the results."""
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    def step(state: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
         totals, rest = state
         top = functools.reduce(lax.max, (x.exponent.max(initial=0) for x in rest))
         taken = [x.exponent > top - _BAND for x in rest]
@@ -183,7 +183,7 @@ def _in_bands(linear: Callable[..., list[Wide]], xs: Sequence[Wide]) -> list[Wid
         totals = [wide.add(a, wide.shifted(b, top - BIAS)) for a, b in zip(totals, ys, strict=True)]
         return totals, [wide.masked(~gone, x) for gone, x in zip(taken, rest, strict=True)]
 
-    def unfinished(state: tuple[Any, ...]) -> Array:
+    def unfinished(state: tuple[PyTree, ...]) -> Array:
         return functools.reduce(lax.bitwise_or, ((x.exponent > 0).any() for x in state[1]))
 
     shapes = jax.eval_shape(linear, *map(wide.mantissa, xs))
@@ -191,24 +191,24 @@ def _in_bands(linear: Callable[..., list[Wide]], xs: Sequence[Wide]) -> list[Wid
     return lax.while_loop(unfinished, step, (start, list(xs)))[0]
 
 
-def _linear(eqn: JaxprEqn, xs: Sequence[Any], places: Sequence[int]) -> list[Wide]:
-    others = [x if i in places else strictly(x) for i, x in enumerate(xs)]
+def _linear(eqn: JaxprEqn, xs: Sequence[Number], places: Sequence[int]) -> list[Wide]:
+    others = [x if i in places else as_floats(x) for i, x in enumerate(xs)]
     apply = jaxprs.with_operands(lambda *xs: list(map(wide.of, bind(eqn, xs))), others, places)
     return _in_bands(apply, [widened(xs[i]) for i in places])
 
 
 @_rule("fft reduce_window_sum scatter-add scatter-sub")
-def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
+def _(plan: Plan, eqn: JaxprEqn, *xs: Number) -> list[Wide]:
     return _linear(eqn, xs, [i for i, x in enumerate(xs) if jaxprs.is_inexact(x)])
 
 
 @_rule("triangular_solve")
-def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
+def _(plan: Plan, eqn: JaxprEqn, *xs: Number) -> list[Wide]:
     return _linear(eqn, xs, [1])
 
 
 @_rule("custom_linear_solve")
-def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
+def _(plan: Plan, eqn: JaxprEqn, *xs: Number) -> list[Wide]:
     solver, operands = replay.linear_solver(eqn, xs)
     if any(e.primitive is steps_p for e in jaxprs.own_equations(solver)):
         return run(plan, solver, *operands)  # Its matrix is wide too.
@@ -216,12 +216,12 @@ def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
 
 
 @_rule("conv_general_dilated")
-def _(plan: Plan, eqn: JaxprEqn, x: Any, y: Any) -> list[Wide]:
+def _(plan: Plan, eqn: JaxprEqn, x: Number, y: Number) -> list[Wide]:
     return _in_bands(lambda a: _linear(eqn, [a, y], [1]), [widened(x)])
 
 
 @_rule("dot_general")
-def _(plan: Plan, eqn: JaxprEqn, x: Any, y: Any) -> Wide:
+def _(plan: Plan, eqn: JaxprEqn, x: Number, y: Number) -> Wide:
     (inner, batch), aval = eqn.params["dimension_numbers"], eqn.outvars[0].aval
 
     def laid_out(v: Array, side: int) -> Array:
@@ -252,18 +252,20 @@ def _sum_of(times: Callable[[Array, Array], Array], a: Array, b: Array) -> Array
 
 def _kernel(f: Callable[..., Wide]) -> _Rule:
     return lambda plan, eqn, *xs: f(
-        *(settled(widened(x), plan) for x in xs), plan=plan, **eqn.params
+        *(materialized(widened(x), plan) for x in xs), plan=plan, **eqn.params
     )
 
 
-def _around(f: Callable[..., Array], primitive: Primitive | None = None, **defaults: Any) -> _Rule:
-    """Serves a kernel that is written with other primitives."""
+def _by_other_primitives(
+    f: Callable[..., Array], primitive: Primitive | None = None, **defaults: Any
+) -> _Rule:
+    """Serves a kernel by tracing it. What it calls as `by` becomes this primitive."""
 
     def by(*xs: Array, plan: Plan, **options: Any) -> Array:
         assert primitive is not None
         return primitive.bind(*xs, **(defaults | options))
 
-    def apply(plan: Plan, eqn: JaxprEqn, *xs: Any) -> Wide:
+    def apply(plan: Plan, eqn: JaxprEqn, *xs: Number) -> Wide:
         options = {"plan": plan.with_rows_side_by_side(), **eqn.params}
         return _expand(
             plan, functools.partial(f, **options, **({"by": by} if primitive else {})), *xs
@@ -273,9 +275,11 @@ def _around(f: Callable[..., Array], primitive: Primitive | None = None, **defau
 
 
 @_rule("series_power")
-def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> Wide:
+def _(plan: Plan, eqn: JaxprEqn, x: Number, p: Number, bits: Array, *known: Array) -> Wide:
     if known:
-        return _around(zeros.raise_to, primitives.power_p)(plan, eqn, x, p, bits, *known)
+        return _by_other_primitives(zeros.raise_to, primitives.power_p)(
+            plan, eqn, x, p, bits, *known
+        )
     options: dict[str, Any] = eqn.params | {"method": product.exact_method(eqn.params["method"])}
     if options.get("once") or not reruns.may_be_noise(x, options["n"], options):
         return solve.raise_to(widened(x), p, bits, plan=plan, **options)
@@ -291,20 +295,19 @@ def _(plan: Plan, eqn: JaxprEqn, x: Any, p: Any, bits: Array, *known: Array) -> 
 
 
 @_rule("series_tail")
-def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> Array:
-    *series, known = xs
-    sizes = (wide.tidied(abs(v.mantissa), v.exponent) for v in map(widened, series))
-    y, f, g = map(transcendental.log, sizes)
-    return tail.matters_by_logs(y, f, g, known, -np.inf, plan)
+def _(plan: Plan, eqn: JaxprEqn, y: Number, f: Number, g: Number, known: Array) -> Array:
+    sizes = (wide.tidied(abs(v.mantissa), v.exponent) for v in map(widened, (y, f, g)))
+    log_y, log_f, log_g = map(transcendental.log, sizes)
+    return tail.matters_by_logs(log_y, log_f, log_g, known, -np.inf, plan)
 
 
 @_rule("series_integral")
-def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> Wide:
+def _(plan: Plan, eqn: JaxprEqn, *xs: Number) -> Wide:
     return _expand(plan, functools.partial(primitives.integral_by_quotient, **eqn.params), *xs)
 
 
 @_rule("series_steps")
-def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
+def _(plan: Plan, eqn: JaxprEqn, *xs: Number) -> list[Wide]:
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in xs]
     options: dict[str, Any] = eqn.params | {"system": eqn.params["system"].without_sharding()}
     return run(
@@ -313,7 +316,7 @@ def _(plan: Plan, eqn: JaxprEqn, *xs: Any) -> list[Wide]:
 
 
 @_rule("series_contraction")
-def _(plan: Plan, eqn: JaxprEqn, x: Any, y: Any) -> Wide:
+def _(plan: Plan, eqn: JaxprEqn, x: Number, y: Number) -> Wide:
     options: dict[str, Any] = eqn.params | {"method": "auto"}
     axes = options.pop("axes")
 
@@ -337,11 +340,13 @@ _RULES |= {
     "series_product": _kernel(product.convolve),
     "series_quotient": _kernel(solve.divide),
     "series_exponential": _kernel(solve.exponentiate),
-    "series_cancelling_quotient": _around(zeros.divide, primitives.quotient_p, cotangent=False),
-    "series_cancelled_quotient": _around(zeros.divide_linearly, primitives.quotient_p),
-    "series_rare": _around(rare.branch),
-    "series_shift": _around(zeros.shift),
-    "series_zeros": _around(zeros.count),
-    "series_substitute": _around(brent_kung.substitute),
-    "series_project": _around(brent_kung.project),
+    "series_cancelling_quotient": _by_other_primitives(
+        zeros.divide, primitives.quotient_p, cotangent=False
+    ),
+    "series_cancelled_quotient": _by_other_primitives(zeros.divide_linearly, primitives.quotient_p),
+    "series_rare": _by_other_primitives(rare.branch),
+    "series_shift": _by_other_primitives(zeros.shift),
+    "series_zeros": _by_other_primitives(zeros.count),
+    "series_substitute": _by_other_primitives(brent_kung.substitute),
+    "series_project": _by_other_primitives(brent_kung.project),
 }

@@ -45,7 +45,7 @@ def _added(total: Wide, terms: list[Wide]) -> Wide:
     return Wide(functools.reduce(lax.add, parts), top)
 
 
-def sums(
+def add_middle_product(
     total: Wide,
     x: Wide,
     y: Wide,
@@ -77,7 +77,7 @@ def sums(
     return loop(0, terms // span, step, total)
 
 
-def recur(
+def forward_substitution(
     taps: Wide, past: Wide, rhs: Wide, weights: Weights | None, first: Array | int, plan: Plan
 ) -> Wide:
     """Solves taps[0] y[k] = rhs[k] + the sum of taps[j] y[k - j], for k from `first` on.

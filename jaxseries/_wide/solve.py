@@ -1,7 +1,7 @@
 """Division, exp and powers of wide polynomials."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,9 +16,9 @@ from jaxseries._kernels.solve import choose
 from jaxseries._kernels.solve.equation import Equation
 from jaxseries._numbers import transcendental, wide
 from jaxseries._numbers.arrays import degrees, indices, select
-from jaxseries._numbers.wide import BIAS, Wide, each
+from jaxseries._numbers.wide import BIAS, Number, Wide, each
 from jaxseries._wide import schoolbook
-from jaxseries._wide.fusion import settled
+from jaxseries._wide.fusion import materialized
 from jaxseries._wide.product import (
     convolve,
     directly,
@@ -40,10 +40,12 @@ def _with_constant(y: Wide, first: Wide) -> Wide:
     return wide.where(indices(y.exponent) == 0, first, y)
 
 
-def _recur(taps: Wide, rhs: Wide, weights: Weights | None, method: str, plan: Plan) -> Wide:
-    """Is `schoolbook.recur` from the start, by whichever way suits the length."""
+def _by_wide_sums(taps: Wide, rhs: Wide, weights: Weights | None, method: str, plan: Plan) -> Wide:
+    """Is `schoolbook.forward_substitution` from the start, by whichever way suits the length."""
     if taps.shape[-1] <= 2 * plan.wide.direct:
-        return schoolbook.recur(taps, wide.zeros(taps.shape, taps.dtype), rhs, weights, 0, plan)
+        return schoolbook.forward_substitution(
+            taps, wide.zeros(taps.shape, taps.dtype), rhs, weights, 0, plan
+        )
 
     def row(taps: Wide, rhs: Wide, weights: Weights | None) -> Wide:
         return Tiles(taps, rhs.shape[-1], weights, method, plan).solve(rhs)
@@ -51,7 +53,9 @@ def _recur(taps: Wide, rhs: Wide, weights: Weights | None, method: str, plan: Pl
     return row_by_row(row, taps, rhs, weights)
 
 
-def _plainly_first(plainly: Any, widely: Any, taps: Wide, rhs: Wide, plan: Plan) -> Wide:
+def _plainly_first(
+    plainly: Callable[[], Array], widely: Callable[[], Wide], taps: Wide, rhs: Wide, plan: Plan
+) -> Wide:
     """Keeps the plain solution if nothing that matters in it has left the range.
 
     taps and rhs are as `plainly` scales them.
@@ -69,7 +73,7 @@ def _plainly_first(plainly: Any, widely: Any, taps: Wide, rhs: Wide, plan: Plan)
 
 def _quotient(a: Wide, b: Wide, method: str, plan: Plan) -> Wide:
     size, lead = extremes(a)[1], b.exponent[..., :1] - BIAS
-    a, b = settled(wide.shifted(a, -size), plan), settled(wide.shifted(b, -lead), plan)
+    a, b = materialized(wide.shifted(a, -size), plan), materialized(wide.shifted(b, -lead), plan)
 
     def plainly() -> Array:
         top, bottom = wide.plain(a), wide.plain(b)
@@ -78,12 +82,12 @@ def _quotient(a: Wide, b: Wide, method: str, plan: Plan) -> Wide:
         return choose.solve_once(e, top.shape[-1], method, plan)
 
     def widely() -> Wide:
-        return _recur(_with_constant(wide.neg(b), b[..., :1]), a, None, method, plan)
+        return _by_wide_sums(_with_constant(wide.neg(b), b[..., :1]), a, None, method, plan)
 
     return wide.shifted(_plainly_first(plainly, widely, b, a, plan), size - lead)
 
 
-def _growth(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
+def _over_its_constant(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
     """Returns exp(x - x[0]) or, given p, (x / x[0])^p."""
     if p is not None or not stability.can_matter(x, n):
         return _by_recurrence(x, p, n, method, plan)
@@ -102,7 +106,7 @@ def _growth(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
 
 
 def _by_recurrence(x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
-    """Is `_growth`, in one pass."""
+    """Is `_over_its_constant`, in one pass."""
     unit = jnp.ones_like(x.mantissa[..., :1])
     one = wide.of(unit)
     if p is None:
@@ -111,7 +115,7 @@ def _by_recurrence(x: Wide, p: Array | None, n: int, method: str, plan: Plan) ->
         x, weights = wide.shifted(x, BIAS - x.exponent[..., :1]), Weights(p[..., 0], unit[..., 0])
     # The terms in y[0] = 1.
     factors = wide.mul(wide.of(degrees(x.mantissa)), wide.of(weights.lag[..., None]))
-    x, rhs = settled(x, plan), wide.fitted(settled(wide.mul(x, factors), plan), n)
+    x, rhs = materialized(x, plan), wide.fitted(materialized(wide.mul(x, factors), plan), n)
 
     def plainly() -> Array:
         e = Equation(
@@ -124,7 +128,7 @@ def _by_recurrence(x: Wide, p: Array | None, n: int, method: str, plan: Plan) ->
         return choose.solve_once(e, n, method, plan)
 
     def widely() -> Wide:
-        return _with_constant(_recur(x, rhs, weights, method, plan), one)
+        return _with_constant(_by_wide_sums(x, rhs, weights, method, plan), one)
 
     return _plainly_first(plainly, widely, x, rhs, plan)
 
@@ -145,9 +149,11 @@ def divide(a: Wide, b: Wide, *, n: int, method: str, plan: Plan, cotangent: bool
     return _spoilt(y, jnp.minimum(end, first_marked(~jnp.isfinite(a.mantissa), n)))
 
 
-def _grown(first: Wide, x: Wide, p: Array | None, n: int, method: str, plan: Plan) -> Wide:
-    """Returns `first` times `_growth`, which a row's inf or NaN spoils from there on."""
-    first = settled(first, plan)
+def _from_its_constant(
+    first: Wide, x: Wide, p: Array | None, n: int, method: str, plan: Plan
+) -> Wide:
+    """Returns `first` times `_over_its_constant`, which a row's inf or NaN spoils from there on."""
+    first = materialized(first, plan)
     if x.shape[-1] == 1:
         return wide.fitted(first, n)
     bad = ~jnp.isfinite(x.mantissa)
@@ -158,37 +164,41 @@ def _grown(first: Wide, x: Wide, p: Array | None, n: int, method: str, plan: Pla
         p = select(jnp.isfinite(p), p, 1)
     x = wide.masked(~bad, x)
     x = wide.where(bad & (indices(bad) == 0), wide.of(jnp.ones((), x.dtype)), x)
-    kernel = shared(_growth, plan, "n", "method", "plan")
+    kernel = shared(_over_its_constant, plan, "n", "method", "plan")
     y = kernel(x, p, n=n, method=exact_method(method), plan=plan)
     return _with_constant(_spoilt(wide.mul(y, first), first_marked(bad, n)), first)
 
 
-def exponentiate(x: Wide, *, n: int, method: str, plan: Plan, **_: Any) -> Wide:
+def exponentiate(x: Wide, *, n: int, method: str, plan: Plan, **_: object) -> Wide:
     """Is the plain `exponentiate`."""
     first = transcendental.exp(wide.plain(x[..., :1]))
-    return _grown(first, x[..., :n], None, n, method, plan)
+    return _from_its_constant(first, x[..., :n], None, n, method, plan)
 
 
 def raise_to(
-    x: Wide, p: Any, bits: Array, *, n: int, kind: str, method: str, plan: Plan, **_: Any
+    x: Wide, p: Number, bits: Array, *, n: int, kind: str, method: str, plan: Plan, **_: object
 ) -> Wide:
     """Is the plain `raise_to`."""
     x, p, bits = x[..., :n], wide.plain(p), bits & (2**30 - 1)
     lead, one = x[..., :1], wide.of(jnp.ones_like(p))
     if kind in ("sqrt", "rsqrt"):
         root = transcendental.sqrt(lead)
-        return _grown(root if kind == "sqrt" else wide.div(one, root), x, p, n, method, plan)
+        return _from_its_constant(
+            root if kind == "sqrt" else wide.div(one, root), x, p, n, method, plan
+        )
     integer = p == jnp.round(p.real).astype(p.dtype)
     turned, phase = power.quarter_turns(lead.mantissa, bits, integer)
     first = wide.mul(transcendental.power(Wide(turned, lead.exponent), p), wide.of(phase))
     if kind == "other":
-        return _grown(first, x, p, n, method, plan)
+        return _from_its_constant(first, x, p, n, method, plan)
     # The recurrence rounds less than squaring does, and is stable for two terms or up to z^(p + 1).
     stable = (p.real + 2 >= n) | (x.mantissa[..., 2:] == 0).all(-1, keepdims=True)
     stable &= lead.mantissa != 0
     squares = integer & (p.real >= 0) & (p.real < power.WHOLE_LIMIT) & ~stable
     base = wide.fitted(x, n)
-    y = lax.cond(squares.all(), lambda: base, lambda: _grown(first, x, p, n, method, plan))
+    y = lax.cond(
+        squares.all(), lambda: base, lambda: _from_its_constant(first, x, p, n, method, plan)
+    )
     y = wide.where(p == 0, wide.fitted(one, n), wide.where(squares, base, y))
     y = _multiply_out(y, select(squares & (p != 0), bits, 1)[..., 0], method, plan)
     return wide.masked(~(integer & (lead.mantissa == 0) & power.reaches(p, n)), y)

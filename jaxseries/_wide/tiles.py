@@ -4,16 +4,17 @@ Within a short enough tile, a smooth envelope is nearly geometric, and the subst
 makes it flat enough for a certified FFT (van der Hoeven, "Making fast multiplication of polynomials
 numerically stable"). A tile that fails is cut into smaller ones, and the smallest are summed
 directly. Each takes the blocks of x in the order of a bound on their terms, until the rest are
-negligible.
+negligible. That bound comes from each block's *ceiling*: a straight line above its exponents.
 """
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._jax.types import PyTree
 from jaxseries._kernels.fft.certificate import (
     PROMISE,
     Certifier,
@@ -26,7 +27,7 @@ from jaxseries._kernels.fft.transforms import fourier_for
 from jaxseries._kernels.loops import loop
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.reductions import best_of, larger
-from jaxseries._kernels.slices import put, take
+from jaxseries._kernels.slices import Index, put, take
 from jaxseries._numbers import wide
 from jaxseries._numbers.arrays import indices, magnitude, select, window
 from jaxseries._numbers.lengths import ceil_div, previous_power_of_two, round_up
@@ -42,7 +43,8 @@ def _ceiling(exponents: Array) -> _Line:
     """Returns a line above the exponents on the last axis, parallel to their chord, or -inf."""
     size, k, live = exponents.shape[-1], indices(exponents), exponents > 0
 
-    def later(p: Any, q: Any) -> Any:
+    def later(p: Sequence[Array], q: Sequence[Array]) -> tuple[Array, ...]:
+        """Keeps the first term that is not zero, and the last, each with its exponent."""
         pairs = (0, 1), (2, 3)
         return tuple(lax.select(p[a] > q[a], p[i], q[i]) for a, b in pairs for i in (a, b))
 
@@ -83,7 +85,7 @@ class Tiles:
         self._ceilings = self._ceilings_of(self._x)
         self._recurrence = False
         # Bits below the largest term at which all the others together are below its roundoff.
-        self._margin: Any = jnp.finfo(x.dtype).nmant + math.log2(self._terms)
+        self._margin: Array | float = jnp.finfo(x.dtype).nmant + math.log2(self._terms)
         if weights is not None:
             spread = jnp.log2(jnp.maximum(magnitude(weights.lag), 1) * count)
             self._margin += spread.astype(np.float32)
@@ -101,7 +103,7 @@ class Tiles:
         return self._run(wide.zeros([length], y.dtype), (y, self._ceilings_of(y)))
 
     def solve(self, rhs: Wide) -> Wide:
-        """Returns the y of `schoolbook.recur`."""
+        """Returns the y of `schoolbook.forward_substitution`."""
         self._recurrence, length = True, round_up(self._count, self._sizes[0])
         y = wide.zeros([self._terms + length], rhs.dtype)
         nothing = [(lax.full([y.size // size], -np.inf, np.float32),) * 2 for size in self._sizes]
@@ -113,12 +115,18 @@ class Tiles:
         return self._sweep(0, np.int32(0), count, pending, totals, state)[0][: self._count]
 
     def _sweep(
-        self, level: int, first: Any, count: Any, pending: Array, totals: Wide, state: _State
+        self,
+        level: int,
+        first: Index | np.int32,
+        count: Index,
+        pending: Array,
+        totals: Wide,
+        state: _State,
     ) -> tuple[Wide, _State]:
         """Finishes `count` tiles from output `first` on. They lack the `pending` blocks of x."""
         size = self._sizes[level]
 
-        def step(t: Any, carry: tuple[Wide, _State]) -> tuple[Wide, _State]:
+        def step(t: Index, carry: tuple[Wide, _State]) -> tuple[Wide, _State]:
             totals, state = carry
             place = jnp.asarray(t * size, np.int32)
             total = each(lambda v: take(v, place, size), totals)
@@ -135,6 +143,7 @@ class Tiles:
     def _tile(
         self, level: int, at: Array, pending: Array, total: Wide, state: _State
     ) -> tuple[Wide, _State]:
+        """Adds the `pending` blocks to the tile at an output, by FFT or else by smaller tiles."""
         size, (y, lines) = self._sizes[level], state
         # The first block of a recurrence meets the tile itself, and is left to the next level.
         far = pending & (indices(pending) >= self._recurrence)
@@ -143,7 +152,9 @@ class Tiles:
             total = self._directly(at, bounds, total, y)
             if self._recurrence:
                 past = each(lambda v: take(v, at + self._terms - size, size), y)
-                total = schoolbook.recur(self._x[:size], past, total, self._weights, at, self._plan)
+                total = schoolbook.forward_substitution(
+                    self._x[:size], past, total, self._weights, at, self._plan
+                )
                 y = each(lambda v, new: put(v, new, at + self._terms), y, total)
             return total, (y, lines)
         values, certified = self._by_fft(size, at, bounds, y)
@@ -170,12 +181,15 @@ class Tiles:
         )
 
     def _directly(self, at: Array, bounds: _Line, total: Wide, y: Wide) -> Wide:
+        """Adds blocks term by term, the highest bound first, while any could change a sum."""
         size = total.shape[-1]
 
-        def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        def step(state: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
             total, done, _, block = state
             a, b = self._operands(size, at, block, y)
-            total = schoolbook.sums(total, a, b[1:], self._plan, self._weights, (block * size, at))
+            total = schoolbook.add_middle_product(
+                total, a, b[1:], self._plan, self._weights, (block * size, at)
+            )
             # A line below the largest term of each sum.
             heights = (total.exponent - BIAS).astype(np.float32)
             slope = (heights[-1] - heights[0]) / (size - 1)
@@ -217,7 +231,7 @@ class Tiles:
             top = exponent.max()
             return wide.scaled(x.mantissa, exponent - top) / factor, top
 
-        def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        def step(state: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
             sums, top, scores, _, block = state
             own, others = self._operands(size, at, block, y)
             (a, i), (b, j) = flattened(own, whole, factor), flattened(others, *twice)

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 from jax.extend import core
 
 from jaxseries._jax import interpreter, jaxprs
 from jaxseries._jax.jaxprs import OP_PREFIX
 from jaxseries._jax.trees import is_data, split
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries.autograd._variable import holds_variables, is_variable, values
 
 # Primitives whose results are one list of like arrays: they share a slot, and differ in rank.
@@ -144,8 +144,8 @@ def _analyse(eqn: core.JaxprEqn, live: list[int]) -> tuple[list[set[int]], int]:
         for side in (eqn.invars, eqn.outvars)
     )
 
-    def vjp(operands: list[Any], results: list[int]) -> Any:
-        def apply(*xs: Any) -> list[Any]:
+    def vjp(operands: list[Array], results: list[int]) -> PyTree:
+        def apply(*xs: Array) -> list[Array]:
             out = jaxprs.bind(eqn, xs)
             return [out[j] for j in results]
 
@@ -221,7 +221,7 @@ class _Builder:
         return {node for node, _ in seen}
 
 
-def graph(f: Callable[..., Any], *args: Any) -> Graph:
+def graph(f: Callable[..., PyTree], *args: PyTree) -> Graph:
     """Returns the backward graph of `f(*args)`, without running it.
 
     If `args` hold Variables, the tracked ones are the inputs, as in `backward`. Otherwise every

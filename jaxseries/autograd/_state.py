@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,9 @@ from jax import Array
 
 from jaxseries._jax.jaxprs import is_key
 from jaxseries._jax.trees import split
+from jaxseries._jax.types import PyTree
 from jaxseries._series import Series
-from jaxseries.autograd._variable import Variable, is_variable, like, path_name, stored
+from jaxseries.autograd._variable import Variable, is_variable, path_name, shaped_like, stored
 
 
 def _escaped(name: str) -> str:
@@ -20,7 +20,9 @@ def _escaped(name: str) -> str:
     return f"./{name}" if name in ("file", "allow_pickle") else name
 
 
-def _persistable(function: str, tree: Any) -> tuple[dict[str, Variable], Callable[[Any], Any]]:
+def _persistable(
+    function: str, tree: PyTree
+) -> tuple[dict[str, Variable], Callable[[PyTree], PyTree]]:
     paths, variables, rebuild = split(tree, lambda x: is_variable(x) and x.persistable, is_variable)
     names = [_escaped(path_name(path)) for path in paths]
     if len(set(names)) < len(names):
@@ -34,7 +36,7 @@ def _persistable(function: str, tree: Any) -> tuple[dict[str, Variable], Callabl
     return dict(zip(names, variables, strict=True)), rebuild
 
 
-def state(tree: Any) -> dict[str, Array]:
+def state(tree: PyTree) -> dict[str, Array]:
     """Returns the persistable values as a flat dict from paths to arrays.
 
     A Series gives its `stored` coefficients, and a PRNG key its `jax.random.key_data`. The paths
@@ -50,9 +52,9 @@ def state(tree: Any) -> dict[str, Array]:
     }
 
 
-def _restored(what: str, saved: Any, old: Any) -> Any:
+def _restored(what: str, saved: PyTree, old: PyTree) -> PyTree:
     if is_key(old) and not is_key(saved):
-        data = like(what, saved, jax.eval_shape(jax.random.key_data, old))
+        data = shaped_like(what, saved, jax.eval_shape(jax.random.key_data, old))
         return jax.random.wrap_key_data(data, impl=jax.random.key_impl(old))
     if isinstance(saved, np.ndarray) and saved.dtype.type is np.void:
         # NumPy's files hold the bytes of a dtype that is not NumPy's own, but not its name.
@@ -65,7 +67,7 @@ def _restored(what: str, saved: Any, old: Any) -> Any:
         saved = saved.view(dtype)
     if not isinstance(saved, Series | jax.core.Tracer) and not is_key(saved):
         saved = _exactly(what, np.asarray(saved), old.dtype)
-    return like(what, saved, old)
+    return shaped_like(what, saved, old)
 
 
 def _exactly(what: str, saved: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -86,7 +88,7 @@ def _exactly(what: str, saved: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return converted
 
 
-def _placed(new: Any, old: Any) -> Any:
+def _placed(new: PyTree, old: PyTree) -> PyTree:
     """Puts an array on the devices of the one that it replaces, if that has chosen any."""
     if isinstance(old, jax.core.Tracer):
         return new
@@ -94,7 +96,7 @@ def _placed(new: Any, old: Any) -> Any:
     return jax.device_put(new, old.sharding) if chosen else new
 
 
-def load_state(tree: Any, saved: Mapping[str, Any]) -> Any:
+def load_state(tree: PyTree, saved: Mapping[str, PyTree]) -> PyTree:
     """Returns the tree with its persistable values taken from a `state`, whose paths must match.
 
     Each value keeps its dtype and its sharding. A saved number that the dtype cannot hold raises.

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
+from jax.tree_util import PyTreeDef
 
 from jaxseries._jax import jaxprs
 from jaxseries._jax.interpreter import Interpreter
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries.autograd._variable import on_values
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ def hook(x: T, fn: Callable[[T], T | None]) -> T:
       1.0
     """
 
-    def apply(ct: Any) -> Any:
+    def apply(ct: PyTree) -> PyTree:
         new = fn(ct)
         if new is None:
             return ct
@@ -49,7 +50,7 @@ def hook(x: T, fn: Callable[[T], T | None]) -> T:
             lambda a, b: jnp.asarray(a, b.dtype) if jaxprs.is_inexact(b) else b, new, ct
         )
 
-    consts: Sequence[Any] = ()
+    consts: Sequence[Array] = ()
     staged = None
     if any(
         isinstance(v, jax.core.Tracer) and v.to_concrete_value() is None for v in jax.tree.leaves(x)
@@ -58,7 +59,7 @@ def hook(x: T, fn: Callable[[T], T | None]) -> T:
         staged = jax.make_jaxpr(apply)(x)
         consts = staged.consts
 
-    def pull(consts: Sequence[Any], ct: Any) -> tuple[Any, None]:
+    def pull(consts: Sequence[Array], ct: PyTree) -> tuple[PyTree, None]:
         if staged is None:
             return apply(ct), None
         leaves, structure = jax.tree.flatten(ct)
@@ -75,7 +76,7 @@ tap_p = core.Primitive("tap")
 tap_p.multiple_results = True
 
 
-def _batch(axis: Any, xs: Sequence[Array], dims: Sequence[int | None], **params: Any) -> Any:
+def _batch(axis: object, xs: Sequence[Array], dims: Sequence[int | None], **params: Any) -> PyTree:
     moved = [x if d is None else jnp.moveaxis(x, d, 0) for x, d in zip(xs, dims, strict=True)]
     params["mapped"] += None not in dims
     return tap_p.bind(*moved, **params), [None if d is None else 0 for d in dims]
@@ -103,11 +104,11 @@ def tap(name: str, x: T) -> T:
 
 
 class _Site(NamedTuple):
-    tree: Any
+    tree: PyTreeDef
     zeros: list[Array]  # With an axis for each scan around the tap, and then one for each vmap.
     places: list[int]  # Where the axes of the scans belong among those of the vmaps.
 
-    def arranged(self, gradients: list[Array]) -> Any:
+    def arranged(self, gradients: list[Array]) -> PyTree:
         scans = range(len(self.places))
         return self.tree.unflatten(jnp.moveaxis(g, scans, self.places) for g in gradients)
 
@@ -175,7 +176,7 @@ class _Perturbing(Interpreter[Array]):
         return type(self)(row)
 
 
-def tapped_grad(f: Callable[..., Any]) -> Callable[..., tuple[Array, dict[str, Any]]]:
+def tapped_grad(f: Callable[..., PyTree]) -> Callable[..., tuple[Array, dict[str, PyTree]]]:
     """Returns a function that gives f's scalar value, and its gradient at every `tap` by name.
 
     f is traced, as under jit, and gets plain values in place of Variables. A tap inside `scan` or
@@ -189,7 +190,7 @@ def tapped_grad(f: Callable[..., Any]) -> Callable[..., tuple[Array, dict[str, A
     """
 
     @functools.wraps(f)
-    def wrapped(*args: Any, **kwargs: Any) -> tuple[Array, dict[str, Any]]:
+    def wrapped(*args: PyTree, **kwargs: PyTree) -> tuple[Array, dict[str, PyTree]]:
         jaxpr, shape = jax.make_jaxpr(lambda: on_values(f, *args, **kwargs), return_shape=True)()
         if getattr(shape, "shape", None) != ():
             raise TypeError(f"tapped_grad: f returned {shape}. It must return one scalar.")

@@ -10,12 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import KeyPath
+from jax.typing import DTypeLike
 
 from jaxseries._core import read
 from jaxseries._core.truncated import is_wide
 from jaxseries._jax import serialization
 from jaxseries._jax.jaxprs import is_inexact, is_key
 from jaxseries._jax.trees import split
+from jaxseries._jax.types import PyTree
 from jaxseries._series import Series
 
 _FLAGS = ("stop_gradient", "persistable")
@@ -41,9 +44,9 @@ class Variable:
       6.0
     """
 
-    value: Any
+    value: PyTree
     _: dataclasses.KW_ONLY
-    grad: Any = None
+    grad: PyTree = None
     stop_gradient: bool | None = None
     persistable: bool = False
 
@@ -83,14 +86,16 @@ class Variable:
         """Returns a copy with this flag. A weak setting only takes effect if none was chosen."""
         return self if weak and self.stop_gradient is not None else self.replace(stop_gradient=stop)
 
-    def accumulate(self, grad: Any) -> "Variable":
+    def accumulate(self, grad: PyTree) -> "Variable":
         """Returns a copy with `grad` added to the slot, or written if that was undefined."""
         what = "Variable.accumulate: grad"
         if self.grad is None:
             return self.replace(grad=_slot(what, grad, self.value))
-        return self.replace(grad=jax.tree.map(jnp.add, self.grad, like(what, grad, self.grad)))
+        return self.replace(
+            grad=jax.tree.map(jnp.add, self.grad, shaped_like(what, grad, self.grad))
+        )
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[PyTree, PyTree]], tuple[PyTree, ...]]:
         """Splits the Variable into its leaves and its flags."""
         children = [
             (jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in ("value", "grad")
@@ -98,7 +103,7 @@ class Variable:
         return children, (self.stop_gradient, self.persistable)
 
     @classmethod
-    def tree_unflatten(cls, flags: tuple[Any, ...], children: Any) -> "Variable":
+    def tree_unflatten(cls, flags: tuple[bool | None, ...], children: PyTree) -> "Variable":
         """Rebuilds a Variable with no checks, since JAX passes placeholders as leaves."""
         variable = object.__new__(cls)
         variable.__dict__.update(zip(("value", "grad", *_FLAGS), (*children, *flags), strict=True))
@@ -108,18 +113,18 @@ class Variable:
 serialization.register(Variable, "jaxseries.autograd.Variable")
 
 
-def _strong(value: Any) -> Array:
+def _strong(value: PyTree) -> Array:
     """Returns an array that is not weakly typed, so that its type is stable in a loop."""
     array = jnp.asarray(value)
     return jnp.asarray(array, array.dtype) if array.weak_type else array
 
 
-def stored(value: Any) -> Any:
+def stored(value: PyTree) -> PyTree:
     """Returns the array that a value stores."""
     return value.stored if isinstance(value, Series) else value
 
 
-def like(what: str, new: Any, old: Any, dtype: Any = None) -> Any:
+def shaped_like(what: str, new: PyTree, old: PyTree, dtype: DTypeLike | None = None) -> PyTree:
     """Returns `new`, an array or a Series, with the structure and by default dtype of `old`."""
     data, shape = jnp.asarray(stored(new)), stored(old).shape
     if data.shape != shape:
@@ -131,40 +136,40 @@ def like(what: str, new: Any, old: Any, dtype: Any = None) -> Any:
     return jax.tree.map(lambda _: jnp.asarray(data, dtype or old.dtype), old)
 
 
-def _slot(what: str, grad: Any, value: Any) -> Any:
+def _slot(what: str, grad: PyTree, value: PyTree) -> PyTree:
     """Returns a gradient in the value's dtype, or in its own if that is more precise."""
     dtype, data = value.dtype, stored(grad)
     if is_inexact(data) and is_inexact(value) and not jnp.asarray(data).weak_type:
         with jax.numpy_dtype_promotion("standard"):
             if jnp.finfo(data.dtype).bits > jnp.finfo(dtype).bits:
                 dtype = jnp.result_type(data, dtype)
-    return like(what, grad, value, dtype)
+    return shaped_like(what, grad, value, dtype)
 
 
-def is_variable(x: Any) -> bool:
+def is_variable(x: object) -> bool:
     """Says whether x is a Variable."""
     return isinstance(x, Variable)
 
 
-def _is_tracked(x: Any) -> bool:
+def _is_tracked(x: PyTree) -> bool:
     return is_variable(x) and x.tracked
 
 
-def _map(f: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+def _map(f: Callable[..., PyTree], tree: PyTree, *rest: PyTree) -> PyTree:
     return jax.tree.map(f, tree, *rest, is_leaf=is_variable)
 
 
-def path_name(path: Any) -> str:
+def path_name(path: KeyPath) -> str:
     """Returns a path as in "encoder/0/w"."""
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def holds_variables(tree: Any) -> bool:
+def holds_variables(tree: PyTree) -> bool:
     """Says whether a pytree has a Variable."""
     return any(map(is_variable, jax.tree.leaves(tree, is_leaf=is_variable)))
 
 
-def on_values(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def on_values(f: Callable[..., PyTree], *args: PyTree, **kwargs: PyTree) -> PyTree:
     """Calls f on the plain values, or on the Variables if it is written to read them itself."""
     if not holds_variables((args, kwargs)):
         return f(*args, **kwargs)
@@ -178,8 +183,8 @@ def on_values(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def backward(
-    f: Callable[..., Any], *args: Any, has_aux: bool = False, cotangent: Any = None
-) -> tuple[Any, tuple[Any, ...]]:
+    f: Callable[..., PyTree], *args: PyTree, has_aux: bool = False, cotangent: PyTree = None
+) -> tuple[PyTree, tuple[PyTree, ...]]:
     """Evaluates a function, and adds its gradient to each tracked Variable in `args`.
 
     Args:
@@ -212,7 +217,7 @@ def backward(
     return (result, *aux) if has_aux else result, updated
 
 
-def _direction(cotangent: Any, result: Any) -> Any:
+def _direction(cotangent: PyTree, result: PyTree) -> PyTree:
     """Returns the cotangent with the structure and the dtypes of f's result."""
     if cotangent is None:
         scalar = isinstance(result, Array | np.ndarray | np.generic | float) and not np.ndim(result)
@@ -223,17 +228,17 @@ def _direction(cotangent: Any, result: Any) -> Any:
             )
         return jnp.ones_like(result)
 
-    def cast(y: Any, ct: Any) -> Any:
+    def cast(y: PyTree, ct: PyTree) -> PyTree:
         if not is_inexact(y):
             return np.zeros(np.shape(y), jax.dtypes.float0)
         # Adding zeros shards it like the result.
         zeros = jax.tree.map(jnp.zeros_like, y)
-        return jax.tree.map(jnp.add, like("backward: the cotangent", ct, y), zeros)
+        return jax.tree.map(jnp.add, shaped_like("backward: the cotangent", ct, y), zeros)
 
     return jax.tree.map(cast, result, cotangent, is_leaf=lambda y: isinstance(y, Series))
 
 
-def values(tree: Any, *, tracked_only: bool = False) -> Any:
+def values(tree: PyTree, *, tracked_only: bool = False) -> PyTree:
     """Returns the tree with values in place of Variables.
 
     With `tracked_only`, every other leaf becomes None, as in `grads`. Hand that tree to an
@@ -248,7 +253,7 @@ def values(tree: Any, *, tracked_only: bool = False) -> Any:
     return _map(lambda x: x.value if is_variable(x) else x, tree)
 
 
-def grads(tree: Any) -> Any:
+def grads(tree: PyTree) -> PyTree:
     """Returns each tracked Variable's gradient (zero if undefined), and None for other leaves.
 
     Examples:
@@ -256,7 +261,7 @@ def grads(tree: Any) -> Any:
       [None]
     """
 
-    def gradient(x: Any) -> Any:
+    def gradient(x: PyTree) -> PyTree:
         if not _is_tracked(x):
             return None
         return jax.tree.map(jnp.zeros_like, x.value) if x.grad is None else x.grad
@@ -264,7 +269,7 @@ def grads(tree: Any) -> Any:
     return _map(gradient, tree)
 
 
-def assign(tree: Any, new_values: Any) -> Any:
+def assign(tree: PyTree, new_values: PyTree) -> PyTree:
     """Returns the tree with new values for its Variables, from a tree like `values(tree)`.
 
     None keeps a value as it is. Other leaves are constants: a new value for one gives a warning.
@@ -276,11 +281,11 @@ def assign(tree: Any, new_values: Any) -> Any:
 
     ignored = []
 
-    def update(path: Any, x: Any, new: Any) -> Any:
+    def update(path: KeyPath, x: PyTree, new: PyTree) -> PyTree:
         if new is None or new is x:
             return x
         if is_variable(x):
-            return x.replace(value=like("assign: a new value", new, x.value))
+            return x.replace(value=shaped_like("assign: a new value", new, x.value))
         ignored.append(path_name(path))
         return x
 
@@ -294,7 +299,7 @@ def assign(tree: Any, new_values: Any) -> Any:
     return tree
 
 
-def clear_grads(tree: Any) -> Any:
+def clear_grads(tree: PyTree) -> PyTree:
     """Makes every gradient undefined again.
 
     Examples:
@@ -304,7 +309,7 @@ def clear_grads(tree: Any) -> Any:
     return _map(lambda x: x.replace(grad=None) if is_variable(x) else x, tree)
 
 
-def zero_grads(tree: Any) -> Any:
+def zero_grads(tree: PyTree) -> PyTree:
     """Zeroes the gradients, and defines the tracked ones, so that the tree is a fixed `scan` carry.
 
     Examples:
@@ -312,7 +317,7 @@ def zero_grads(tree: Any) -> Any:
       0.0
     """
 
-    def zero(x: Any) -> Any:
+    def zero(x: PyTree) -> PyTree:
         if is_variable(x) and (x.tracked or x.grad is not None):
             return x.replace(
                 grad=jax.tree.map(jnp.zeros_like, x.value if x.grad is None else x.grad)
@@ -322,7 +327,7 @@ def zero_grads(tree: Any) -> Any:
     return _map(zero, tree)
 
 
-def freeze(tree: Any, *patterns: str, stop: bool = True, weak: bool = False) -> Any:
+def freeze(tree: PyTree, *patterns: str, stop: bool = True, weak: bool = False) -> PyTree:
     """Sets `stop_gradient` on the Variables at or under the given paths.
 
     Args:

@@ -1,23 +1,24 @@
 """A strict comparison of pytrees."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxseries._core.truncated import data_of, is_wide
 from jaxseries._jax.jaxprs import is_key
 from jaxseries._jax.trees import is_number_list
+from jaxseries._jax.types import PyTree
 from jaxseries._numbers import wide
 from jaxseries._series import Series
 
 _SHOWN = 5
 
 
-def default_rtol(dtype: Any) -> float:
+def default_rtol(dtype: DTypeLike) -> float:
     """Returns a tolerance that leaves room for the rounding of a short computation."""
     if not jnp.issubdtype(dtype, jnp.inexact):
         return 0.0
@@ -25,23 +26,23 @@ def default_rtol(dtype: Any) -> float:
     return {64: 1e-11, 32: 1e-5}.get(info.bits, 4 * float(info.eps))
 
 
-def widened(x: Any) -> np.ndarray:
+def as_doubles(x: ArrayLike) -> np.ndarray:
     """Returns x on the host, in float64 or complex128."""
     return np.asarray(x).astype(np.complex128 if np.iscomplexobj(x) else np.float64)
 
 
-def peak(x: Any) -> float:
+def peak(x: ArrayLike) -> float:
     """Returns the largest finite magnitude."""
-    values = np.abs(widened(x))
+    values = np.abs(as_doubles(x))
     return float(values[np.isfinite(values)].max(initial=0))
 
 
-def index_of(flat_index: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+def index_of(flat_index: int | np.integer, shape: tuple[int, ...]) -> tuple[int, ...]:
     """Returns a flat index as a tuple of Python ints."""
     return tuple(map(int, np.unravel_index(flat_index, shape)))
 
 
-def ratio(got: Any, wanted: Any, bar: float) -> str:
+def ratio(got: complex, wanted: complex, bar: float) -> str:
     """Returns a clause with the ratio, to enough digits to show the gap; or none, near zero."""
     if not abs(wanted) > bar or not np.isfinite(got):
         return ""
@@ -61,13 +62,13 @@ def _ordinary_size(y: np.ndarray) -> float:
     return min(sizes[-1], clipped[:count][clipped[:count] / 32 <= clipped[count // 10]][-1])
 
 
-def _untyped(x: Any) -> bool:
+def _untyped(x: PyTree) -> bool:
     return is_number_list(x) or (
         isinstance(x, int | float | complex) and not isinstance(x, np.generic)
     )
 
 
-def _adopt(x: Any, dtype: Any) -> np.ndarray:
+def _adopt(x: PyTree, dtype: DTypeLike) -> np.ndarray:
     """Gives Python numbers a dtype, unless that would drop a fraction or an imaginary part."""
     data = np.asarray(x)
     if np.iscomplexobj(data) and not jnp.issubdtype(dtype, jnp.complexfloating):
@@ -77,15 +78,15 @@ def _adopt(x: Any, dtype: Any) -> np.ndarray:
     return cast if jnp.issubdtype(dtype, jnp.inexact) or np.array_equal(cast, data) else data
 
 
-def _is_array(x: Any) -> bool:
+def _is_array(x: PyTree) -> bool:
     return isinstance(x, jax.Array | np.ndarray | np.generic)
 
 
-def _host(x: Any) -> np.ndarray:
+def _host(x: PyTree) -> np.ndarray:
     return np.asarray(jax.random.key_data(x) if is_key(x) else x)
 
 
-def _children(x: Any) -> tuple[list[Any], Any]:
+def _children(x: PyTree) -> tuple[list[PyTree], PyTree]:
     return jax.tree_util.tree_flatten_with_path(x, is_leaf=lambda v: v is not x)
 
 
@@ -99,7 +100,7 @@ def _coefficients(a: Series, e: Series) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(wide.plain(x)), np.asarray(wide.plain(y))
 
 
-def array_pairs(a: Any, e: Any, path: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def array_pairs(a: PyTree, e: PyTree, path: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Yields the arrays to compare, after checking the structure around them."""
     if isinstance(a, Series) and isinstance(e, Series):
         if a.known != e.known:
@@ -141,7 +142,7 @@ def compare(
         return
     coarser = max(e.dtype, a.dtype, key=default_rtol)
     inexact = jnp.issubdtype(coarser, jnp.inexact)
-    x, y = widened(a), widened(e)
+    x, y = as_doubles(a), as_doubles(e)
     finite = np.isfinite(x) & np.isfinite(y)
     if atol is None:
         rounding = inexact and rtol is None
@@ -173,8 +174,8 @@ def compare(
 
 
 def assert_close(
-    actual: Any,
-    expected: Any,
+    actual: PyTree,
+    expected: PyTree,
     *,
     rtol: float | None = None,
     atol: float | None = None,

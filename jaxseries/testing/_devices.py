@@ -3,13 +3,13 @@
 import functools
 import unittest
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxseries._jax import jaxprs
 from jaxseries._jax.trees import split
+from jaxseries._jax.types import PyTree
 from jaxseries.testing import _arguments
 from jaxseries.testing._arguments import Argnums, flatten, random_like
 from jaxseries.testing._close import array_pairs, compare, default_rtol
@@ -26,9 +26,14 @@ class _Run:
     """
 
     def __init__(
-        self, f: Callable[..., Any], call: Any, places: list[int], device: Any, check_grad: bool
+        self,
+        f: Callable[..., PyTree],
+        call: PyTree,
+        places: list[int],
+        device: jax.Device,
+        check_grad: bool,
     ):
-        def moved(tree: Any) -> Any:
+        def moved(tree: PyTree) -> PyTree:
             _, arrays, rebuild = split(tree, lambda x: isinstance(x, jax.Array))
             return rebuild(jax.device_put(arrays, device)) if arrays else tree
 
@@ -61,11 +66,11 @@ class _Run:
 
 
 def assert_devices_agree(
-    f: Callable[..., Any],
-    *args: Any,
+    f: Callable[..., PyTree],
+    *args: PyTree,
     argnums: Argnums = None,
-    kwargs: Mapping[str, Any] | None = None,
-    devices: Sequence[Any] | None = None,
+    kwargs: Mapping[str, PyTree] | None = None,
+    devices: Sequence[jax.Device] | None = None,
     check_grad: bool = True,
     rtol: float | None = None,
     atol: float | None = None,

@@ -1,4 +1,10 @@
-"""Compares derivative rules with the true derivative along a few directions per argument."""
+"""Compares derivative rules with the true derivative along a few directions per argument.
+
+A *push* is a forward-mode rule, which maps a direction v to the derivative of every output. A
+*pull* is a pullback, which maps weights on the outputs to a gradient. The truth comes from
+`_ladder`, with an error bar. An output is *decided* once that bar is narrow enough to confirm or
+refute the rule.
+"""
 
 import copy
 import functools
@@ -9,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxseries.testing import _ladder
-from jaxseries.testing._close import peak, widened
+from jaxseries.testing._close import as_doubles, peak
 from jaxseries.testing._program import Program
 from jaxseries.testing._rerun import is_narrow
 from jaxseries.testing._subject import Subject, join
@@ -35,8 +41,7 @@ class Verdict(NamedTuple):
 class Probe:
     """Judges the derivatives with respect to one leaf.
 
-    A rule is either a `push`, which gives the derivative of every output along a direction, or a
-    `pull`, which can only be judged on sums of outputs.
+    A push is judged on every output, and a pull only on sums of outputs.
 
     Attributes:
       gradient: the leaf's, for a random cotangent; or None if f has no reverse mode.
@@ -56,7 +61,7 @@ class Probe:
     ):
         self.subject, self.place, self._scheme = subject, place, scheme
         self.tolerance, self.reference, self.rng = tolerance, reference, rng
-        self._x, self._base, self.careful = widened(subject.xs[place]), join(subject.ys), False
+        self._x, self._base, self.careful = as_doubles(subject.xs[place]), join(subject.ys), False
         self.gradient, self._seed = gradient, rng.integers(2**32)
         self._resolution = min(max(0.01, 32 * subject.eps), 0.25)
 
@@ -126,28 +131,29 @@ class Probe:
         subject = self.subject
         return join(subject.value.rounding(subject.xs, subject.eps)) / subject.eps
 
-    def estimate(self, v: np.ndarray, only: slice = slice(None)) -> _ladder.Estimate:
+    def estimate(self, v: np.ndarray, outputs: slice = slice(None)) -> _ladder.Estimate:
         """Returns the true derivative of the outputs along v."""
-        base, subject = self._base[only], self.subject
+        base, subject = self._base[outputs], self.subject
         if self.reference is not None:
             error = 16 * self.reference.eps * self._scale(self.reference, v)
             if self.careful:
                 error = error + join(self._rounding(self.reference, self._operands(v)))
-            return _ladder.exact(self.apply(self.reference, v)[only], error[only])
+            return _ladder.exact(self.apply(self.reference, v)[outputs], error[outputs])
         terms, sizes = np.abs(base), (1.0, 1.0)
         if self.careful:
             relative = np.abs(self._x / v)
             relative = relative[(relative > 1e-12) & np.isfinite(relative)]
             sizes = relative.min(initial=1), relative.max(initial=1)
-            terms = np.maximum(terms, self._terms_of_f[only])
+            terms = np.maximum(terms, self._terms_of_f[outputs])
 
         def sample(t: float) -> tuple[np.ndarray, np.ndarray]:
-            values = join(subject.value(*subject.moved(self.place, t * v)))[only]
+            values = join(subject.value(*subject.moved(self.place, t * v)))[outputs]
             return values - base, np.maximum(np.abs(values), terms)
 
         return _ladder.climb(sample, self._scheme, 5, subject.eps, sizes)
 
     def _slack(self, scale: np.ndarray, error: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """Returns what a rule may be off by beyond the error bar, for derivatives of this scale."""
         rtol, atol, eps, _, floor = self.tolerance
         # A rule in lower precision than f may cancel, as 1 - tanh^2 does, where f does not.
         cancellation = 8 * eps * np.abs(self._base) if eps > self.subject.eps else 0
@@ -273,7 +279,7 @@ class Probe:
         ]
 
     def _gradient(self, pull: Program, cts: list[np.ndarray]) -> np.ndarray:
-        return widened(pull(*self.subject.xs, *cts)[len(cts) + self.place])
+        return as_doubles(pull(*self.subject.xs, *cts)[len(cts) + self.place])
 
 
 def _norm(x: np.ndarray) -> float:
@@ -281,7 +287,7 @@ def _norm(x: np.ndarray) -> float:
     return float(size * np.linalg.norm(x / size)) if size else 0.0
 
 
-def only(v: np.ndarray, indices: np.ndarray | int) -> np.ndarray:
+def only_at(v: np.ndarray, indices: np.ndarray | int) -> np.ndarray:
     """Returns v with zeros everywhere but at these flat indices."""
     part = np.zeros(v.size, v.dtype)
     part[indices] = v.ravel()[indices]
@@ -292,5 +298,5 @@ def bisect(v: np.ndarray, badness: Callable[[np.ndarray], float]) -> int:
     """Returns the flat index of one entry of v, by keeping the worse half again and again."""
     candidates = np.flatnonzero(v)
     while len(candidates) > 1:
-        candidates = max(np.array_split(candidates, 2), key=lambda half: badness(only(v, half)))
+        candidates = max(np.array_split(candidates, 2), key=lambda half: badness(only_at(v, half)))
     return int(candidates[0])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +9,19 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._jax import jaxprs
+from jaxseries._jax.types import PyTree
 from jaxseries.testing import _ladder
 from jaxseries.testing._arguments import concrete, flatten, float_leaves
-from jaxseries.testing._close import widened
+from jaxseries.testing._close import as_doubles
 from jaxseries.testing._subject import Subject
 
 # The most bytes that one batch of perturbed evaluations may hold in one intermediate array.
 _BATCH_BYTES = 2**24
 
 
-def _entry_sampler(subject: Subject, place: int, cts: list[Array]) -> Callable[[np.ndarray], Any]:
+def _entry_sampler(
+    subject: Subject, place: int, cts: list[Array]
+) -> Callable[[np.ndarray], PyTree]:
     """Returns a function that steps each entry of one leaf on its own, by the given amounts."""
     x = jnp.asarray(subject.xs[place])
 
@@ -36,7 +38,7 @@ def _entry_sampler(subject: Subject, place: int, cts: list[Array]) -> Callable[[
     indices = jnp.arange(x.size)
     batched = None
     if subject.value.jaxpr is not None:
-        avals = [v.aval for eqn in subject.value.equations() for v in eqn.outvars]
+        avals = jaxprs.types([v for eqn in subject.value.equations() for v in eqn.outvars])
         largest = max([x.nbytes, *(jaxprs.nbytes(a) for a in avals if jaxprs.is_inexact(a))])
         batch = min(max(_BATCH_BYTES // largest, 1), x.size)
         batched = jax.jit(lambda steps: lax.map(one, (indices, steps), batch_size=batch))
@@ -64,7 +66,7 @@ def _entry_sampler(subject: Subject, place: int, cts: list[Array]) -> Callable[[
 def _leaf_gradient(
     subject: Subject, place: int, cts: list[Array], scheme: str, points: int, step: float | None
 ) -> np.ndarray:
-    x = widened(subject.xs[place])
+    x = as_doubles(subject.xs[place])
     if x.size == 0:
         return x
     sample = _entry_sampler(subject, place, cts)
@@ -100,14 +102,14 @@ def _leaf_gradient(
 
 
 def estimate_gradient(
-    f: Callable[[Any], Any],
-    x: Any,
-    cotangent: Any = None,
+    f: Callable[[PyTree], PyTree],
+    x: PyTree,
+    cotangent: PyTree = None,
     *,
     scheme: str = "central",
     points: int = 5,
     step: float | None = None,
-) -> Any:
+) -> PyTree:
     """Returns the VJP of f at x by finite differences, in the convention of `jax.vjp`.
 
     f is evaluated in double precision if it allows that. Each entry of x takes its own
@@ -146,7 +148,7 @@ def estimate_gradient(
             ]
     found = iter(gradients)
 
-    def result(leaf: Any) -> Any:
+    def result(leaf: PyTree) -> PyTree:
         if jaxprs.is_inexact(leaf):
             return jnp.asarray(next(found).astype(leaf.dtype))
         return np.zeros(np.shape(leaf), jax.dtypes.float0)
@@ -154,10 +156,10 @@ def estimate_gradient(
     return jax.tree.map(result, x)
 
 
-def _cotangents(cotangent: Any, out: Any) -> list[np.ndarray]:
+def _cotangents(cotangent: PyTree, out: PyTree) -> list[np.ndarray]:
     """Returns the cotangents of the float leaves of `out`."""
     leaves = jax.tree.leaves(out)
-    structure: Any = jax.tree.structure(out)
+    structure: PyTree = jax.tree.structure(out)
     pairs = [
         (np.asarray(c), y)
         for c, y in zip(structure.flatten_up_to(cotangent), leaves, strict=True)

@@ -1,7 +1,6 @@
 """`assert_gradients`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +8,19 @@ import numpy as np
 from jax import Array
 
 from jaxseries._jax.trees import split
+from jaxseries._jax.types import PyTree
 from jaxseries.testing import _arguments, _ladder
 from jaxseries.testing._arguments import Argnums, Flat, flatten, random_like
-from jaxseries.testing._close import widened
+from jaxseries.testing._close import as_doubles
 from jaxseries.testing._modes import value_and_pullback
-from jaxseries.testing._order import Options, Order
+from jaxseries.testing._order import Options, OrderCheck
 from jaxseries.testing._subject import Subject
 
 
-def _mapped(f: Callable[..., Any]) -> Callable[..., Any]:
+def _mapped(f: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Maps a scalar function over arrays that broadcast against each other."""
 
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: PyTree, **kwargs: PyTree) -> PyTree:
         _, arrays, rebuild = split(args, lambda x: isinstance(x, Array | np.ndarray))
         shape = jnp.broadcast_shapes(*(x.shape for x in arrays))
         rows = (jnp.broadcast_to(x, shape).ravel() for x in arrays)
@@ -33,11 +33,11 @@ def _mapped(f: Callable[..., Any]) -> Callable[..., Any]:
 def _masks(f: Flat, xs: list[Array]) -> list[np.ndarray]:
     """Returns where each output is masked: infinite, and not just for want of range."""
     ys = f(*xs)
-    masks = [np.isinf(widened(y)) for y in ys]
+    masks = [np.isinf(as_doubles(y)) for y in ys]
     if not any(mask.any() for mask in masks):
         return []
     finest = next(Subject(f, xs, ys).finest_first()).ys
-    masks = [mask & np.isinf(widened(y)) for mask, y in zip(masks, finest, strict=True)]
+    masks = [mask & np.isinf(as_doubles(y)) for mask, y in zip(masks, finest, strict=True)]
     return [] if all(mask.all() for mask in masks) else masks
 
 
@@ -53,16 +53,16 @@ def _pullback_of(f: Flat, count: int) -> Flat:
 
 
 def assert_gradients(
-    f: Callable[..., Any],
-    *args: Any,
+    f: Callable[..., PyTree],
+    *args: PyTree,
     argnums: Argnums = None,
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, PyTree] | None = None,
     order: int = 1,
     scheme: str = "central",
     rtol: float | None = None,
     atol: float | None = None,
     elementwise: bool = False,
-    reference: Callable[..., Any] | None = None,
+    reference: Callable[..., PyTree] | None = None,
     seed: int = 0,
 ) -> None:
     """Checks the derivative rules of f at `args`, with a fixed number of evaluations per leaf.
@@ -109,7 +109,7 @@ def assert_gradients(
         flat, plain = _without(masks, flat), plain and _without(masks, plain)
         for level in range(1, order + 1):
             try:
-                check = Order(flat, names, xs, plain, Options(scheme, rtol, atol or 0.0, rng))
+                check = OrderCheck(flat, names, xs, plain, Options(scheme, rtol, atol or 0.0, rng))
                 check.run()
             except AssertionError as error:
                 if level == 1:

@@ -13,7 +13,7 @@ from jax.extend import backend, core
 _SHOWN = 10
 
 
-def _alive() -> dict[int, Any]:
+def _alive() -> dict[int, object]:
     """Returns every array and tracer by identity, so that a release cannot offset a leak."""
     gc.collect()
     arrays = (x for platform in backend.backends() for x in jax.live_arrays(platform))
@@ -29,7 +29,7 @@ def _in_reach() -> set[int]:
     modules = list(sys.modules.items())
     theirs = [m for name, m in modules if m and name.partition(".")[0] in ("jax", "jaxlib")]
     seen = {id(x) for module in theirs for x in (module, vars(module))}
-    pending: list[Any] = [module for _, module in modules]
+    pending: list[object] = [module for _, module in modules]
     for top in sys._current_frames().values():
         for frame, _ in traceback.walk_stack(top):
             if frame.f_globals is not globals():  # Or the search would find its own lists.

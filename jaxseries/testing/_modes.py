@@ -1,15 +1,14 @@
-"""A subject's derivative rules, as programs."""
+"""A subject's derivative rules in reverse and in forward mode, as programs."""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxseries.testing._arguments import Flat, random_like
+from jaxseries.testing._arguments import Flat, HostOrDevice, random_like
 from jaxseries.testing._close import peak
 from jaxseries.testing._program import Program
 from jaxseries.testing._subject import Subject, join
@@ -37,7 +36,7 @@ def value_and_pullback(f: Flat, count: int) -> Flat:
     return pullback
 
 
-class Modes:
+class ClaimedDerivatives:
     """The derivatives that a subject's rules claim.
 
     Args:
@@ -51,7 +50,7 @@ class Modes:
       eps: the coarsest precision in the rule, up to `limit`.
     """
 
-    def __init__(self, subject: Subject, cts: Sequence[Any] | None, limit: float):
+    def __init__(self, subject: Subject, cts: Sequence[HostOrDevice] | None, limit: float):
         self.subject, self.cts, self.pull = subject, cts or [], None
         self.eps = limit
         if cts is not None:

@@ -3,25 +3,25 @@
 import contextlib
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxseries.testing._arguments import Flat, random_like
-from jaxseries.testing._close import widened
+from jaxseries.testing._arguments import Flat, HostOrDevice, random_like
+from jaxseries.testing._close import as_doubles
 from jaxseries.testing._directions import Probe, Tolerance
-from jaxseries.testing._modes import Modes, failing_as
+from jaxseries.testing._modes import ClaimedDerivatives, failing_as
 from jaxseries.testing._program import Precision, Program
 from jaxseries.testing._report import Claim, common_failure, failure
 from jaxseries.testing._rerun import epsilon
 from jaxseries.testing._rules import (
-    Eager,
+    EagerPullback,
+    allowances,
     assert_finite,
     assert_near,
     difference_beyond,
     output_names,
-    room,
 )
 from jaxseries.testing._subject import Subject, join
 
@@ -57,7 +57,7 @@ def _may_step(program: Program) -> bool:
     )
 
 
-class Order:
+class OrderCheck:
     """Checks the first derivatives of a flat function.
 
     They are compared with the truth on doubles, where differences are sharp. Only if the gradient
@@ -68,7 +68,7 @@ class Order:
         self,
         f: Flat,
         names: Sequence[str],
-        xs: Sequence[Any],
+        xs: Sequence[HostOrDevice],
         reference: Flat | None,
         options: Options,
     ):
@@ -94,18 +94,21 @@ class Order:
         self._report(self._compare(modes))
         if eager is None or not differs or modes.subject is native:
             return
-        if modes.subject is native.wide:
-            own = self._finest(cts, skip=native.wide)
+        if modes.subject is native.on_doubles:
+            own = self._finest(cts, skip=native.on_doubles)
             self._check_path(own, modes)
             modes = modes if own.subject is native else own
         eager.check_precision(modes)
 
-    def _check_path(self, own: Modes, wide: Modes) -> None:
+    def _check_path(self, own: ClaimedDerivatives, on_doubles: ClaimedDerivatives) -> None:
         """Checks the path that the user's dtypes take: it is that of doubles, or right itself."""
         (rtol, _, eps, constants, _), pull = self._tolerance(own), own.pull
         assert pull is not None
-        got, wanted = ([*modes.ys, *modes.gradients] for modes in (own, wide))
-        bars = [*room(wide.ys, rtol, self.native.eps), *(rtol * np.abs(g) for g in wide.gradients)]
+        got, wanted = ([*modes.ys, *modes.gradients] for modes in (own, on_doubles))
+        bars = [
+            *allowances(on_doubles.ys, rtol, self.native.eps),
+            *(rtol * np.abs(g) for g in on_doubles.gradients),
+        ]
         if difference_beyond(
             lambda: pull.rounding([*own.subject.xs, *own.cts], eps, constants),
             [*output_names(own.subject), *self._names],
@@ -119,8 +122,8 @@ class Order:
                 dtypes = " and ".join(sorted({str(x.dtype) for x in self.native.xs}))
                 raise AssertionError(f"In {dtypes}, but not in float64: {error}") from None
 
-    def _tolerance(self, modes: Modes) -> Tolerance:
-        constants = self.native.eps / 2 if modes.subject.precision is Precision.LIFTED else 0.0
+    def _tolerance(self, modes: ClaimedDerivatives) -> Tolerance:
+        constants = self.native.eps / 2 if modes.subject.precision is Precision.RERUN else 0.0
         least = max(min(16 * modes.eps, 0.02), 4 * constants) if self._options.rtol is None else 0
         rule = modes.pull or modes.subject.value
         # A solver's tolerance is on a norm, and code that cannot be read may cancel.
@@ -130,22 +133,24 @@ class Order:
         )
         return Tolerance(max(self._rtol, least), self._options.atol, modes.eps, constants, floor)
 
-    def _eager(self) -> Eager | None:
+    def _eager(self) -> EagerPullback | None:
         """Returns the pullback, or None if a `while_loop` leaves forward mode only."""
         side = -1 if self._options.scheme == "backward" else 1
         try:
-            return Eager(self.native, self._names, self._options.rng, side, self._rtol)
+            return EagerPullback(self.native, self._names, self._options.rng, side, self._rtol)
         except AssertionError as error:
             looped = "does not work for lax.while_loop" in str(error)
             if looped and self._modes(self.native, None).forward:
                 return None
             raise
 
-    def _modes(self, subject: Subject, cts: Sequence[Any] | None) -> Modes:
+    def _modes(self, subject: Subject, cts: Sequence[HostOrDevice] | None) -> ClaimedDerivatives:
         with failing_as("Reverse mode under jit"):
-            return Modes(subject, cts, self.native.eps)
+            return ClaimedDerivatives(subject, cts, self.native.eps)
 
-    def _finest(self, cts: Sequence[Any] | None, skip: Subject | None = None) -> Modes:
+    def _finest(
+        self, cts: Sequence[HostOrDevice] | None, skip: Subject | None = None
+    ) -> ClaimedDerivatives:
         """Returns the rules in the best precision that they allow."""
         for subject in self.native.finest_first():
             if subject is not self.native and subject is not skip:
@@ -161,7 +166,7 @@ class Order:
         with failing_as("The reference"):
             native = Subject(self._reference, xs, self._reference(*xs))
         # On doubles it could draw other random numbers than f does.
-        plain = native.lifted if subject.precision is Precision.LIFTED else None
+        plain = native.rerun if subject.precision is Precision.RERUN else None
         plain = plain or next(native.finest_first())
         shapes = [[y.shape for y in s.ys] for s in (plain, subject)]
         if shapes[0] != shapes[1]:
@@ -189,12 +194,12 @@ class Order:
             output_names(subject),
             subject.ys,
             plain.ys,
-            room(plain.ys, tolerance.rtol, eps),
+            allowances(plain.ys, tolerance.rtol, eps),
             rounding,
             " If that is meant, give the reference f's value with jax.lax.stop_gradient.",
         )
 
-    def _compare(self, modes: Modes) -> dict[str, np.ndarray]:
+    def _compare(self, modes: ClaimedDerivatives) -> dict[str, np.ndarray]:
         """Checks the rules along each argument, and returns which outputs were decided."""
         subject, tolerance, rng = modes.subject, self._tolerance(modes), self._options.rng
         truth = self._truth(subject, tolerance)
@@ -206,8 +211,8 @@ class Order:
             claims.append(Claim("Forward mode", modes.forward, True))
         decided = {}
         for place, name in enumerate(self._names):
-            if np.isfinite(widened(subject.xs[place])).any():
-                gradient = None if modes.pull is None else widened(modes.gradients[place])
+            if np.isfinite(as_doubles(subject.xs[place])).any():
+                gradient = None if modes.pull is None else as_doubles(modes.gradients[place])
                 probe = Probe(subject, place, gradient, self._options.scheme, tolerance, truth, rng)
                 decided[name] = self._probe(probe, claims, name, modes.pull)
         return decided

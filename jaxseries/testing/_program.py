@@ -4,15 +4,15 @@ import contextlib
 import enum
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
 
 from jaxseries._jax import jaxprs
-from jaxseries.testing._arguments import Flat
-from jaxseries.testing._close import widened
+from jaxseries._jax.types import Shape
+from jaxseries.testing._arguments import Flat, HostOrDevice
+from jaxseries.testing._close import as_doubles
 from jaxseries.testing._rerun import (
     Jitter,
     double,
@@ -36,8 +36,8 @@ class Precision(enum.Enum):
     """How a function is run."""
 
     NATIVE = "called in the dtypes that the user gave"
-    WIDE = "called on doubles, for which it may take another path"
-    LIFTED = "traced in the user's dtypes, and that trace run on doubles"
+    DOUBLE = "called on doubles, for which it may take another path"
+    RERUN = "traced in the user's dtypes, and that trace run on doubles"
 
 
 def _coarsest_epsilon(equations: Iterable[core.JaxprEqn]) -> float:
@@ -68,22 +68,23 @@ class Program:
       eps: the coarsest precision in the computation.
     """
 
-    def __init__(self, f: Flat, like: Sequence[Any], precision: Precision, traced: bool):
+    def __init__(self, f: Flat, like: Sequence[HostOrDevice], precision: Precision, traced: bool):
         self._precision, self.function, self.jaxpr = precision, f, None
         self.dtypes = [x.dtype if precision is Precision.NATIVE else double(x.dtype) for x in like]
         self.eps, self._run = max(map(epsilon, self.dtypes), default=0.0), f
         if not traced:
             return
-        wide = precision is Precision.WIDE
+        on_doubles = precision is Precision.DOUBLE
         self._run = _jit(lambda *xs: f(*xs))
-        with self.scope() if wide else contextlib.nullcontext():
+        with self.scope() if on_doubles else contextlib.nullcontext():
             specs = [
-                jax.ShapeDtypeStruct(x.shape, double(x.dtype) if wide else x.dtype) for x in like
+                jax.ShapeDtypeStruct(x.shape, double(x.dtype) if on_doubles else x.dtype)
+                for x in like
             ]
             trace = self._run.trace(*specs)
         self.jaxpr = trace.jaxpr
         rounding = self.equations()
-        if precision is Precision.LIFTED:
+        if precision is Precision.RERUN:
             trace.lower()  # Only now does JAX refuse some traces, such as the JVP of a custom_vjp.
             self.function = functools.partial(in_double, self.jaxpr, None)
             self._run, rounding = _jit(self.function), opaque_equations(self.jaxpr)
@@ -96,7 +97,7 @@ class Program:
         with contextlib.nullcontext() if native else jax.enable_x64(True):
             yield
 
-    def __call__(self, *arrays: Any) -> list[np.ndarray]:
+    def __call__(self, *arrays: HostOrDevice) -> list[np.ndarray]:
         """Rounds the arrays to `dtypes`, and runs the function."""
         operands = [np.asarray(x, dtype) for x, dtype in zip(arrays, self.dtypes, strict=True)]
         with self.scope():
@@ -116,7 +117,7 @@ class Program:
         return self.jaxpr is None or any(eqn.primitive.name == "while" for eqn in self.equations())
 
     @functools.cached_property
-    def _jittered(self) -> Callable[..., list[Any]] | None:
+    def _jittered(self) -> Callable[..., list[HostOrDevice]] | None:
         """The trace with a jitter, or None if it holds something that will not run on doubles."""
         if (jaxpr := self.jaxpr) is None:
             return None
@@ -132,7 +133,7 @@ class Program:
         return lambda moves, limits, xs: run((moves(size), *limits), *xs)
 
     def rounding(
-        self, arrays: Sequence[Any], eps: float, constants: float = 0.0
+        self, arrays: Sequence[HostOrDevice], eps: float, constants: float = 0.0
     ) -> list[np.ndarray]:
         """Returns how far rounding can move each entry of the results. It compiles a program.
 
@@ -141,23 +142,23 @@ class Program:
           eps: the precision of the arithmetic, where the dtypes have no better.
           constants: the same for constants, if they were rounded more coarsely than that.
         """
-        rng, xs = np.random.default_rng(0), list(map(widened, arrays))
+        rng, xs = np.random.default_rng(0), list(map(as_doubles, arrays))
         with jax.enable_x64(True):
             jittered = self._jittered
 
-        def moves(shape: Any) -> np.ndarray:
-            return rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape)
+        def moves(shape: Shape) -> np.ndarray:
+            return np.asarray(rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape))
 
-        def draw(size: int) -> list[np.ndarray]:
+        def draw(size: int) -> Sequence[HostOrDevice]:
             if jittered is None:  # Nothing inside can be reached, so move the arguments.
                 return self(*(x * (1 + 2 * size * eps * moves(x.shape)) for x in xs))
             with jax.enable_x64(True):
                 return jittered(moves, size * np.array([eps, constants]), xs)
 
-        exact = list(map(widened, draw(0)))
+        exact = list(map(as_doubles, draw(0)))
         bounds = [eps * np.abs(y) for y in exact]
         for _ in range(_DRAWS):
-            gaps = (np.abs(widened(a) - b) for a, b in zip(draw(1), exact, strict=True))
+            gaps = (np.abs(as_doubles(a) - b) for a, b in zip(draw(1), exact, strict=True))
             bounds = list(map(np.fmax, bounds, gaps))
         safety = _NARROW_SAFETY if is_narrow(eps) else _SAFETY
         return [safety * np.nan_to_num(bound, posinf=0) for bound in bounds]

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 
@@ -58,7 +57,7 @@ def assert_no_recompiles() -> Iterator[None]:
     """
     seen, thread = [], threading.get_ident()
 
-    def listen(event: str, duration_secs: float, **details: Any) -> None:
+    def listen(event: str, duration_secs: float, **details: object) -> None:
         if event in _EVENTS and threading.get_ident() == thread:
             seen.append(f"{_EVENTS[event]} {details.get('fun_name', 'a function')}")
 

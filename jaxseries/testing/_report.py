@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxseries.testing._close import index_of, ratio
-from jaxseries.testing._directions import Probe, Verdict, bisect, only
+from jaxseries.testing._directions import Probe, Verdict, bisect, only_at
 from jaxseries.testing._ladder import Estimate
 from jaxseries.testing._program import Program
 
@@ -44,8 +44,8 @@ def _extent(probe: Probe, claim: Claim, v: np.ndarray, off: np.ndarray, entry: i
 
     v = next(probe.directions())[0]
     others = np.setdiff1d(np.flatnonzero(v), entry)
-    tried = probe.rng.permutation(others)[:_SAMPLE] if is_wrong(only(v, others)) else others[:0]
-    count = sum(is_wrong(only(v, i)) for i in tried)
+    tried = probe.rng.permutation(others)[:_SAMPLE] if is_wrong(only_at(v, others)) else others[:0]
+    count = sum(is_wrong(only_at(v, i)) for i in tried)
     if len(tried) in (0, len(others)):
         return f"{1 + count} of {v.size} entries of the gradient are wrong"
     about = f"About {1 + round(count / len(tried) * len(others))}" if count else "At least 2"
@@ -99,7 +99,7 @@ def failure(
         return float(np.nan_to_num(gap, nan=np.inf if np.isnan(claimed) else -np.inf))
 
     entry = bisect(v, excess)
-    u, step, along = only(v, entry), v.flat[entry], ""
+    u, step, along = only_at(v, entry), v.flat[entry], ""
     where = f"at index {index_of(entry, v.shape)}"
     if excess(u) <= 0 and excess(v) <= 0:
         return AssertionError(

@@ -16,10 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend import core
+from jax.typing import DTypeLike
 
 from jaxseries._jax import jaxprs
 from jaxseries._jax.interpreter import Interpreter, repeat
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Atom, Jaxpr, Shaped
 
 
 def _names(text: str) -> frozenset[str]:
@@ -43,7 +44,7 @@ _TYPED = ("bitcast_convert_type", "ffi_call", "io_callback", "nextafter", "pure_
 _OFFSETS = 4096
 
 
-def epsilon(dtype: Any) -> float:
+def epsilon(dtype: DTypeLike) -> float:
     """Returns the machine epsilon of a real or complex dtype."""
     return float(jnp.finfo(dtype).eps)
 
@@ -53,7 +54,7 @@ def is_narrow(eps: float) -> bool:
     return eps > epsilon(np.float32)
 
 
-def double(dtype: Any) -> np.dtype:
+def double(dtype: DTypeLike) -> np.dtype:
     """Returns float64 or complex128."""
     return np.dtype(complex if jnp.issubdtype(dtype, jnp.complexfloating) else float)
 
@@ -78,22 +79,22 @@ class Jitter:
         # By the dtype's own eps, and for a result or a constant.
         self._factors = {
             eps: [1 + jnp.minimum(limit, eps) * moves for limit in (results, constants)]
-            for eps in map(epsilon, (np.float64, np.float32, np.float16, jnp.bfloat16))
+            for eps in map(epsilon, ("float64", "float32", "float16", "bfloat16"))
         }
         self._offsets = itertools.cycle(np.random.default_rng(0).permutation(_OFFSETS).tolist())
 
-    def _factor(self, aval: Any, constant: bool) -> Array:
+    def _factor(self, aval: Shaped, constant: bool) -> Array:
         table = self._factors[min(epsilon(aval.dtype), max(self._factors))][constant]
         start = next(self._offsets)
         return lax.reshape(lax.slice(table, [start], [start + aval.size]), aval.shape)
 
-    def result(self, x: Any, aval: Any, roundings: int = 1) -> Any:
+    def result(self, x: Array, aval: Shaped, roundings: int = 1) -> Array:
         """Moves a value that has this type in the jaxpr."""
         if not jaxprs.is_inexact(aval):
             return x
         return lax.mul(x, (self._factor(aval, constant=False) ** roundings).astype(x.dtype))
 
-    def constant(self, x: Any) -> Any:
+    def constant(self, x: Array) -> Array:
         """Moves a constant, unless it is one like 2 or 0.5, which was never rounded."""
         if not jaxprs.is_inexact(x):
             return x
@@ -125,18 +126,18 @@ def opaque_equations(jaxpr: Jaxpr) -> Iterator[core.JaxprEqn]:
             yield from jaxprs.with_nested(eqn)
 
 
-def _cast(values: Sequence[Any], atoms: Sequence[Any], wide: bool) -> list[Any]:
-    def cast(x: Any, aval: Any) -> Any:
+def _cast(values: Sequence[Any], atoms: Sequence[Atom], doubled: bool) -> list[Array]:
+    def cast(x: Array, aval: Shaped) -> Array:
         if not isinstance(aval, jax.core.ShapedArray) or not jnp.issubdtype(aval.dtype, jnp.number):
             return x
         return jnp.asarray(
-            x, double(aval.dtype) if wide and jaxprs.is_inexact(aval) else aval.dtype
+            x, double(aval.dtype) if doubled and jaxprs.is_inexact(aval) else aval.dtype
         )
 
     return list(map(cast, values, jaxprs.types(atoms)))
 
 
-def _wide_params(params: dict[str, Any]) -> dict[str, Any]:
+def _doubled_params(params: dict[str, Any]) -> dict[str, Any]:
     params = {
         name: double(p) if isinstance(p, np.dtype) and jnp.issubdtype(p, jnp.inexact) else p
         for name, p in params.items()
@@ -144,9 +145,9 @@ def _wide_params(params: dict[str, Any]) -> dict[str, Any]:
     if "precision" in params:
         params["precision"] = None
     if (update := params.get("update_jaxpr")) is not None:
-        zeros = _cast([0, 0], update.invars, wide=True)
-        wide = jax.make_jaxpr(functools.partial(in_double, update, None))(*zeros)
-        params["update_jaxpr"] = wide.jaxpr
+        zeros = _cast([0, 0], update.invars, doubled=True)
+        doubled = jax.make_jaxpr(functools.partial(in_double, update, None))(*zeros)
+        params["update_jaxpr"] = doubled.jaxpr
     return params
 
 
@@ -157,23 +158,23 @@ class _InDouble(Interpreter[Array]):
         self._jitter = jitter
 
     def run(self, jaxpr: Jaxpr, *operands: Array) -> list[Array]:
-        return _cast(super().run(jaxpr, *operands), jaxprs.parts(jaxpr)[0].outvars, wide=True)
+        return _cast(super().run(jaxpr, *operands), jaxprs.parts(jaxpr)[0].outvars, doubled=True)
 
     def constant(self, value: Array) -> Array:
         return self._jitter.constant(value) if self._jitter else value
 
     def equation(self, eqn: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
-        return super().equation(eqn, _cast(operands, eqn.invars, wide=True))
+        return super().equation(eqn, _cast(operands, eqn.invars, doubled=True))
 
     def primitive(self, eqn: core.JaxprEqn, operands: list[Array]) -> Sequence[Array]:
         name, jitter, opaque = eqn.primitive.name, self._jitter, _is_opaque(eqn)
         if jitter and (opaque or name in _SUMMING):
             operands = list(map(jitter.result, operands, jaxprs.types(eqn.invars)))
         if opaque:
-            results = jaxprs.bind(eqn, _cast(operands, eqn.invars, wide=False))
+            results = jaxprs.bind(eqn, _cast(operands, eqn.invars, doubled=False))
         else:
-            results = jaxprs.bind(eqn.replace(params=_wide_params(eqn.params)), operands)
-        results = _cast(results, eqn.outvars, wide=True)
+            results = jaxprs.bind(eqn.replace(params=_doubled_params(eqn.params)), operands)
+        results = _cast(results, eqn.outvars, doubled=True)
         if jitter and name not in _EXACT:
             roundings = _ROUGHNESS if name in _ROUGH else 1
             pairs = zip(results, jaxprs.types(eqn.outvars), strict=True)

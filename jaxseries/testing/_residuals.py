@@ -1,21 +1,21 @@
 """`residual_bytes`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 
 from jaxseries._jax import jaxprs
 from jaxseries._jax.trees import is_data, split
+from jaxseries._jax.types import PyTree
 from jaxseries.autograd._variable import holds_variables, is_variable, on_values
 from jaxseries.testing._arguments import Argnums, float_leaves, positions
 
 
 def residual_bytes(
-    f: Callable[..., Any],
-    *args: Any,
+    f: Callable[..., PyTree],
+    *args: PyTree,
     argnums: Argnums = None,
-    kwargs: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, PyTree] | None = None,
 ) -> int:
     """Returns the bytes that the forward pass of `f(*args)` keeps for the backward pass.
 
@@ -39,14 +39,14 @@ def residual_bytes(
     _, arrays, refill = split(others, lambda x: isinstance(x, jax.Array | jax.ShapeDtypeStruct))
     with_variables = holds_variables(chosen)
 
-    def is_input(x: Any) -> bool:
+    def is_input(x: PyTree) -> bool:
         return is_variable(x) and x.tracked if with_variables else jaxprs.is_inexact(x)
 
-    def pullback(data: list[Any], arrays: list[Any]) -> Any:
+    def pullback(data: list[PyTree], arrays: list[PyTree]) -> PyTree:
         fixed, keywords = refill(arrays)
         _, inputs, with_inputs = split(rebuild(data), is_input, is_variable)
 
-        def call(inputs: list[Any]) -> list[Any]:
+        def call(inputs: list[PyTree]) -> list[PyTree]:
             given = fixed | dict(zip(places, with_inputs(inputs), strict=True))
             return float_leaves(on_values(f, *(given[i] for i in range(len(args))), **keywords))
 

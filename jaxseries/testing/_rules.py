@@ -1,20 +1,21 @@
 """Checks that need no finite differences: a function's derivative rules against each other."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxseries.testing._arguments import random_like
-from jaxseries.testing._close import index_of, peak, ratio, widened
-from jaxseries.testing._modes import Modes, failing_as, value_and_pullback
+from jaxseries.testing._arguments import HostOrDevice, random_like
+from jaxseries.testing._close import as_doubles, index_of, peak, ratio
+from jaxseries.testing._modes import ClaimedDerivatives, failing_as, value_and_pullback
 from jaxseries.testing._rerun import is_narrow
 from jaxseries.testing._subject import Subject, join
 
-Arrays = Sequence[Any]
+Arrays = Sequence[HostOrDevice]
+# For each array, how far it may be off: as a whole, or entry by entry.
+Allowances = Sequence[float | HostOrDevice]
 _APPROXIMATE = " If the rule is approximate, as an iterative solver's is, pass a fitting rtol=."
 
 
@@ -25,7 +26,7 @@ def output_names(subject: Subject) -> list[str]:
 
 def assert_finite(what: str, names: Sequence[str], arrays: Arrays, advice: str = "") -> None:
     """Fails on an inf or a NaN."""
-    for name, values in zip(names, map(widened, arrays), strict=True):
+    for name, values in zip(names, map(as_doubles, arrays), strict=True):
         if (bad := ~np.isfinite(values)).any():
             index = index_of(np.argmax(bad), values.shape)
             raise AssertionError(
@@ -34,10 +35,12 @@ def assert_finite(what: str, names: Sequence[str], arrays: Arrays, advice: str =
             )
 
 
-def difference(names: Sequence[str], got: Arrays, wanted: Arrays, allowed: Arrays) -> str | None:
+def difference(
+    names: Sequence[str], got: Arrays, wanted: Arrays, allowed: Allowances
+) -> str | None:
     """Describes the entries that differ by more than is allowed, if there are any."""
     for name, a, b, bar in zip(names, got, wanted, allowed, strict=True):
-        a, b = widened(a), widened(b)
+        a, b = as_doubles(a), as_doubles(b)
         if a.shape != b.shape:
             return f"{name} has shape {a.shape}, against {b.shape}"
         excess = np.where(np.isfinite(b), np.nan_to_num(np.abs(a - b), nan=np.inf) - bar, 0)
@@ -51,7 +54,7 @@ def difference(names: Sequence[str], got: Arrays, wanted: Arrays, allowed: Array
     return None
 
 
-def room(arrays: Arrays, rtol: float, eps: float) -> list[float]:
+def allowances(arrays: Arrays, rtol: float, eps: float) -> list[float]:
     """Returns what a computation that does not cancel may differ by, against each array's size."""
     return [(rtol + min(256 * eps, 0.03)) * peak(x) for x in arrays]
 
@@ -61,7 +64,7 @@ def difference_beyond(
     names: Sequence[str],
     got: Arrays,
     wanted: Arrays,
-    allowed: Arrays,
+    allowed: Allowances,
 ) -> str | None:
     """Is `difference`, but also allows the `rounding`, which is costly and seldom needed."""
     if not difference(names, got, wanted, allowed):
@@ -74,7 +77,7 @@ def assert_near(
     names: Sequence[str],
     got: Arrays,
     wanted: Arrays,
-    allowed: Arrays,
+    allowed: Allowances,
     rounding: Callable[[], Arrays],
     advice: str = "",
 ) -> None:
@@ -83,7 +86,7 @@ def assert_near(
         raise AssertionError(f"{what}: {found}.{advice}")
 
 
-class Eager:
+class EagerPullback:
     """The pullback as the user calls it: in the given dtypes, and with no `jit`.
 
     Attributes:
@@ -117,7 +120,7 @@ class Eager:
             output_names(native),
             self._ys,
             ys,
-            room(ys, rtol / 10, native.eps),
+            allowances(ys, rtol / 10, native.eps),
             lambda: native.value.rounding(xs, native.eps),
         )
 
@@ -131,25 +134,26 @@ class Eager:
     def _nearby(self, xs: Arrays, distance: float) -> list[np.ndarray]:
         """Returns a point at this relative distance, on the side that the scheme allows."""
 
-        def move(x: np.ndarray) -> np.ndarray:
-            size = np.nan_to_num(np.abs(widened(x)), posinf=0) * self._rng.uniform(0.5, 1, x.shape)
-            return np.asarray(widened(x) + self._side * distance * size, x.dtype)
+        def move(x: HostOrDevice) -> np.ndarray:
+            point = as_doubles(x)
+            size = np.nan_to_num(np.abs(point), posinf=0) * self._rng.uniform(0.5, 1, x.shape)
+            return np.asarray(point + self._side * distance * size, x.dtype)
 
         return list(map(move, xs))
 
-    def matches(self, modes: Modes) -> bool:
+    def matches(self, modes: ClaimedDerivatives) -> bool:
         """Says whether the compiled rule gives the same, entry by entry, but for a few eps."""
         eps = self.native.eps
         # In 16 bits, a few eps of the largest entry would hide a wrong path.
         floor = 0 if is_narrow(eps) else 8 * eps
         wanted = [*modes.ys, *modes.gradients]
-        bars = [(self._rtol + 2 * eps) * np.abs(widened(g)) + floor * peak(g) for g in wanted]
+        bars = [(self._rtol + 2 * eps) * np.abs(as_doubles(g)) + floor * peak(g) for g in wanted]
         return not difference(self._results(), [*self._ys, *self.gradients], wanted, bars)
 
     def _results(self) -> list[str]:
         return [*output_names(self.native), *(f"the gradient of {name}" for name in self._names)]
 
-    def check_jit(self, modes: Modes) -> None:
+    def check_jit(self, modes: ClaimedDerivatives) -> None:
         """Checks against the compiled rule in the same dtypes."""
         pull, wanted = modes.pull, [*self._ys, *self.gradients]
         assert pull is not None
@@ -158,11 +162,11 @@ class Eager:
             self._results(),
             [*modes.ys, *modes.gradients],
             wanted,
-            room(wanted, self._rtol, modes.eps),
+            allowances(wanted, self._rtol, modes.eps),
             lambda: pull.rounding([*self.native.xs, *self.cts], modes.eps),
         )
 
-    def check_vmap(self, modes: Modes) -> None:
+    def check_vmap(self, modes: ClaimedDerivatives) -> None:
         """Checks a batch of two points against each alone."""
         subject, pull = modes.subject, modes.pull
         if pull is None or pull.jaxpr is None:
@@ -187,11 +191,11 @@ class Eager:
                 self._results(),
                 [y[i] for y in mapped],
                 wanted := pull(*row),
-                room(wanted, self._rtol, modes.eps),
+                allowances(wanted, self._rtol, modes.eps),
                 lambda row=row: pull.rounding(row, modes.eps),  # type: ignore[misc]
             )
 
-    def check_linearity(self, modes: Modes, approximate: bool) -> None:
+    def check_linearity(self, modes: ClaimedDerivatives, approximate: bool) -> None:
         """Checks sums and multiples of cotangents.
 
         A rule that is `approximate` or has a loop may stop at an absolute tolerance, so a tiny
@@ -200,9 +204,9 @@ class Eager:
         xs, pull, count = modes.subject.xs, modes.pull, len(self.cts)
         assert pull is not None
         absolute = approximate or pull.iterates()
-        cts = [list(map(widened, row)) for row in (self.cts, self._random_cts())]
-        first, second = (list(map(widened, pull(*xs, *row)[count:])) for row in cts)
-        bars = [room(row, self._rtol + 16 * modes.eps, modes.eps) for row in (first, second)]
+        cts = [list(map(as_doubles, row)) for row in (self.cts, self._random_cts())]
+        first, second = (list(map(as_doubles, pull(*xs, *row)[count:])) for row in cts)
+        bars = [allowances(row, self._rtol + 16 * modes.eps, modes.eps) for row in (first, second)]
         span = 16.0 if is_narrow(modes.eps) else 2.0**20
         for a, b in ((-1.3, 0.7), (span, 0.0), (1 / span, 0.0), (0.0, 0.0)):
             mixed = [a * p + b * q for p, q in zip(*cts, strict=True)]
@@ -213,7 +217,7 @@ class Eager:
                 wanted.append(np.where(np.abs(exact) < float(info.max) / span, exact, np.nan))
                 allowed.append(weight * bar + b * other + (span * float(info.tiny) if a else 0))
 
-            def rounding(weights: Any = (weight, b)) -> Arrays:
+            def rounding(weights: tuple[float, float] = (weight, b)) -> Arrays:
                 u, v = (pull.rounding([*xs, *row], modes.eps)[count:] for row in cts)
                 return [2 * (weights[0] * p + weights[1] * q) for p, q in zip(u, v, strict=True)]
 
@@ -227,7 +231,7 @@ class Eager:
                 _APPROXIMATE,
             )
 
-    def check_precision(self, fine: Modes) -> None:
+    def check_precision(self, fine: ClaimedDerivatives) -> None:
         """Checks that the gradient loses no more to rounding than f and its input do."""
         found = self._loss(fine, self.native.xs)
         # A unit that rounding has switched, as in a ReLU, is no fault, and seldom does so twice.
@@ -238,28 +242,29 @@ class Eager:
                 "a wider dtype or in a form that does not cancel, or pass rtol= to allow this."
             )
 
-    def _loss(self, fine: Modes, xs: Arrays) -> str | None:
+    def _loss(self, fine: ClaimedDerivatives, xs: Arrays) -> str | None:
         native, pull, count = self.native, fine.pull, len(self.cts)
         assert pull is not None
         ys, gradients = self._vjp(jax.device_put(xs))
         results = pull(*xs, *self.cts)
         exact = results[count:]
-        bars: list[Any] = [
+        bars: list[float | np.ndarray] = [
             bar + float(jnp.finfo(x.dtype).tiny)
-            for bar, x in zip(room(exact, self._rtol, native.eps), xs, strict=True)
+            for bar, x in zip(allowances(exact, self._rtol, native.eps), xs, strict=True)
         ]
         if not difference(self._names, gradients, exact, bars):
             return None
-        moved = pull(*self._nearby(list(map(widened, xs)), 2 * native.eps), *self.cts)[count:]
+        moved = pull(*self._nearby(list(map(as_doubles, xs)), 2 * native.eps), *self.cts)[count:]
         noise = native.value.rounding(xs, native.eps)
         lost = max(
-            max(peak(bound), 16 * peak(widened(y) - widened(true))) / (peak(true) or np.inf)
+            max(peak(bound), 16 * peak(as_doubles(y) - as_doubles(true))) / (peak(true) or np.inf)
             for bound, y, true in zip(noise, ys, results, strict=False)
         )
         terms = join(noise) * join(self.cts)
-        for i, (x, g, other) in enumerate(zip(map(widened, xs), exact, moved, strict=True)):
+        for i, (x, g, other) in enumerate(zip(map(as_doubles, xs), exact, moved, strict=True)):
             # What differences of f could not resolve, over a step as large as x or as 1.
             unresolved = max(peak(terms), np.linalg.norm(terms) / np.sqrt(x.size or 1))
             length = np.where(np.abs(x) > 0, np.minimum(np.abs(x), 1), 1)
-            bars[i] += 8 * peak(widened(other) - widened(g)) + lost * peak(g) + unresolved / length
+            sensitivity = peak(as_doubles(other) - as_doubles(g))
+            bars[i] += 8 * sensitivity + lost * peak(g) + unresolved / length
         return difference([f"the gradient of {n}" for n in self._names], gradients, exact, bars)

@@ -1,20 +1,23 @@
-"""A function under test at a point, in the best precision that it allows."""
+"""The *subject*: a function under test at a point, in the best precision that it allows.
+
+Finite differences are only sharp in double precision. So a function of narrower floats is called on
+doubles if it takes them, or else its trace is rerun on doubles.
+"""
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from jaxseries.testing._arguments import Flat
-from jaxseries.testing._close import peak, widened
+from jaxseries.testing._arguments import Flat, HostOrDevice
+from jaxseries.testing._close import as_doubles, peak
 from jaxseries.testing._program import Precision, Program
 from jaxseries.testing._rerun import epsilon
 
 
-def join(arrays: Sequence[Any]) -> np.ndarray:
+def join(arrays: Sequence[HostOrDevice]) -> np.ndarray:
     """Returns the entries of several arrays as one vector, in double precision."""
-    return np.concatenate([widened(a).ravel() for a in arrays])
+    return np.concatenate([as_doubles(a).ravel() for a in arrays])
 
 
 class Subject:
@@ -35,15 +38,15 @@ class Subject:
     def __init__(
         self,
         f: Flat,
-        xs: Sequence[Any],
-        ys: Sequence[Any],
+        xs: Sequence[HostOrDevice],
+        ys: Sequence[HostOrDevice],
         precision: Precision = Precision.NATIVE,
     ):
         self.f, self.given, self.precision = f, (xs, ys), precision
         try:
             self.value = Program(f, xs, precision, traced=True)
         except Exception:  # f needs concrete values.
-            if precision is Precision.LIFTED:
+            if precision is Precision.RERUN:
                 raise
             self.value = Program(f, xs, precision, traced=False)
         self.xs = [np.asarray(x, dtype) for x, dtype in zip(xs, self.value.dtypes, strict=True)]
@@ -55,29 +58,30 @@ class Subject:
         """The value in this precision."""
         return self.value(*self.xs)
 
-    def program(self, g: Flat, like: Sequence[Any]) -> Program:
+    def program(self, g: Flat, like: Sequence[HostOrDevice]) -> Program:
         """Returns a function that calls f, such as a derivative, in the same precision."""
         return Program(g, like, self.precision, self.value.jaxpr is not None)
 
     @functools.cached_property
-    def wide(self) -> "Subject | None":
+    def on_doubles(self) -> "Subject | None":
         """The function called on doubles, if it allows that and gains by it."""
-        return self._finer(Precision.WIDE)
+        return self._finer(Precision.DOUBLE)
 
     @functools.cached_property
-    def lifted(self) -> "Subject | None":
+    def rerun(self) -> "Subject | None":
         """The function's own path, run on doubles, if that is the same function and gains."""
-        lifted = self._finer(Precision.LIFTED)
-        if lifted is None:
+        rerun = self._finer(Precision.RERUN)
+        if rerun is None:
             return None
 
-        def is_near(ys: Sequence[Any]) -> bool:
+        def is_near(ys: Sequence[HostOrDevice]) -> bool:
             share = min(4 * self.eps**0.5, 0.25)
-            pairs = zip(ys, lifted.ys, strict=True)
-            return all(peak(widened(a) - b) <= share * peak(a) for a, b in pairs)
+            pairs = zip(ys, rerun.ys, strict=True)
+            return all(peak(as_doubles(a) - b) <= share * peak(a) for a, b in pairs)
 
         # Code that relies on its rounding, as (x + 2^23) - 2^23 does, now computes something else.
-        return lifted if is_near(self.given[1]) or (self.wide and is_near(self.wide.ys)) else None
+        agrees = is_near(self.given[1]) or (self.on_doubles and is_near(self.on_doubles.ys))
+        return rerun if agrees else None
 
     def _finer(self, precision: Precision) -> "Subject | None":
         if self.eps == epsilon(float):
@@ -91,13 +95,13 @@ class Subject:
 
     def finest_first(self) -> Iterator["Subject"]:
         """Yields the function in each precision that it allows. The last is this one."""
-        wide = [self.wide] if self.wide else []
-        if wide and wide[0].eps == epsilon(float):
-            yield wide.pop()
-        if self.lifted:
-            wide.append(self.lifted)
-        yield from sorted([*wide, self], key=lambda subject: subject.eps)
+        finer = [self.on_doubles] if self.on_doubles else []
+        if finer and finer[0].eps == epsilon(float):
+            yield finer.pop()
+        if self.rerun:
+            finer.append(self.rerun)
+        yield from sorted([*finer, self], key=lambda subject: subject.eps)
 
     def moved(self, place: int, step: np.ndarray) -> list[np.ndarray]:
         """Returns the point with `step` added to one leaf."""
-        return [widened(x) + step if i == place else x for i, x in enumerate(self.xs)]
+        return [as_doubles(x) + step if i == place else x for i, x in enumerate(self.xs)]

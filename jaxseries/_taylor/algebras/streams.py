@@ -307,11 +307,11 @@ class Streams(WholeSeries):
 
     def slope(self, x: Value) -> Value:
         """It is z x', since coefficient k + 1 is not there yet."""
-        term = self.tape.graded(self.terms_of(x, 2)[1], 1)
+        term = self.tape.times_degree(self.terms_of(x, 2)[1], 1)
         return Stream((jnp.zeros_like(first(x)), term), min(x.known, self.tape.known))
 
     def integral(self, head: Array, rate: Value, n: int) -> Value:
-        return Stream((head, self.tape.graded(self.terms_of(rate, 2)[1], 1, -1)), n)
+        return Stream((head, self.tape.times_degree(self.terms_of(rate, 2)[1], 1, -1)), n)
 
 
 def _has_low_degree(x: Value) -> bool:

@@ -85,11 +85,11 @@ class Tape(recurrences.Order):
     def shorter(self) -> "Tape":
         return self
 
-    def graded(self, x: Array, k: int, power: int = 1) -> Array:
+    def times_degree(self, x: Array, k: int, power: int = 1) -> Array:
         degree = self.k.astype(jnp.finfo(x.dtype).dtype)
         return x * (degree if power > 0 else 1 / degree)
 
-    def cross(
+    def inner_terms(
         self,
         a: recurrences.Terms,
         b: recurrences.Terms,
@@ -108,7 +108,7 @@ class Tape(recurrences.Order):
         return [self.remember(like, pair, times)]
 
     def square(self, x: recurrences.Terms, k: int) -> Array:
-        return 2 * x[0] * x[1] + self.cross(x, x, k)[0] if k else x[0] * x[0]
+        return 2 * x[0] * x[1] + self.inner_terms(x, x, k)[0] if k else x[0] * x[0]
 
     def remember(
         self,

@@ -9,7 +9,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from jaxseries._jax import derivatives, jaxprs
 from jaxseries._jax.jaxprs import OP_PREFIX
@@ -92,9 +91,9 @@ class _Reader:
 
     def results(self, jaxpr: Jaxpr, operands: Sequence[Outlook]) -> list[Outlook]:
         """Returns the outlook for each result."""
-        jaxpr = jaxprs.opened(jaxpr)
-        outlooks = dict(zip(map(id, jaxpr.invars), operands, strict=True))
-        for step in outline.steps(jaxpr, in_equation=self._in_equation and not self._in_library):
+        program = jaxprs.opened(jaxpr)
+        outlooks = dict(zip(map(id, program.invars), operands, strict=True))
+        for step in outline.steps(program, in_equation=self._in_equation and not self._in_library):
             xs = [outlooks.get(id(v), Outlook()) for v in step.invars]
             if any(step.live) and any(x.degree for x in xs):
                 if step.name in JUMPS and not self._in_library:  # It picks among its formulas.
@@ -104,7 +103,7 @@ class _Reader:
                 ys = self._control(step, xs) or [self._step(step, xs)] * len(step.live)
                 for v, y in zip(step.eqn.outvars, ys, strict=True):
                     outlooks[id(v)] = y if jaxprs.is_inexact(v.aval) else Outlook()
-        return [outlooks.get(id(v), Outlook()) for v in jaxpr.outvars]
+        return [outlooks.get(id(v), Outlook()) for v in program.outvars]
 
     def _control(self, step: Step, xs: list[Outlook]) -> list[Outlook] | None:
         """Follows a call, a loop or a branch. For any other step, it returns None."""
@@ -118,19 +117,19 @@ class _Reader:
             loop = jaxprs.Scan.of(step.eqn, xs)
             return self._loop(loop.body, loop.consts, loop.carry, loop.xs)
         if step.name == "while":
-            i, j = p["cond_nconsts"], p["cond_nconsts"] + p["body_nconsts"]
-            carry = self._loop(p["body_jaxpr"], xs[i:j], xs[j:], [])
+            repeated = jaxprs.While.of(step.eqn, xs)
+            carry = self._loop(repeated.body, repeated.consts, repeated.start, [])
             least = max(self.found.least, _TERMS_OF_A_TEST, joined(xs).flatness + 1)
-            self.results(p["cond_jaxpr"], [*xs[:i], *carry])
+            self.results(repeated.test, [*repeated.test_consts, *carry])
             self.found.least = min(self.found.least, least)
             return carry
         return None
 
     def _loop(
-        self, body: Any, consts: list[Outlook], carry: list[Outlook], inputs: list[Outlook]
+        self, body: Jaxpr, consts: list[Outlook], carry: list[Outlook], inputs: list[Outlook]
     ) -> list[Outlook]:
         """Two passes show what the carry does to itself. Zeros are counted for one."""
-        self.found.cancels = True  # Online mode cannot always follow a loop from a kink.
+        self.found.cancels = True  # Streams cannot always follow a loop from a kink.
         products, later = self.found.products, carry
         for _ in range(2):
             self.found.products = products

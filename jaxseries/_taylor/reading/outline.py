@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.extend import core
 
 from jaxseries._jax import jaxprs
@@ -70,7 +71,7 @@ class Step:
 
     eqn: core.JaxprEqn
     name: str
-    invars: Sequence[Any]
+    invars: Sequence[Atom]
     live: tuple[bool, ...]
     computed_with: tuple[bool, ...]
     cancels: bool = False
@@ -79,26 +80,27 @@ class Step:
     match: recognition.Match | None = None
 
     @property
-    def params(self) -> Any:
+    def params(self) -> Mapping[str, Any]:
         """The primitive's parameters."""
         return self.eqn.params
 
-    def bind(self, *operands: Any) -> list[Any]:
+    def bind(self, *operands: object) -> list[Array]:
         """Applies the primitive to arrays."""
         return jaxprs.bind(self.eqn, operands)
 
 
-def literal(atom: Any) -> complex | None:
+def literal(atom: Atom) -> complex | None:
     """Returns the number that an operand is, if the program spells it out."""
-    plain = isinstance(atom, core.Literal) and not np.ndim(atom.val)
-    return complex(atom.val) if plain else None
+    if isinstance(atom, core.Literal) and not np.ndim(atom.val):
+        return complex(atom.val)
+    return None
 
 
-def _bounds(eqns: Sequence[core.JaxprEqn]) -> Callable[[Any], _Bounds]:
+def _bounds(eqns: Sequence[core.JaxprEqn]) -> Callable[[Atom], _Bounds]:
     """Returns a function that gives bounds on a real value. They only serve to tell its sign."""
-    found: dict[Any, _Bounds] = {}
+    found: dict[Atom, _Bounds] = {}
 
-    def bounds(atom: Any) -> _Bounds:
+    def bounds(atom: Atom) -> _Bounds:
         if isinstance(atom, core.Literal):
             x = literal(atom)
             return _ANY if x is None or x.imag or math.isnan(x.real) else (x.real, x.real)
@@ -156,7 +158,7 @@ def _is_even(eqn: core.JaxprEqn) -> bool:
     return p is not None and not p.imag and p.real % 2 == 0
 
 
-def _cancels(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> bool:
+def _cancels(eqn: core.JaxprEqn, bounds: Callable[[Atom], _Bounds]) -> bool:
     name, p = eqn.primitive.name, exponent(eqn)
     if name == "abs":
         return bool(jnp.issubdtype(jaxprs.dtype(eqn.invars[0]), jnp.complexfloating))
@@ -167,14 +169,14 @@ def _cancels(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> bool:
     return bool(operands) and not any(low > 0 or high < 0 for low, high in map(bounds, operands))
 
 
-def _near_zero(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> tuple[bool, ...]:
+def _near_zero(eqn: core.JaxprEqn, bounds: Callable[[Atom], _Bounds]) -> tuple[bool, ...]:
     """A sum such as 0.01 + z^2 is positive, but has complex zeros nearby."""
     shift = eqn.primitive.name == "log1p"
     ranges = ((low + shift, high + shift) for low, high in map(bounds, eqn.invars))
     return tuple(not (low >= 1 or high <= -1 or low == _POSITIVE[0]) for low, high in ranges)
 
 
-def _is_sum_of_squares(eqn: core.JaxprEqn, bounds: Callable[[Any], _Bounds]) -> bool:
+def _is_sum_of_squares(eqn: core.JaxprEqn, bounds: Callable[[Atom], _Bounds]) -> bool:
     if eqn.primitive.name == "dot_general":
         return eqn.invars[0] is eqn.invars[1]
     return eqn.primitive.name in ("add", "reduce_sum") and bounds(eqn.outvars[0])[0] == 0
@@ -191,7 +193,7 @@ def _is_guard_of_i1e(eqn: core.JaxprEqn, jaxpr: Jaxpr) -> bool:
 def steps(
     jaxpr: Jaxpr, live: Sequence[bool] | None = None, in_equation: bool = False
 ) -> list[Step]:
-    """Returns the steps of an open jaxpr in its classic form, given which results are needed.
+    """Returns the steps of an open jaxpr, given which results are needed.
 
     `stop_gradient` needs only a constant term, unless the jaxpr is `in_equation`.
     """

@@ -1,4 +1,9 @@
-"""What can be expected of a value before it is expanded, and how arithmetic changes that."""
+"""What can be expected of a value before it is expanded, and how arithmetic changes that.
+
+An *outlook* is a guess from the form of f alone. Take sin(z) / z: the divisor may vanish, so its
+reciprocal is `SINGULAR`. The product with sin(z) may cancel that pole, so it is `NOISY`, and has
+`lost` a term to the zeros that cancel. The forecast then asks for a second run, and for more terms.
+"""
 
 import enum
 import functools
@@ -34,7 +39,7 @@ _CONTACT = 8
 
 
 class Trait(enum.Flag):
-    """What may be true of a value."""
+    """What may be true of a value. All but the last three only serve to foresee those three."""
 
     NONE = 0
     UNKNOWN = enum.auto()  # It depends on the unknown of a solver.

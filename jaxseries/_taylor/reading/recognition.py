@@ -13,7 +13,8 @@ import os
 import pathlib
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxseries._jax import jaxprs
-from jaxseries._jax.types import Jaxpr, PyTree
+from jaxseries._jax.types import Atom, Jaxpr, PyTree
 from jaxseries._taylor.reading import layout
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
@@ -33,7 +34,7 @@ _SMALL_ORDERS = range(8)
 _TRUSTED = 5
 # The function of JAX that a meaning stands for.
 Public = Callable[..., PyTree]
-_Found = tuple[Any, layout.Path]  # An operand, and the way to it.
+_Found = tuple[Atom, layout.Path]  # An operand, and the way to it.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,13 +56,13 @@ class KnownFunction:
     """
 
     name: str
-    public: Callable[..., Any]
-    meaning: Callable[..., Any]
+    public: Callable[..., PyTree]
+    meaning: Callable[..., PyTree]
     arity: int = 1
     axes: tuple[int, int] = (0, 0)
     ordered: bool = False
     cancels: bool = False
-    keywords: Any = ()
+    keywords: Mapping[str, object] | tuple[()] = ()
     stacks: bool = False
     refusal: str = ""
     exact: bool = False
@@ -72,7 +73,7 @@ class Match(NamedTuple):
 
     function: KnownFunction
     static: tuple[int, ...]
-    operands: list[Any]
+    operands: list[Atom]
     places: list[layout.Places]
 
 
@@ -96,7 +97,7 @@ def is_trusted(eqn: core.JaxprEqn) -> bool:
     return is_from(eqn, "jax") or is_from(eqn, "jaxseries")
 
 
-def _callers(eqn: core.JaxprEqn) -> list[Any]:
+def _callers(eqn: core.JaxprEqn) -> list[CodeType]:
     """Returns the code of the Python functions that were running when an equation was traced."""
     traceback = eqn.source_info.traceback
     return traceback.raw_frames()[0] if traceback else []
@@ -116,7 +117,9 @@ def _only_call(jaxpr: Jaxpr) -> core.JaxprEqn | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _forms(f: KnownFunction, static: tuple[int, ...], dtype: Any, settings: Any) -> list[Any]:
+def _forms(
+    f: KnownFunction, static: tuple[int, ...], dtype: np.dtype, settings: Hashable
+) -> list[core.Jaxpr]:
     """Returns f's trace, and then that of each call which only wraps another."""
     with contextlib.suppress(TypeError, ValueError, NotImplementedError), jax.disable_jit(False):
         like = jax.ShapeDtypeStruct((4,) * f.axes[0], dtype)
@@ -126,7 +129,7 @@ def _forms(f: KnownFunction, static: tuple[int, ...], dtype: Any, settings: Any)
         forms = [jaxprs.opened(trace)]
         while call := _only_call(forms[-1]):
             inner = jaxprs.opened(jaxprs.callee(call))
-            makers = {v: e for e in forms[-1].eqns for v in e.outvars}
+            makers: dict[Atom, core.JaxprEqn] = {v: e for e in forms[-1].eqns for v in e.outvars}
             passed = [id(_source(v, makers)[0]) for v in call.invars]
             if passed != list(map(id, forms[-1].invars)) or not _only_call(inner):
                 break
@@ -142,7 +145,7 @@ def _constants(eqn: core.JaxprEqn) -> set[float]:
     return {x for x in numbers if np.isfinite(x)}
 
 
-def _details(eqn: core.JaxprEqn) -> Any:
+def _details(eqn: core.JaxprEqn) -> tuple[set[float], list[int], int]:
     """Returns what tells apart the bodies of one function for different static arguments."""
     inner = list(jaxprs.equations(jaxprs.callee(eqn)))
     lengths = [e.params["length"] for e in inner if e.primitive.name == "scan"]
@@ -176,7 +179,9 @@ def _by_name(f: KnownFunction, own: core.JaxprEqn, eqn: core.JaxprEqn) -> list[_
     return [given[name] for name in names] if given.keys() == set(names) else None
 
 
-def _source(atom: Any, makers: dict[Any, Any]) -> tuple[Any, Any, layout.Path]:
+def _source(
+    atom: Atom, makers: Mapping[Atom, core.JaxprEqn]
+) -> tuple[Atom, core.JaxprEqn | None, layout.Path]:
     """Returns what a value is only another layout of, its equation, and the way there."""
     eqn = None if isinstance(atom, core.Literal) else makers.get(atom)
     if eqn is None or eqn.primitive.name not in _LAYOUT:
@@ -186,14 +191,14 @@ def _source(atom: Any, makers: dict[Any, Any]) -> tuple[Any, Any, layout.Path]:
 
 
 def _operands(
-    f: KnownFunction, form: Any, eqn: core.JaxprEqn, makers: dict[Any, Any]
+    f: KnownFunction, form: core.Jaxpr, eqn: core.JaxprEqn, makers: Mapping[Atom, core.JaxprEqn]
 ) -> list[_Found] | None:
     """Returns what stands for the form's inputs, if the equations up to `eqn` have that form."""
-    own_makers = {v: e for e in form.eqns for v in e.outvars}
-    bound: dict[Any, _Found] = {}
+    own_makers: dict[Atom, core.JaxprEqn] = {v: e for e in form.eqns for v in e.outvars}
+    bound: dict[Atom, _Found] = {}
     seen = set()
 
-    def same(own: Any, atom: Any, path: layout.Path) -> bool:
+    def same(own: Atom, atom: Atom, path: layout.Path) -> bool:
         (own, a, _), (origin, b, detour) = _source(own, own_makers), _source(atom, makers)
         if isinstance(own, core.Literal):
             return isinstance(origin, core.Literal)
@@ -210,7 +215,7 @@ def _operands(
         return _same_step(a, b) and all(same(u, v, (*path, (b, i))) for i, (u, v) in pairs)
 
     root = _source(form.outvars[0], own_makers)[1]
-    if len(form.eqns) == 1 and root.primitive.name == eqn.primitive.name == "jit":
+    if root and len(form.eqns) == 1 and root.primitive.name == eqn.primitive.name == "jit":
         return _by_name(f, root, eqn)
     return [bound[v] for v in form.invars] if root and alike(root, eqn, ()) else None
 
@@ -226,7 +231,7 @@ def _statics(f: KnownFunction, eqn: core.JaxprEqn) -> list[tuple[int, ...]]:
     return [(sign * m,) for m in orders for sign in (1, -1)]
 
 
-def recognize(eqn: core.JaxprEqn, makers: dict[Any, Any]) -> Match | None:
+def recognize(eqn: core.JaxprEqn, makers: Mapping[Atom, core.JaxprEqn]) -> Match | None:
     """Returns the function whose last equation this is. `makers` has each variable's equation."""
     if not jaxprs.is_inexact(eqn.outvars[0].aval):
         return None
@@ -293,10 +298,10 @@ def check_itself() -> None:
         )
 
 
-def means(module: Any, *names: str, **options: Any) -> Callable[[Any], Any]:
+def means(module: ModuleType, *names: str, **options: Any) -> Callable[[PyTree], PyTree]:
     """Registers a meaning for those of the module's functions that this JAX has."""
 
-    def register(meaning: Any) -> Any:
+    def register(meaning: PyTree) -> PyTree:
         for name in names:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 public = getattr(module, name, None)

@@ -1,7 +1,7 @@
 """Newton's iteration for the constant term of a root. Each row of a batch has its own verdict."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -112,7 +112,7 @@ def _advance(f: Map, s: _State, damped: Array, eps: float) -> _State:
     )
 
 
-def _iterate(f: Map, guess: Array, eps: float) -> tuple[Array, Any]:
+def _iterate(f: Map, guess: Array, eps: float) -> tuple[Array, list[Array]]:
     """Returns the root, and whether each row is singular or has not converged, as floats.
 
     Full steps come first, since they can leave a dip of |f| that holds no root. A row that they do

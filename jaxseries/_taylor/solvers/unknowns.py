@@ -1,12 +1,11 @@
 """Lays the unknowns of an equation out as real vectors, for Newton's iteration."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxseries._jax.types import Jaxpr
+from jaxseries._jax.types import Jaxpr, Shaped
 from jaxseries._taylor.reading import outline
 
 
@@ -18,16 +17,16 @@ class Vectors:
       size: the length of a vector.
     """
 
-    def __init__(self, jaxpr: Jaxpr, likes: Sequence[Any]):
+    def __init__(self, jaxpr: Jaxpr, likes: Sequence[Shaped]):
         self._likes = likes
         self._batch = likes[0].shape if outline.is_elementwise(jaxpr, len(likes)) else ()
         self.eps = max(float(jnp.finfo(v.dtype).eps) for v in likes)
         self.size = sum(self._entries(v) * self._parts(v) for v in likes)
 
-    def _entries(self, like: Any) -> int:
+    def _entries(self, like: Shaped) -> int:
         return 1 if self._batch else like.size
 
-    def _parts(self, like: Any) -> int:
+    def _parts(self, like: Shaped) -> int:
         return 2 if jnp.issubdtype(like.dtype, jnp.complexfloating) else 1
 
     def joined(self, xs: Sequence[Array]) -> Array:

@@ -18,6 +18,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxseries._jax.jaxprs import with_operands
 from jaxseries._jax.scan import scan
+from jaxseries._jax.types import PyTree
 from jaxseries._numbers.arrays import indices, magnitude, select, window
 
 # Euler and Maclaurin's sum: with these many terms and B(2m) / (2m)!, its error is below roundoff.
@@ -33,7 +34,7 @@ def ramp(like: Array, count: int, start: int = 0) -> Array:
 
 
 def along(
-    advance: Callable[..., tuple[Any, Array]], start: Any, *xs: Array, **options: Any
+    advance: Callable[..., tuple[PyTree, Array]], start: PyTree, *xs: Array, **options: Any
 ) -> Array:
     """Is `scan` over the last axis, and returns what the steps yield."""
     inputs = [jnp.moveaxis(x, -1, 0) for x in xs]
@@ -180,7 +181,7 @@ def bessel(
 
         ratios = _ratios(previous, jnp.zeros_like(x), count, total)
 
-        def step(pair: tuple[Array, Array], k: Array, r: Array) -> tuple[Any, Array]:
+        def step(pair: tuple[Array, Array], k: Array, r: Array) -> tuple[PyTree, Array]:
             upward = k + 1 < reach
             new = select(k == 0, first, sign * (pair[0] - 2 * k / select(upward, x, 1) * pair[1]))
             return (pair[1], select(upward, new, r * pair[1])), pair[1]
@@ -193,7 +194,7 @@ def bessel(
     else:  # They grow with the order, so each is held times the product of these factors.
         shrink, unit = 1 / jnp.maximum(2 * m / size[..., None], 1), jnp.minimum(size, 1)
 
-        def climb(pair: tuple[Array, Array], k: Array, own: Array) -> tuple[Any, Array]:
+        def climb(pair: tuple[Array, Array], k: Array, own: Array) -> tuple[PyTree, Array]:
             factor = 1 / jnp.maximum(2 * (k + 1) / size, 1)
             new = select(
                 k == 0, first * factor, 2 * k * factor / x * pair[1] + sign * factor * own * pair[0]
@@ -250,7 +251,9 @@ def density(
         else (x * (1 - x), 1 - 2 * x, -1, (a - 1) * (1 - x) - (b - 1) * x, 2 - a - b)
     )
 
-    def step(pair: tuple[Array, Array], k: Array, rival: Array, noise: Array) -> tuple[Any, Array]:
+    def step(
+        pair: tuple[Array, Array], k: Array, rival: Array, noise: Array
+    ) -> tuple[PyTree, Array]:
         old, new = pair
         regular = (k > 0) & (lax.stop_gradient(p0) != 0)
         y = ((q0 - p1 * (k - 1)) * new + (q1 - p2 * (k - 2)) * old) / select(regular, p0 * k, 1)
@@ -289,7 +292,7 @@ _series = jax.custom_jvp(_summed)
 
 
 @functools.partial(_series.defjvp, symbolic_zeros=True)
-def _(xs: tuple[Array, ...], ts: Any) -> Any:
+def _(xs: tuple[Array, ...], ts: PyTree) -> PyTree:
     """Each partial derivative is a factor, so that reverse mode never meets the loop."""
     x, bottom, *tops = xs
 

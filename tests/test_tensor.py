@@ -1,4 +1,4 @@
-"""What `test_table.py` does not cover of the tensor ops."""
+"""What `ops/test_table.py` does not cover of the tensor ops."""
 
 import jax
 import jax.numpy as jnp

@@ -38,6 +38,33 @@ def _poisson_binomial(p: jax.Array) -> jax.Array:
     return js.prod(jnp.stack([1 - p, p], -1), n=len(p) + 1)[len(p) // 2]
 
 
+def _log_tail(rate: float) -> jax.Array:
+    z = js.wide(js.Series.variable(100_000))
+    return js.exp(rate * (z / 2 + z**2 / 2 - 1)).log_coefficient(5000)
+
+
+def _log_compound_geometric(p: float) -> jax.Array:
+    return ((1 - p) / (1 - p * js.wide(js.Series(_sizes(5000))))).log_coefficient(4000)
+
+
+def _value_then_gradient(f: Callable[[float], jax.Array]) -> Callable[[float], tuple]:
+    return lambda x: (f(x), jax.grad(f)(x))
+
+
+_OPS = {"mul": lambda x: js.mul(x, x[::-1]), "inv": js.inv, "exp": js.exp, "sqrt": js.sqrt}
+ONE_OP = {
+    f"`{name}`, {n:,} terms": (f, _sizes(n))
+    for n in (5000, 2**16, 2**20)
+    for name, f in _OPS.items()
+}
+# These run outside `jit`.
+EAGER = {
+    "the README's snippet": (_value_then_gradient(_log_tail), 5.0),
+    "a wide quotient and its gradient, likewise": (
+        _value_then_gradient(_log_compound_geometric),
+        0.5,
+    ),
+}
 _MODES = {"value": lambda f: f, "gradient": jax.grad, "Hessian": jax.hessian}
 PROGRAMS = {
     **{
@@ -134,14 +161,16 @@ EXPANSIONS = {
 
 def main(name: str) -> None:
     jax.config.update("jax_enable_x64", True)
-    f, *args = (PROGRAMS | EXPANSIONS)[name]
-    f, args, seconds = jax.jit(f), jax.device_put(args), []
+    f, *args = (ONE_OP | EAGER | PROGRAMS | EXPANSIONS)[name]
+    if name not in EAGER:
+        f, args = jax.jit(f), jax.device_put(args)
+    seconds = []
     for _ in range(16):
         start = time.perf_counter()
         out = jax.block_until_ready(f(*args))
         seconds.append(time.perf_counter() - start)
     result = np.concatenate([np.ravel(y) for y in jax.tree.leaves(out)])
-    print(json.dumps([seconds[0], min(seconds[1:]), result.tolist()]))
+    print(json.dumps([seconds[0], min(seconds[1:]), result[:: len(result) // 10**5 + 1].tolist()]))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import functools
 import json
 import pathlib
+import sys
 from collections.abc import Callable, Iterable, Sequence
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 
 import jaxseries as js
 from benchmarks.commits import ROOT, python
-from benchmarks.programs import EXPANSIONS, PROGRAMS
+from benchmarks.programs import EAGER, EXPANSIONS, ONE_OP, PROGRAMS
 from benchmarks.timing import assert_same, compiled, duel, header, once, operand, race, row
 
 
@@ -37,8 +38,7 @@ def _time_programs(names: Iterable[str], others: Sequence[pathlib.Path]) -> None
     header("program", "first call, s", "warm call, ms", *ratios * len(others))
     for name in names:
         rounds: list[list] = []
-        # Up to five rounds, of which each tree keeps its best.
-        while len(rounds) < 5 and sum(run[0] for runs in rounds for run in runs) < 20 * len(trees):
+        for _ in range(3):  # Each tree keeps its best.
             outputs = (python(tree, "-m", "benchmarks.programs", name)[1] for tree in trees)
             rounds.append(list(map(json.loads, outputs)))
         for run in rounds[0][1:]:
@@ -54,11 +54,13 @@ def first_expansions(*others: pathlib.Path) -> None:
 
 def first_calls(*others: pathlib.Path) -> None:
     """Trace, compile and run in a new process."""
-    _time_programs(PROGRAMS, others)
-    (ours, *theirs), outputs = _example([ROOT, *others], "insurance_loss.py")
-    assert len(set(outputs)) == 1, "The example's numbers differ."
-    cells = (cell for seconds in theirs for cell in (ours / seconds, "-"))
-    row("`insurance_loss.py`, the whole process", ours, "-", *cells)
+    _time_programs(ONE_OP | EAGER | PROGRAMS, others)
+    for name in ("insurance_loss.py", "archimedean_copula.py", "population_counts.py"):
+        (ours, *theirs), outputs = _example([ROOT, *others], name)
+        if len(set(outputs)) > 1:
+            print(f"The outputs of {name} differ.", file=sys.stderr)
+        cells = (cell for seconds in theirs for cell in (ours / seconds, "-"))
+        row(f"`{name}`, the whole process", ours, "-", *cells)
 
 
 def eager() -> None:

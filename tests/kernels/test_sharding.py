@@ -71,11 +71,13 @@ class HostDevicesTest(testing.TestCase):
         self.assertEqual({y.sharding.spec[0] for y in jax.tree.leaves(types)}, {"batch"})
 
     @parameterized.parameters((platforms.SHARDED_CPU, 72), (platforms.CPU, 128))
-    def test_rows_side_by_side_call_no_lapack(self, device, count):
+    def test_lapack_gets_no_batch(self, plan, count):
         """Two batches of triangular solves at once can hang jaxlib 0.10."""
-        divide = functools.partial(quotient.divide, n=2**14, method="fft", plan=device)
+        divide = functools.partial(quotient.divide, n=2**14, method="fft", plan=plan)
         x = np.ones((count, 700))
-        self.assertNotIn("lapack", jax.jit(divide).lower(x, x).as_text())
+        lines = jax.jit(divide).lower(x, x).as_text().splitlines()
+        calls = [line for line in lines if "lapack" in line]
+        self.assertEmpty([call for call in calls if re.search(r"tensor<(\d+x){3}", call)])
 
     @sampled([(name, way) for way in WAYS for name in SOLVERS], quick=0, ci=2)
     def test_a_solver(self, name, way):

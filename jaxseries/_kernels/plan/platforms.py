@@ -50,7 +50,13 @@ GPU = Plan(
         max_blocks_at_once=2**30,
         blocks_per_group=2**30,
     ),
-    solve=LongSolves(max_triangle=2048, triangles=1, near_lags=128, max_blocks_of_one_level=64),
+    solve=LongSolves(
+        max_triangle=2048,
+        triangles=1,
+        near_lags=128,
+        max_blocks_of_one_level=64,
+        max_level_ratio=64,
+    ),
 )
 
 # A TPU runs its loops on the chip, so short recurrences go a few coefficients at a time.

@@ -165,7 +165,7 @@ class LongSolves:
     triangle_per_varying_tap: int = 8
     near_lags: int = 256
     max_blocks_of_one_level: int = 96
-    max_level_ratio: int = 64
+    max_level_ratio: int = 32
     pairs_per_step: int = 4
     segments: int = 14
 

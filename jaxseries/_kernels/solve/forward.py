@@ -86,6 +86,11 @@ class Substitution:
         size, width, length, plan = self._size, self._width, len(rhs), self._plan
         terms, more_rows = min(size, next_power_of_two(width)), self._extent.rows - 1
         span = span_for(terms, width, plan)
+        spans = terms // span
+        # A loop of their own for the one or two rows of taps would be slow. So with two, the row is
+        # the lowest bit of the innermost counter: that of the spans or, if there is one span, that
+        # of the windows.
+        inner_bit, outer_bit = (more_rows, 0) if spans > 1 else (0, more_rows)
 
         def step(i: Index, state: Array) -> Array:
             """The solution overwrites the right sides in place."""
@@ -96,18 +101,21 @@ class Substitution:
                 factors = lax.optimization_barrier(factors)
 
             def subtract(job: Index, state: Array) -> Array:
-                row, place = job & more_rows, (job >> more_rows) * width  # There are 1 or 2 rows.
-                products = SpanTerms(factors, self._taps, row, size + terms + place, span)
-                later = take(state, following + place, width)
-                return put(
-                    state, products.add_spans(later, 0, terms // span, plan), following + place
-                )
+                place = (job >> outer_bit) * width
+
+                def add_span(task: Index, later: Array) -> Array:
+                    row = (job & outer_bit) + (task & inner_bit)
+                    products = SpanTerms(factors, self._taps, row, size + terms + place, span)
+                    return products.add_span(later, (task >> inner_bit) * span, plan)
+
+                later = loop(0, spans << inner_bit, add_span, take(state, following + place, width))
+                return put(state, later, following + place)
 
             windows: Index = 1
             if self._windows > 1:
                 reach = jnp.minimum(self._extent.taps - 1, length - following)
                 windows = lax.div(reach + (width - 1), width)
-            return loop(0, windows << more_rows, subtract, put(state, y, offset))
+            return loop(0, windows << outer_bit, subtract, put(state, y, offset))
 
         return loop(0, length // size, step, fit(rhs, length + width))
 

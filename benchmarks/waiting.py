@@ -3,7 +3,7 @@
 import functools
 import json
 import pathlib
-import sys
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 import jax
@@ -57,8 +57,8 @@ def first_calls(*others: pathlib.Path) -> None:
     _time_programs(ONE_OP | EAGER | PROGRAMS, others)
     for name in ("insurance_loss.py", "archimedean_copula.py", "population_counts.py"):
         (ours, *theirs), outputs = _example([ROOT, *others], name)
-        if len(set(outputs)) > 1:
-            print(f"The outputs of {name} differ.", file=sys.stderr)
+        untimed = {re.sub(r" in [\d.]+ s", "", output) for output in outputs}
+        assert len(untimed) == 1, f"The numbers of {name} differ."
         cells = (cell for seconds in theirs for cell in (ours / seconds, "-"))
         row(f"`{name}`, the whole process", ours, "-", *cells)
 

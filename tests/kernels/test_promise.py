@@ -158,10 +158,13 @@ class ShapesTest(testing.TestCase):
         quotient = js.div(product, b, n=n, method="direct")
         self.assert_close(quotient, np.pad(a, (0, n - len(a))), atol=1e-9)
 
-    @sampled([(11, float), (4, complex), (37, float), (20, float)], quick=0)
-    def test_many_rows_are_like_few(self, n, dtype):
-        """Over a thousand rows take paths of their own. The last group of them is ragged."""
-        x = np.array(self.random_series(n, batch=(3, 343), constant=2, decay=0.7), dtype)
+    @sampled(
+        [(11, 343, float), (4, 343, complex), (37, 343, float), (20, 343, float), (250, 13, float)],
+        quick=0,
+    )
+    def test_many_rows_are_like_few(self, n, count, dtype):
+        """Large batches take paths of their own. The last group of their rows is ragged."""
+        x = np.array(self.random_series(n, batch=(3, count), constant=2, decay=0.7), dtype)
         x[0, 1:5] *= np.array([1e200, 1e-200, 3e-3, -1])[:, None]
         x[0, 5, 0], x[0, 6, 3], x[2, -2, 2] = -800, np.nan, np.inf
         rows = np.s_[[0] * 8 + [2] * 3, [*range(8), -3, -2, -1]]

@@ -25,8 +25,8 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
     that back up.
     """
     x, lead = x[..., :n], fit(x, 1)
-    # Looking whether any row needs a step takes longer to compile, but may save a pass.
-    look_first = plan.is_huge(x.shape[:-1]) or (plan.device.rows_in_turn and n >= valleys.LONG)
+    is_long = plan.device.rows_in_turn and n >= valleys.LONG
+    look_first = is_long or plan.looks_first(x.shape[:-1], n)
     checked = method != "fft" and stability.can_matter(x, n)
 
     def for_rows(rows: Array, step: Callable[[Array], Array], state: Array) -> Array:

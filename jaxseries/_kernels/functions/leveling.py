@@ -51,9 +51,9 @@ def factors(like: Array, plan: Plan, *shifts: Array) -> list[Array]:
 def if_far_from_one(x: Array, plan: Plan) -> Callable[[Callable[[State], State], State], State]:
     """Returns what applies a step to a state, if that only matters where x[0] is far from 1.
 
-    A huge batch has no time for another pass through memory, so it looks first.
+    A large batch has no time for another pass through memory, so it looks first.
     """
-    if not plan.is_huge(x.shape[:-1]):
+    if not plan.looks_first(x.shape[:-1], x.shape[-1]):
         return lambda step, state: step(state)
     far = abs(octaves(constant_term(x), plan.device.narrow_float64)) > _NEAR
     return functools.partial(once_if, any_marked(far))

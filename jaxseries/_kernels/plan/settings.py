@@ -64,6 +64,8 @@ class ShortSeries:
       many_rows: how many rows count as many. Four times as many make a huge batch.
       min_lanes: the fewest rows that run side by side at a time.
       lane_entries: more do if they have no more than this many coefficients in all.
+      min_entries_to_look_first: see `Plan.looks_first`. The fewest coefficients in all rows.
+      max_length_to_look_first: and the most in one row.
     """
 
     max_unrolled: int = 8
@@ -74,6 +76,8 @@ class ShortSeries:
     many_rows: int = 256
     min_lanes: int = 16
     lane_entries: int = 1024
+    min_entries_to_look_first: int = 2**13
+    max_length_to_look_first: int = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,6 +248,18 @@ class Plan:
         rows = math.prod(batch)
         many = not jax.export.is_symbolic_dim(rows) and rows >= 4 * self.short.many_rows
         return self.device.rows_in_turn and many
+
+    def looks_first(self, batch: Shape, n: int) -> bool:
+        """Says whether a solve should ask if any row needs a remedy, before it works one out.
+
+        That takes longer to compile, but saves passes through memory, which a CPU notices in a
+        large batch of short rows.
+        """
+        rows = math.prod(batch)
+        if not self.device.rows_in_turn or jax.export.is_symbolic_dim(rows):
+            return False
+        short = n <= self.short.max_length_to_look_first
+        return self.is_huge(batch) or (short and rows * n >= self.short.min_entries_to_look_first)
 
     def tiny(self, dtype: DTypeLike) -> float:
         """Returns the least number that is sure not to be flushed to zero."""

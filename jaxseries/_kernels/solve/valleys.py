@@ -67,7 +67,7 @@ def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:
         return seldom_repeated(lambda passes: passes.again, step, start).y
 
     few_taps = plan.device.rows_in_turn and n >= LONG and stepwise.suits(e, n, plan)
-    if not (few_taps or plan.is_huge(e.x.shape[:-1])):
+    if not (few_taps or plan.looks_first(e.x.shape[:-1], n)):
         return with_lifts(fit(e.x, n))  # The first pass replaces all of it.
     # These solves take no longer than the loop's passes through memory would, so they look first.
     y = plainly(e)

@@ -31,7 +31,8 @@ class Memory(NamedTuple):
     """What a level keeps between blocks.
 
     Attributes:
-      spectra: for each row, the blocks of the taps, and then a ring of the latest blocks of y.
+      spectra: for each row, a ring of the latest blocks of y. If loops are cheap, the blocks of the
+        taps come before it.
       overlap: the upper half of the last diagonal.
       error: the bound on its rounding error, if the level is certified.
     """
@@ -52,8 +53,8 @@ class Level:
     """The lags from a block size up to `end`.
 
     If loops are cheap, one loop transforms the blocks of y and, when they are first needed, those
-    of the taps. That is less to compile, and skips the taps that are only padding. Otherwise each
-    step takes all rows and blocks at once.
+    of the taps. That is less to compile, and skips the taps that are only padding. Otherwise the
+    taps are transformed beforehand, and each step takes all rows and blocks at once.
 
     Attributes:
       size: the length of a block.
@@ -70,28 +71,22 @@ class Level:
         plan: Plan,
     ):
         """The ring has room for `spare` more coefficients than the lags reach."""
-        self.size, self._extent, self._transform, self._plan = (
-            transform.size,
-            extent,
-            transform,
-            plan,
-        )
+        self.size, self._transform = transform.size, transform
+        self._extent, self._plan, cheap_loops = extent, plan, plan.device.cheap_loops
         self._tap_blocks = ceil_div(end, self.size) - 1
         self._taps = fit(taps, max(taps.shape[-1], self.size * (self._tap_blocks + 1)))
-        self._pairs = (
-            min(plan.solve.pairs_per_step, self._tap_blocks) if plan.device.cheap_loops else 1
-        )
-        self._ring_start = round_up(self._tap_blocks, self._pairs)
-        self._ring_slots = self._ring_start + 1 + spare // self.size
+        self._pairs = min(plan.solve.pairs_per_step, self._tap_blocks) if cheap_loops else 1
+        self._tap_slots = round_up(self._tap_blocks, self._pairs)
+        self._ring_start = self._tap_slots if cheap_loops else 0
+        self._ring_slots = self._tap_slots + 1 + spare // self.size
+        self._tap_spectra: Spectra | None = None
+        if not cheap_loops:
+            blocks = blocks_of(window(taps, self.size, end - self.size), self.size)
+            self._tap_spectra = transform.forward(blocks)
 
         shape, real = (len(taps), self._ring_start + self._ring_slots), jnp.finfo(taps.dtype).dtype
         norms = lax.full((*shape, 0 if transform.certifier is None else NORMS), 0, real)
         spectra = Spectra(transform.zeros(*shape), norms)
-        if not plan.device.cheap_loops:
-            blocks = blocks_of(window(taps, self.size, end - self.size), self.size)
-            spectra = jax.tree.map(
-                lambda old, new: put(old, new, 0, 1), spectra, transform.forward(blocks)
-            )
         self.empty = Memory(spectra, lax.full([self.size], 0, taps.dtype), lax.full((), 0, real))
 
     def _used_tap_blocks(self) -> Array:
@@ -108,24 +103,25 @@ class Level:
 
     def recall(self, memory: Memory, block: Array) -> tuple[FarSums, Memory]:
         """Returns this level's sums for a block, and new memory."""
-        low, high = self._transform.backward(self._diagonal(memory.spectra.values, block))
+        of_y = memory.spectra
+        of_taps = of_y if self._tap_spectra is None else self._tap_spectra
+        low, high = self._transform.backward(self._diagonal(of_taps.values, of_y.values, block))
         sums, memory = low + memory.overlap, memory._replace(overlap=high)
         if self._transform.certifier is None:
             return FarSums(sums, None), memory
-        norms = memory.spectra.norms
-        latest = self._latest(norms, block, self._ring_start + 1)
-        sides = norms[:, : self._ring_start], latest[:, :-1], latest[:, 1:]
+        latest = self._latest(of_y.norms, block, self._tap_slots + 1)
+        sides = of_taps.norms[:, : self._tap_slots], latest[:, :-1], latest[:, 1:]
         x, y, before_y = (v.reshape(-1, NORMS) for v in sides)
         bounds = self._transform.bounds(x, y, before_y, exists=True)
         shortfall = self._transform.shortfall(bounds, memory.error)
         return FarSums(sums, shortfall), memory._replace(error=bounds.error)
 
-    def _diagonal(self, spectra: Array, block: Array) -> Array:
+    def _diagonal(self, of_taps: Array, of_y: Array, block: Array) -> Array:
         """Adds up the products of each block of taps and the block of y that is so much older."""
         times, start, slots = self._transform.times, self._ring_start, self._ring_slots
         if self._plan.device.host_waits:
-            places = start + (self._slot(block - 1) + jnp.arange(start)) % slots
-            return times(spectra[:, :start], spectra[:, places]).sum((0, 1))
+            places = (self._slot(block - 1) + jnp.arange(self._tap_slots)) % slots
+            return times(of_taps, of_y[:, places]).sum((0, 1))
         more_rows = self._extent.rows - 1  # There are 1 or 2 rows.
 
         def add(job: Array, total: Array) -> Array:
@@ -133,7 +129,7 @@ class Level:
             for age in (first + j for j in range(self._pairs)):
                 slot = self._slot(block - 1) + age
                 place = lax.select(slot < slots, slot + start, slot + (start - slots))
-                total += times(entry(spectra, row, age), entry(spectra, row, place))
+                total += times(entry(of_taps, row, age), entry(of_y, row, place))
             return total
 
         steps = lax.div(lax.min(block, self._used_tap_blocks()) + self._pairs - 1, self._pairs)
@@ -143,13 +139,9 @@ class Level:
         """Takes in the block of y's rows at `start`."""
         size, more_rows = self.size, self._extent.rows - 1
         if not self._plan.device.cheap_loops:
-            new, place = (
-                self._transform.forward(take(y, start, size)[:, None]),
-                self._ring_start + self._slot(block),
-            )
-            return memory._replace(
-                spectra=jax.tree.map(lambda old, v: put(old, v, place, 1), memory.spectra, new)
-            )
+            new, slot = self._transform.forward(take(y, start, size)[:, None]), self._slot(block)
+            spectra = jax.tree.map(lambda old, v: put(old, v, slot, 1), memory.spectra, new)
+            return memory._replace(spectra=spectra)
 
         def transform(job: Array, spectra: Spectra) -> Spectra:
             row, is_of_y = job & more_rows, job <= more_rows

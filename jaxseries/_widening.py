@@ -61,10 +61,8 @@ def from_log(log_abs: checks.Coefficients, *_: NoReturn, sign: ArrayLike = 1) ->
             "from_log: the sign is a keyword, since `slog` returns the sign first. Write "
             "`sign, log_abs = s.slog()` and `js.from_log(log_abs, sign=sign)`."
         )
-    logs, sign = (
-        read.coefficients("from_log", "log_abs", log_abs),
-        read.numbers("from_log", "sign", sign),
-    )
+    logs = read.coefficients("from_log", "log_abs", log_abs)
+    sign = read.numbers("from_log", "sign", sign)
     if jnp.iscomplexobj(logs):
         raise TypeError(
             "from_log: got a complex log_abs. Pass its real part, and exp(1j * its imaginary "

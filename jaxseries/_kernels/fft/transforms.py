@@ -101,10 +101,8 @@ class MatrixFourier:
     margin = 6  # A long inner product rounds with a bias, which depends on the values.
 
     def __init__(self, size: int, dtype: np.dtype):
-        self._real, self._dtype = (
-            not np.issubdtype(dtype, np.complexfloating),
-            np.finfo(dtype).dtype,
-        )
+        self._real = not np.issubdtype(dtype, np.complexfloating)
+        self._dtype = np.finfo(dtype).dtype
         self._length = size if self._real else 2 * size
         radices = [_divisor(self._length, _LAST_RADIX)]
         while math.prod(radices) < self._length:

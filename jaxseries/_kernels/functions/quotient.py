@@ -64,10 +64,8 @@ def _levelled(a: Array, b: Array, first: Array | None, n: int, method: str, plan
         else:  # To share a pass, one would need padding, which a CPU's reduction reads slowly.
             (below, above), (key,) = largest(*distances, plan=plan), largest(keys, plan=plan)
         # The quotient starts with a's first term over b[0], which is so many octaves too small.
-        deficit, most = (
-            bottom - (term_keys.earliest(key).size + wanted),
-            min(-bottom, int(reach(b.dtype))),
-        )
+        deficit = bottom - (term_keys.earliest(key).size + wanted)
+        most = min(-bottom, int(reach(b.dtype)))
         lift = jnp.where((key > 0) & (deficit >= 0), jnp.minimum(deficit + MARGIN, most), 0)
         return jnp.stack([leveling.clipped(wanted, below, above, b.dtype, plan), lift])
 

@@ -175,10 +175,8 @@ def range_repair(x: Array, p: Array, noisy: Array, plan: Plan) -> Rerun:
         total = sign * (octaves + tilt * jnp.minimum(indices(y), 2**18))
         for _ in range(3):
             step = total.clip(bottom + MARGIN, -bottom - MARGIN)
-            y, total = (
-                y * power_of_two(step, y.dtype, plan.device.narrow_float64).astype(y.dtype),
-                total - step,
-            )
+            y = y * power_of_two(step, y.dtype, plan.device.narrow_float64).astype(y.dtype)
+            total = total - step
         return y
 
     def amend(y: Array, level: Array) -> Array:

@@ -80,11 +80,9 @@ def _squares_and_products(
 
     def times(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
         """Multiplies two powers of x, each with its exponent."""
-        y, k, first = (
-            _times(a[0], b[0], lead, method, plan),
-            a[1] + b[1],
-            fit(a[0], 1) * fit(b[0], 1),
-        )
+        y = _times(a[0], b[0], lead, method, plan)
+        k = a[1] + b[1]
+        first = fit(a[0], 1) * fit(b[0], 1)
         return drift_correction(first, lead, k) * with_constant(y, constant_term(first)), k
 
     return traced_power((x, jnp.ones_like(lead.real)), exponent, times, steps)[0]

@@ -14,10 +14,8 @@ def product(x: Array, y: Array, start: int, length: int, plan: Plan) -> Array:
     """Returns `length` coefficients of x y from `start` on. inf and NaN count as zero."""
     skips = skips_chunks(len(x), len(y), length, plan)
     tile = tile_for(length, skips, plan)
-    tiled, count = (
-        TiledProduct.of(x[None], y[None], start, tile, skips, plan),
-        ceil_div(length, tile),
-    )
+    tiled = TiledProduct.of(x[None], y[None], start, tile, skips, plan)
+    count = ceil_div(length, tile)
 
     def fill(i: Index, out: Array) -> Array:
         return put(out, tiled.tile(i * tile), i * tile)

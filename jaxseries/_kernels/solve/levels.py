@@ -72,7 +72,8 @@ class Level:
     ):
         """The ring has room for `spare` more coefficients than the lags reach."""
         self.size, self._transform = transform.size, transform
-        self._extent, self._plan, cheap_loops = extent, plan, plan.device.cheap_loops
+        self._extent, self._plan = extent, plan
+        cheap_loops = plan.device.cheap_loops
         self._tap_blocks = ceil_div(end, self.size) - 1
         self._taps = fit(taps, max(taps.shape[-1], self.size * (self._tap_blocks + 1)))
         self._pairs = min(plan.solve.pairs_per_step, self._tap_blocks) if cheap_loops else 1

@@ -93,10 +93,8 @@ class _Solver:
         # Their first chunk meets terms of y that are not yet solved, and so is left to direct sums.
         self._bells = bells.BellSums(self._direct, self._far_taps, first=1) if by_bells else None
 
-        self._hopes, self._segment = (
-            self._certified and not plan.device.cheap_loops,
-            max([tile, *sizes]),
-        )
+        self._hopes = self._certified and not plan.device.cheap_loops
+        self._segment = max([tile, *sizes])
         if self._hopes:
             self._segment = round_up(ceil_div(self._n, plan.solve.segments), self._segment)
         self._rhs = fit(r.rhs, round_up(self._n, self._segment))
@@ -220,19 +218,15 @@ class _Solver:
                 (failures,) = self._failures(new.signal.y, start, far)
             else:
                 failures, bell_failures = self._failures(new.signal.y, start, far, better)
-            following, is_sure = (
-                jnp.where(failures > 0, _FEW_DIRECTLY, _BY_LEVELS),
-                way == _FEW_DIRECTLY,
-            )
+            following = jnp.where(failures > 0, _FEW_DIRECTLY, _BY_LEVELS)
+            is_sure = way == _FEW_DIRECTLY
             if self._bells is not None:
                 for_many = jnp.where((way >= _BY_BELLS) & (bell_failures > 0), _DIRECTLY, _BY_BELLS)
                 many = bells.is_worthwhile(failures, self._tile, self._far_taps)
                 # A solution that is noise may be large enough to pass the levels' certificate.
                 lost = (way == _BY_BELLS) & (for_many == _DIRECTLY)
-                following, is_sure = (
-                    jnp.where(many | lost, for_many, following),
-                    (way > _BY_LEVELS) & ~lost,
-                )
+                following = jnp.where(many | lost, for_many, following)
+                is_sure = (way > _BY_LEVELS) & ~lost
             new = new._replace(way=following, cache=cache, memories=())
             return new, is_sure | (following == _BY_LEVELS)
 

@@ -96,10 +96,8 @@ def _(algebra: Algebra, f: Public, a: Value) -> Value:
     head, n = f(first(a)), known(a)
 
     def rate(a: Array, change: Array, p: Array) -> Array:
-        left, right = (
-            dot(p, dot(p.mT.conj(), change.mT.conj())),
-            dot(dot(change.mT.conj(), p.mT.conj()), p),
-        )
+        left = dot(p, dot(p.mT.conj(), change.mT.conj()))
+        right = dot(dot(change.mT.conj(), p.mT.conj()), p)
         return left - dot(dot(left, a), p) + right - dot(p, dot(a, right)) - dot(dot(p, change), p)
 
     def improve(algebra: Algebra, ps: list[Value]) -> list[Value]:

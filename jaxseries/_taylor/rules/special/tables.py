@@ -81,11 +81,9 @@ def zeta(s: Array, x: Array, n: int) -> tuple[Array, Array]:
     )
     sizes = abs(lax.stop_gradient(points))
     unit = select(left, jnp.minimum(sizes[0], sizes[1]), sizes[0])
-    k, s, h = (
-        ramp(x, n - 1, 1),
-        s[..., None],
-        select(left | (indices(sizes, -sizes.ndim) == 0), unit, 1),
-    )
+    k = ramp(x, n - 1, 1)
+    s = s[..., None]
+    h = select(left | (indices(sizes, -sizes.ndim) == 0), unit, 1)
 
     def pole(a: Array) -> Array:
         return select(s + k == 1, -a * jnp.log(a), a / select(s + k == 1, 1, s + k - 1))
@@ -186,11 +184,9 @@ def bessel(
             new = select(k == 0, first, sign * (pair[0] - 2 * k / select(upward, x, 1) * pair[1]))
             return (pair[1], select(upward, new, r * pair[1])), pair[1]
 
-        values, shrink, unit = (
-            along(step, (zeroth, zeroth), m, ratios),
-            jnp.ones_like(m),
-            jnp.ones_like(size),
-        )
+        values = along(step, (zeroth, zeroth), m, ratios)
+        shrink = jnp.ones_like(m)
+        unit = jnp.ones_like(size)
     else:  # They grow with the order, so each is held times the product of these factors.
         shrink, unit = 1 / jnp.maximum(2 * m / size[..., None], 1), jnp.minimum(size, 1)
 

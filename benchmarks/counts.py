@@ -39,10 +39,14 @@ def program(name: str, shape: str, method: str, gradient: bool = False) -> tuple
     return both if gradient else f, *shapes
 
 
+def over_result(size: int, shape: str, dtype: Any = np.float32) -> float:
+    """Returns a number of bytes over the size of the result."""
+    return float(size / (np.prod(SHAPES[shape][0]) * np.dtype(dtype).itemsize))
+
+
 def temporaries(compiled: jax.stages.Compiled, shape: str, dtype: Any = np.float32) -> float:
     """Returns the temporary memory over the size of the result."""
-    size = np.prod(SHAPES[shape][0]) * np.dtype(dtype).itemsize
-    return float(compiled.memory_analysis().temp_size_in_bytes / size)
+    return over_result(compiled.memory_analysis().temp_size_in_bytes, shape, dtype)
 
 
 def over_recurrence(counts: hlo.Counts, shape: str) -> float:
@@ -78,7 +82,7 @@ def counts() -> None:
         start = time.perf_counter()
         compiled = offline.compile_for("gpu", f, *shapes, dtype=np.float32)
         seconds, found = time.perf_counter() - start, hlo.count(compiled.as_text())
-        traffic = float(found.traffic / (4 * np.prod(SHAPES[shape][0])))
+        traffic = over_result(found.traffic, shape)
         ratios = over_recurrence(found, shape), traffic, temporaries(compiled, shape)
         row(shape, title, found.launches, found.waits, *ratios, seconds)
 

@@ -59,6 +59,7 @@ def _parse(body: str) -> list[_Instruction]:
         name, types, kind, operands, options = match.groups("")
         arrays = [(t, [int(d) for d in s.split(",") if d]) for t, s in _ARRAY.findall(types)]
         inputs = [found[operand] for operand in re.findall(r"%([\w.-]+)", operands)]
+        kind = "fusion" if kind == "fusion-start" else kind  # It is the same work, not waited for.
         found[name] = _Instruction(name, arrays, kind, inputs, options)
     return list(found.values())
 
@@ -93,6 +94,8 @@ def count(text: str) -> Counts:
     def traffic(i: _Instruction) -> int:
         """An operand that is only sliced, or updated in place, counts by those parts."""
         inside = called(i) if i.kind == "fusion" else [*i.operands, i]
+        if i.kind == "fusion" and (phases := [j for j in inside if j.kind == "fusion"]):
+            return sum(map(traffic, phases))  # XLA runs a cluster of fusions in one launch.
         inputs = [j for j in inside if j.kind == "parameter"] if i.kind == "fusion" else i.operands
         updates = [j for j in inside if j.kind == "dynamic-update-slice"]
 
@@ -108,7 +111,7 @@ def count(text: str) -> Counts:
             return user.bytes if user.kind in ("slice", "dynamic-slice") else value.bytes
 
         untouched = sum(j.bytes - j.operands[1].bytes for j in updates)
-        return sum(map(read, inputs)) + max(i.bytes - untouched, 0)
+        return sum(map(read, inputs)) + max(inside[-1].bytes - untouched, 0)
 
     def one(i: _Instruction) -> np.ndarray:
         if i.kind == "while":

@@ -64,6 +64,8 @@ class CompilerTest(parameterized.TestCase):
         if TARGET == "gpu":
             found = hlo.count(compiled.as_text())
             self.assertLessEqual(found.waits, 0 if method == "fft" else 17)
+            # A loop that copied a whole series at each step would be far above this.
+            self.assertLessEqual(counts.over_result(found.traffic, shape, dtype), 20_000)
             if not gradient:
                 self.assertLessEqual(counts.over_recurrence(found, shape), 16)
 

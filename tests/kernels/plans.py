@@ -78,6 +78,7 @@ def random_plan(seed):
             "blocks_per_group": 2,
             "cached_block": choose(8, 64),
             "head": choose(2, 3, 4),
+            "min_unrolled_block": 1 if seed % 3 else 1000,
         },
         solve={
             "max_padded_length": choose(0, 1000),

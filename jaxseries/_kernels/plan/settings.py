@@ -123,6 +123,7 @@ class Transforms:
       cached_block: to keep a block this short, and so in cache, there may be up to 32.
       max_blocks_at_once: the most that are transformed together, unless they are short.
       blocks_per_group: how many are transformed together if there are more.
+      min_unrolled_block: from this length on, a loop over the pairs of blocks is unrolled.
       head: how many leading terms, 2 or more, "auto" keeps out of an FFT. They often dwarf the
         rest.
     """
@@ -137,6 +138,7 @@ class Transforms:
     cached_block: int = 2**16
     max_blocks_at_once: int = 16
     blocks_per_group: int = 8
+    min_unrolled_block: int = 2**15
     head: int = 4
 
 

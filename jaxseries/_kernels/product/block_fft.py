@@ -92,6 +92,17 @@ def _looped_sums(x: Array, y: Array, first: Index, count: int, times: Times) -> 
     return loop(0, count, diagonal, lax.full((count, x.shape[-1]), 0, x.dtype))
 
 
+def _unrolled_sums(x: Array, y: Array, first: int, count: int, times: Times) -> Array:
+    """Returns the same as `_looped_sums`. It runs faster, but compiles each diagonal apart."""
+
+    def diagonal(k: int) -> Array:
+        x_blocks = range(max(k - len(y) + 1, 0), min(k + 1, len(x)))
+        terms = [times(x[i], y[k - i]) for i in x_blocks]
+        return functools.reduce(lax.add, terms) if terms else jnp.zeros_like(x[0])
+
+    return jnp.stack([diagonal(k) for k in range(first, first + count)])
+
+
 class BlockProduct:
     """The coefficients of x y from `start` to `start + length`. inf and NaN count as zero.
 
@@ -118,8 +129,15 @@ class BlockProduct:
         self._diagonals = diagonals._replace(numbers=first + np.arange(groups * count))
         self._x, self._y = map(shared(functools.partial(self._spectra), plan), (x, y))
 
+        add_up: Callable[[Array, Array, int, int, Times], Array]
+        if not plan.device.cheap_loops:
+            add_up = _vectorized_sums
+        elif groups == 1 and diagonals.size >= plan.fft.min_unrolled_block:
+            add_up = _unrolled_sums  # With more groups, the numbers of the diagonals are traced.
+        else:
+            add_up = _looped_sums
+
         def group(overlap: Array, first: int) -> tuple[Array, Array]:
-            add_up = _looped_sums if plan.device.cheap_loops else _vectorized_sums
             sums = add_up(self._x.values, self._y.values, first, count, self._transform.times)
             low, high = self._transform.backward(sums)
             return high[-1], low + delayed(high, overlap)

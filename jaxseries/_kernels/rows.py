@@ -65,12 +65,21 @@ def in_lanes(f: Callable[[PyTree], Array], rows: PyTree, n: int, plan: Plan) -> 
 
     f gets a batch or a single row, and gives n coefficients for each row.
     """
-    like = jax.tree.leaves(rows)[0]
-    batch, count = like.shape[:-1], math.prod(like.shape[:-1])
+    batch = jax.tree.leaves(rows)[0].shape[:-1]
+    count = math.prod(batch)
     if not plan.device.rows_in_turn or jax.export.is_symbolic_dim(count):
         return f(rows)
     lanes = max(plan.short.min_lanes, previous_power_of_two(plan.short.lane_entries / n))
     size = min(lanes, count) if fills_lanes(batch, plan) else 1
+    return in_groups(f, batch, rows, size, n)
+
+
+def in_groups(f: Callable[[PyTree], Array], batch: Shape, rows: PyTree, size: int, n: int) -> Array:
+    """Applies f, which gives n coefficients for each row, to `size` rows of a pytree at a time.
+
+    If `size` is 1, f gets the row with no batch axis.
+    """
+    count, dtype = math.prod(batch), jax.tree.leaves(rows)[0].dtype
     rows = jax.tree.map(lambda v: v.reshape(count, *v.shape[len(batch) :]), rows)
 
     def group(i: Index, out: Array) -> Array:
@@ -80,7 +89,7 @@ def in_lanes(f: Callable[[PyTree], Array], rows: PyTree, n: int, plan: Plan) -> 
         y = f(part) if size > 1 else f(jax.tree.map(lambda v: v[0], part))[None]
         return put(out, y, start, 0)
 
-    out = loop(0, ceil_div(count, size), group, jnp.zeros((count, n), like.dtype))
+    out = loop(0, ceil_div(count, size), group, jnp.zeros((count, n), dtype))
     return out.reshape(*batch, n)
 
 

@@ -26,6 +26,7 @@ def _tiny(plan):
         },
         solve={
             "near_lags": 8,
+            "near_lags_in_groups": 4,
             "max_blocks_of_one_level": 4,
             "max_level_ratio": 4,
             "min_triangle": 4,

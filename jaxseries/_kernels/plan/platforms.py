@@ -22,7 +22,7 @@ if jax.__version_info__ < (0, 12):
         },
         short={"min_lanes": 256, "lane_entries": 0},
         sums={"tile": 512, "span": 16, "chunk": 1024, "sparsity": 32, "pairs_per_output": 0},
-        solve={"min_triangle": 64, "max_triangle": 64},
+        solve={"min_triangle": 64, "max_triangle": 64, "max_taps_in_groups": 0},
         online={"terms_per_step": 4, "lane_entries": 2**15},
     )
 

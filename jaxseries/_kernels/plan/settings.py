@@ -156,6 +156,9 @@ class LongSolves:
       triangle_per_tap: unless loops are cheap, it is also at most so many times the taps.
       triangle_per_varying_tap: the same, where each triangle has its own matrix.
       near_lags: lags below this are summed directly, or all if they are at most twice as many.
+      min_rows_per_group: where rows would run in turn, "fft" may solve this many side by side.
+      max_taps_in_groups: with more taps, rows are quicker in turn.
+      near_lags_in_groups: `near_lags` for a group, whose FFTs pay at shorter lags.
       max_blocks_of_one_level: the most blocks that an FFT level spans, if it is the only one.
       max_level_ratio: the same, if there are several.
       pairs_per_step: how many products of blocks a level adds in one step of a cheap loop.
@@ -170,6 +173,9 @@ class LongSolves:
     triangle_per_tap: int = 16
     triangle_per_varying_tap: int = 8
     near_lags: int = 256
+    min_rows_per_group: int = 8
+    max_taps_in_groups: int = 2**12
+    near_lags_in_groups: int = 128
     max_blocks_of_one_level: int = 96
     max_level_ratio: int = 32
     pairs_per_step: int = 4

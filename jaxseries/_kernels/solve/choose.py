@@ -9,12 +9,12 @@ from jax import Array
 
 from jaxseries._jax.types import Shape
 from jaxseries._kernels.plan.settings import Plan
-from jaxseries._kernels.rows import each_row
+from jaxseries._kernels.rows import each_row, in_groups
 from jaxseries._kernels.solve import forward, semirelaxed, stepwise, valleys
 from jaxseries._kernels.solve.equation import Equation, Extent, Recurrence
 from jaxseries._kernels.sums.tiles import skips_chunks
 from jaxseries._numbers.arrays import degrees, fit
-from jaxseries._numbers.lengths import round_up
+from jaxseries._numbers.lengths import ceil_div, round_up
 
 
 def solve(e: Equation, n: int, method: str, plan: Plan) -> Array:
@@ -49,6 +49,8 @@ def _long(r: Recurrence, method: str, plan: Plan) -> Array:
         length = n if 8 * taps >= n and taps > plan.solve.near_lags else taps
         padded = jnp.pad(fit(r.taps, length), [(0, 0)] * len(batch) + [(0, 2 - rows), (0, 0)])
         r = Recurrence(padded, fit(r.diagonal, 2), r.rhs)
+    elif method == "fft" and _suits_groups(batch, taps, plan):
+        return _long_in_groups(r, plan)
     return each_row(_long_row, batch, r, extent, method=method, plan=plan.for_one_row(batch, n))
 
 
@@ -56,6 +58,29 @@ def _is_padded(batch: Shape, n: int, plan: Plan) -> bool:
     rows = math.prod(batch)
     small = jax.export.is_symbolic_dim(rows) or rows * n <= plan.solve.max_padded_entries
     return plan.device.shares_calls and n <= plan.solve.max_padded_length and small
+
+
+def _suits_groups(batch: Shape, taps: int, plan: Plan) -> bool:
+    """Says whether a CPU has enough rows for `_long_in_groups`, and few enough taps."""
+    rows, sizes = math.prod(batch), plan.solve
+    if not plan.device.rows_in_turn or jax.export.is_symbolic_dim(rows):
+        return False
+    needs_fft = taps > 2 * sizes.near_lags
+    return needs_fft and rows >= sizes.min_rows_per_group and taps <= sizes.max_taps_in_groups
+
+
+def _long_in_groups(r: Recurrence, plan: Plan) -> Array:
+    """Solves a few rows side by side with "fft", since a batch of short FFTs is quicker."""
+    batch, rows = r.rhs.shape[:-1], math.prod(r.rhs.shape[:-1])
+    size = ceil_div(rows, rows // plan.solve.min_rows_per_group)
+    plan = plan.with_rows_side_by_side().changed(
+        solve={"near_lags": plan.solve.near_lags_in_groups}
+    )
+
+    def solve_group(group: Recurrence) -> Array:
+        return each_row(_long_row, (size,), group, None, method="fft", plan=plan)
+
+    return in_groups(solve_group, batch, r, size, r.rhs.shape[-1])
 
 
 def _long_row(r: Recurrence, used: Array | None, method: str, plan: Plan) -> Array:

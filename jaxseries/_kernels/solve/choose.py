@@ -60,19 +60,27 @@ def _is_padded(batch: Shape, n: int, plan: Plan) -> bool:
     return plan.device.shares_calls and n <= plan.solve.max_padded_length and small
 
 
+def _all_lags_are_near(taps: int, plan: Plan) -> bool:
+    """Says whether there are so few taps that all are summed directly, with no FFT."""
+    return taps <= 2 * plan.solve.near_lags
+
+
 def _suits_groups(batch: Shape, taps: int, plan: Plan) -> bool:
     """Says whether a CPU has enough rows for `_long_in_groups`, and few enough taps."""
-    rows, sizes = math.prod(batch), plan.solve
+    rows = math.prod(batch)
     if not plan.device.rows_in_turn or jax.export.is_symbolic_dim(rows):
         return False
-    needs_fft = taps > 2 * sizes.near_lags
-    return needs_fft and rows >= sizes.min_rows_per_group and taps <= sizes.max_taps_in_groups
+    has_short_ffts = not _all_lags_are_near(taps, plan) and taps <= plan.solve.max_taps_in_groups
+    return has_short_ffts and rows >= plan.solve.min_rows_per_group
 
 
 def _long_in_groups(r: Recurrence, plan: Plan) -> Array:
     """Solves a few rows side by side with "fft", since a batch of short FFTs is quicker."""
-    batch, rows = r.rhs.shape[:-1], math.prod(r.rhs.shape[:-1])
-    size = ceil_div(rows, rows // plan.solve.min_rows_per_group)
+    batch = r.rhs.shape[:-1]
+    rows = math.prod(batch)
+    # Leftover rows are spread over the groups, so that the last one repeats little work.
+    groups = rows // plan.solve.min_rows_per_group
+    size = ceil_div(rows, groups)
     plan = plan.with_rows_side_by_side().changed(
         solve={"near_lags": plan.solve.near_lags_in_groups}
     )
@@ -87,7 +95,7 @@ def _long_row(r: Recurrence, used: Array | None, method: str, plan: Plan) -> Arr
     extent = Extent(*(r.taps.shape if used is None else used))
     n, taps, triangle = len(r.rhs), r.taps.shape[-1], forward.triangle_for(r, plan)
     near = max(plan.solve.near_lags, plan.sums.tile if method == "direct" else 0)
-    tile = round_up(taps if taps <= 2 * plan.solve.near_lags else min(near, taps), triangle)
+    tile = round_up(taps if _all_lags_are_near(taps, plan) else min(near, taps), triangle)
     every_term = method == "direct" and not skips_chunks(taps - tile, n, n, plan)
     if taps <= tile or (every_term and plan.device.cheap_loops):
         return forward.solve(r, extent, triangle, plan)

@@ -1,18 +1,20 @@
 """The kernels, the functions that call them, and the transposes of those that are linear."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from jaxseries._jax.batches import broadcast_batches
 from jaxseries._jax.primitives import bilinear_transpose, set_transpose
 from jaxseries._kernels.compose import tail
-from jaxseries._kernels.functions import exponential, zeros
+from jaxseries._kernels.functions import exponential, shortcuts, zeros
 from jaxseries._kernels.functions.quotient import divide, integrate
-from jaxseries._kernels.kernel import define_kernel, like_the_first
+from jaxseries._kernels.functions.shortcuts import Marked
+from jaxseries._kernels.kernel import HasOpenLoops, define_kernel, like_the_first
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.product.choose import convolve
 from jaxseries._kernels.solve import valleys
@@ -32,16 +34,31 @@ def _all_long(plan: Plan, lengths: Sequence[int], method: str) -> bool:
 
 def _quotient_loops(plan: Plan, lengths: Sequence[int], method: str) -> bool:
     """Says whether a quotient has a loop of unknown count. Its divisor is the second operand."""
-    return _long(plan, lengths, method) or valleys.can_matter(lengths[1], method)
+    may_be_tested = not plan.device.substitutes and max(lengths) > plan.short.max_unrolled
+    return may_be_tested or _long(plan, lengths, method) or valleys.can_matter(lengths[1], method)
+
+
+def _always(*_: object) -> bool:
+    return True
+
+
+def _solving(
+    name: str, kernel: Callable[..., Array], shortcut: Callable[..., Marked], loops: HasOpenLoops
+) -> Primitive:
+    return define_kernel(name, shortcuts.trying_first(shortcut, kernel), loops)
 
 
 product_p = define_kernel("series_product", convolve, _all_long)
-quotient_p = define_kernel("series_quotient", divide, _quotient_loops)
-integral_p = define_kernel("series_integral", integrate, _quotient_loops)
-exponential_p = define_kernel("series_exponential", exponential.exponentiate, lambda *_: True)
-power_p = define_kernel("series_power", zeros.raise_to, lambda *_: True)
-cancelling_p = define_kernel("series_cancelling_quotient", zeros.divide, _quotient_loops)
-cancelled_p = define_kernel("series_cancelled_quotient", zeros.divide_linearly, _quotient_loops)
+quotient_p = _solving("series_quotient", divide, shortcuts.quotient, _quotient_loops)
+integral_p = _solving("series_integral", integrate, shortcuts.integral, _quotient_loops)
+exponential_p = _solving("series_exponential", exponential.exponentiate, shortcuts.exp, _always)
+power_p = _solving("series_power", zeros.raise_to, shortcuts.power, _always)
+cancelling_p = _solving(
+    "series_cancelling_quotient", zeros.divide, shortcuts.quotient, _quotient_loops
+)
+cancelled_p = _solving(
+    "series_cancelled_quotient", zeros.divide_linearly, shortcuts.quotient, _quotient_loops
+)
 shift_p = define_kernel("series_shift", zeros.shift)
 _zeros_p = define_kernel(
     "series_zeros",
@@ -51,7 +68,7 @@ _zeros_p = define_kernel(
 tail_p = define_kernel(
     "series_tail",
     tail.matters,
-    lambda *_: True,
+    _always,
     lambda y, *_, **__: y.update(dtype=np.dtype(bool), weak_type=False),
 )
 

@@ -15,7 +15,6 @@ from jax.typing import DTypeLike
 
 from jaxseries._jax.batches import broadcast_batches
 from jaxseries._kernels.kernel import define_kernel
-from jaxseries._kernels.plan.settings import Plan
 
 
 def if_any(
@@ -42,13 +41,11 @@ def branch(
     n: int,
     dtype: np.dtype,
     method: str,
-    plan: Plan | None = None,
+    **_: object,
 ) -> Array:
     """Is the kernel of `if_any`. The marks of the rows are its last operand."""
     *xs, rows = operands
     run = functools.partial(step, *xs, method=method, **dict(options))
-    if plan and plan.forbids_branches(method):
-        return run()
     blank = jnp.zeros((*rows.shape[:-1], n), dtype)
     return lax.cond(rows.any(), run, lambda: blank)
 

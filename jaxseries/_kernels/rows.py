@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxseries._jax.hints import without_hoisting
@@ -23,41 +22,29 @@ def has_rows(batch: Shape, rows: int) -> bool:
 
 
 def each_row(
-    kernel: Callable[..., Array],
+    kernel: Callable[..., PyTree],
     batch: Shape,
     rows: PyTree,
     *common: Array | None,
     plan: Plan,
     **static: Hashable,
-) -> Array:
+) -> PyTree:
     """Returns `kernel(row, *common, plan=plan, **static)` for each batch row of a pytree."""
     kernel = without_hoisting(kernel) if plan.device.cheap_loops else kernel
 
-    def one_row(row: PyTree) -> Array:
+    def one_row(row: PyTree) -> PyTree:
         return shared(kernel, plan, "plan", *static)(row, *common, plan=plan, **static)
 
     if not plan.device.rows_in_turn:
-        vectorized: Callable[[PyTree], Array] = one_row
-        for name in _axis_names(len(batch)):
-            vectorized = jax.vmap(vectorized, axis_name=name)
+        vectorized: Callable[[PyTree], PyTree] = one_row
+        for _ in batch:
+            vectorized = jax.vmap(vectorized)
         return vectorized(rows)
     count = math.prod(batch)
     outer = () if count == 1 else (count,)
     rows = jax.tree.map(lambda x: lax.reshape(x, (*outer, *x.shape[len(batch) :])), rows)
     out = lax.map(one_row, rows) if outer else one_row(rows)
-    return lax.reshape(out, (*batch, *out.shape[len(outer) :]))
-
-
-def _axis_names(count: int) -> tuple[str, ...]:
-    return tuple(f"jaxseries_rows_{i}" for i in range(count))
-
-
-def in_any_row(flag: Array, plan: Plan) -> Array:
-    """Returns one flag for all the rows that `each_row` has vectorized.
-
-    A loop on that flag needs no copy of each row's state.
-    """
-    return lax.pmax(flag.astype(np.int32), _axis_names(plan.device.vectorized_axes)) > 0
+    return jax.tree.map(lambda y: lax.reshape(y, (*batch, *y.shape[len(outer) :])), out)
 
 
 def in_lanes(f: Callable[[PyTree], Array], rows: PyTree, n: int, plan: Plan) -> Array:

@@ -15,10 +15,10 @@ _HEAVY = np.float32(2**31)  # More than any count of terms.
 
 
 def solve(matrix: Array, rhs: Array) -> Array:
-    """`jnp.linalg.solve`, which on a TPU would invert triangular blocks. rhs is a matrix."""
+    """`jnp.linalg.solve`, which on some devices inverts triangular blocks. rhs is a matrix."""
 
     def by_platform(a: Array, _: object, b: Array) -> Array:
-        return lax.platform_dependent(a, b, tpu=eliminate, default=jnp.linalg.solve)
+        return lax.platform_dependent(a, b, cpu=jnp.linalg.solve, default=eliminate)
 
     apply = functools.partial(dot, matrix)
     solvers = (functools.partial(by_platform, a) for a in (matrix, matrix.mT))

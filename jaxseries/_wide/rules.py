@@ -289,7 +289,7 @@ def _(plan: Plan, eqn: JaxprEqn, x: Number, p: Number, bits: Array, *known: Arra
             return primitives.power_p.bind(x, p, bits, **options, once=True)
 
         check = reruns.noise_check(x, p, options["n"], options["method"])
-        return reruns.with_reruns(one_pass, x, options["n"], [check], always=False)
+        return reruns.with_reruns(one_pass, x, options["n"], [check])
 
     return _expand(plan, checked, x, p, bits)
 

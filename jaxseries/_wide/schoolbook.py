@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._kernels.division import divided
 from jaxseries._kernels.loops import loop
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.slices import entry, put, take
@@ -110,7 +111,7 @@ def forward_substitution(
         total = loop(0, depth // span, history, each(lambda v: entry(v, place + depth), y))
         factor = 1 if weights is None else jnp.maximum(k, 1).astype(lead.dtype)
         exponent = total.exponent - lead.exponent + wide.BIAS
-        value = wide.tidied(total.mantissa / (lead.mantissa * factor), exponent)
+        value = wide.tidied(divided(total.mantissa, lead.mantissa * factor, plan), exponent)
         return each(lambda v, new: put(v, new[None], place + depth, 0), y, value)
 
     y = loop(jnp.zeros((), int), rhs.shape[-1], step, y)

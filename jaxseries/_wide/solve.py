@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxseries._kernels.division import divided
 from jaxseries._kernels.functions import power, stability
 from jaxseries._kernels.loops import shared
 from jaxseries._kernels.plan.settings import Plan
@@ -77,7 +78,7 @@ def _quotient(a: Wide, b: Wide, method: str, plan: Plan) -> Wide:
 
     def plainly() -> Array:
         top, bottom = wide.plain(a), wide.plain(b)
-        first = top[..., :1] / bottom[..., :1]
+        first = divided(top[..., :1], bottom[..., :1], plan)
         e = Equation("quotient", first, jnp.ones_like(first), bottom, top)
         return choose.solve_once(e, top.shape[-1], method, plan)
 
@@ -139,7 +140,9 @@ def divide(a: Wide, b: Wide, *, n: int, method: str, plan: Plan, cotangent: bool
     lead, bad = b[..., :1], ~jnp.isfinite(b.mantissa)
     start = first_marked(a.mantissa != 0, n) if cotangent else 0
     if b.shape[-1] == 1:
-        return wide.masked(indices(a.exponent) >= start, wide.div(a, lead))
+        mantissa = divided(a.mantissa, lax.optimization_barrier(lead.mantissa), plan)
+        y = wide.tidied(mantissa, a.exponent - lead.exponent + BIAS)
+        return wide.masked(indices(a.exponent) >= start, y)
     pole = (lead.mantissa == 0) | bad[..., :1]
     b = _with_constant(finite_part(b), wide.where(pole, wide.of(jnp.ones((), b.dtype)), lead))
     kernel = shared(_quotient, plan, "method", "plan")

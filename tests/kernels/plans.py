@@ -35,7 +35,7 @@ def _tiny(plan):
     )
 
 
-_ACCELERATOR = {"device": {"step_entries": 0}, "sums": {"span": 2}, "solve": {"segments": 3}}
+_ACCELERATOR = {"device": {"step_entries": 0}, "sums": {"span": 2}}
 PLANS = {
     "cpu": _tiny(platforms.CPU).changed(
         sums={"span": 4, "max_terms_without_bells": 20},
@@ -46,7 +46,10 @@ PLANS = {
             "cached_block": 64,
         },
     ),
-    "gpu": _tiny(platforms.GPU).changed(**_ACCELERATOR),
+    "gpu": _tiny(platforms.GPU).changed(
+        **_ACCELERATOR,
+        parallel={"max_steps": 2, "chunk": 8, "block": 2, "min_start": 16, "blocks_per_segment": 8},
+    ),
     "tpu": _tiny(platforms.TPU).changed(**_ACCELERATOR),
 }
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._kernels.plan.settings import Plan
-from jaxseries._numbers.arrays import fit
+from jaxseries._numbers.arrays import fit, times_real
 
 # Longer twiddle tables are computed on the device, not stored in the program.
 _LONGEST_TABLE = 2**15
@@ -50,7 +50,9 @@ class Fourier(Protocol):
 
 def fourier_for(size: int, dtype: np.dtype, plan: Plan) -> Fourier:
     """Returns the device's transform for blocks of this size."""
-    return (LibraryFourier if plan.device.has_libraries else MatrixFourier)(size, dtype)
+    if plan.device.has_libraries:
+        return LibraryFourier(size, dtype, plan.device.scales_inverse_fft)
+    return MatrixFourier(size, dtype)
 
 
 class LibraryFourier:
@@ -58,7 +60,8 @@ class LibraryFourier:
 
     margin = 2
 
-    def __init__(self, size: int, dtype: np.dtype):
+    def __init__(self, size: int, dtype: np.dtype, has_inverse: bool = True):
+        self._has_inverse = has_inverse
         self._size, self._real = size, not np.issubdtype(dtype, np.complexfloating)
         if self._real and size <= _LONGEST_TABLE:
             angle = np.pi / (2 * size) * np.arange(size)
@@ -84,7 +87,11 @@ class LibraryFourier:
         return lax.complex(re, im)
 
     def backward(self, spectra: Array) -> tuple[Array, ...]:
-        z = lax.fft(spectra, lax.FftType.IFFT, spectra.shape[-1:])
+        length = spectra.shape[-1]
+        if self._has_inverse:
+            z = lax.fft(spectra, lax.FftType.IFFT, (length,))
+        else:  # From 2^31 entries in all rows on, a GPU's inverse omits the division by its length.
+            z = times_real(lax.fft(spectra.conj(), lax.FftType.FFT, (length,)).conj(), 1 / length)
         if not self._real:
             return tuple(jnp.split(z, 2, -1))
         re, im = lax.real(z), lax.imag(z)

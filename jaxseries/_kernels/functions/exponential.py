@@ -35,7 +35,7 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
 
     fewest = jnp.ones_like(lead, np.int32)  # The fewest parts that keep the first term in range.
     if not bounded:
-        low = lead.real < 0.85 * math.log(plan.tiny(x.dtype))
+        low = may_underflow(lead, plan)
         fewest = for_rows(low, lambda _: squaring.parts_for(lead.real, n, plan), fewest)
 
     def root(parts: Array, nudge: Array | int = 1) -> Array:
@@ -44,14 +44,14 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
         return solve(e, n, method, plan)
 
     if checked:
-        y, parts = stability.stable_root(root, x, fewest, n, _arithmetic(x.dtype, plan), look_first)
+        y, parts = stability.stable_root(root, x, fewest, n, arithmetic(x.dtype, plan), look_first)
     elif bounded:
         return root(fewest)
     else:
         y, parts = root(fewest), fewest
 
     def squared(y: Array) -> Array:
-        y = squaring.squared_back(y, constant_term(parts), n, method, plan)
+        y = squaring.squared_back(y, constant_term(parts), method, plan)
         if not checked:
             return y
         ratio = jnp.exp(lead) / fit(y, 1)  # Each squaring has doubled the error in the row's size.
@@ -60,7 +60,14 @@ def exponentiate(x: Array, *, n: int, bounded: bool, method: str, plan: Plan) ->
     return for_rows(parts > 1, squared, y)
 
 
-def _arithmetic(dtype: np.dtype, plan: Plan) -> stability.Arithmetic[Array]:
+def may_underflow(lead: Array, plan: Plan) -> Array:
+    """Marks the constant terms whose exponential is near the bottom of the range, or below it."""
+    return lead.real < 0.85 * math.log(plan.tiny(lead.dtype))
+
+
+def arithmetic(dtype: np.dtype, plan: Plan) -> stability.Arithmetic[Array]:
+    """Returns that of plain numbers."""
+
     def size(x: Array) -> Array:
         rounded = octaves(x, plan.device.narrow_float64).astype(np.float32)
         return select((x != 0) & jnp.isfinite(x), rounded, -np.inf)

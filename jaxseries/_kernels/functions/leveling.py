@@ -5,7 +5,7 @@ range where the solution is not. An *octave* is a factor of two.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from jaxseries._kernels.loops import once_if
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.reductions import any_marked, largest
 from jaxseries._kernels.solve import term_keys
-from jaxseries._numbers.arrays import constant_term, indices
+from jaxseries._numbers.arrays import constant_term, fit, indices, magnitude
 from jaxseries._numbers.scaling import MARGIN, octaves, power_of_two
 
 State = TypeVar("State")
@@ -57,6 +57,27 @@ def if_far_from_one(x: Array, plan: Plan) -> Callable[[Callable[[State], State],
         return lambda step, state: step(state)
     far = abs(octaves(constant_term(x), plan.device.narrow_float64)) > _NEAR
     return functools.partial(once_if, any_marked(far))
+
+
+def is_near_an_edge(x: Array, plan: Plan) -> Array:
+    """Marks the numbers that are within the `MARGIN` of either end of the range, or beyond it."""
+    least, size = plan.tiny(x.dtype) * 2.0**MARGIN, magnitude(x)
+    return ~((size > least) & (size < 1 / least))
+
+
+def to_one(x: Array, operands: Sequence[Array], plan: Plan) -> tuple[Array, list[Array]]:
+    """Returns the power of two that brings x[0] near 1, whatever that does to the operands.
+
+    With it come marks for an x[0] that is 0, and for the terms that it would move too far.
+    """
+    lead, narrow = fit(x, 1), plan.device.narrow_float64
+    size = octaves(lead, narrow)
+    scale = power_of_two(-size, x.dtype, narrow).astype(x.dtype)
+    far = abs(size) > _NEAR
+    return scale, [
+        lead == 0,
+        *(far & (v != 0) & is_near_an_edge(v * scale, plan) for v in operands),
+    ]
 
 
 def scale_of_base(x: Array, first: Array, plan: Plan) -> Array:

@@ -25,7 +25,7 @@ def raise_to(
     kind: str,
     method: str,
     plan: Plan,
-    most: int = WHOLE_LIMIT - 1,
+    **_: object,
 ) -> Array:
     """Returns n coefficients of x^p.
 
@@ -41,7 +41,6 @@ def raise_to(
         that is not whole from 0 up, or "any".
       method: of the sums.
       plan: of the kernel.
-      most: a bound on a whole p.
     """
     x, p, bits = x[..., :n], constant_term(p), constant_term(bits) & (2**30 - 1)
     lead, zeros = constant_term(x), jnp.zeros_like(x, shape=(*x.shape[:-1], n))
@@ -54,9 +53,8 @@ def raise_to(
 
     # To the power 1, this is right for the exponent 0 too.
     base = jnp.where(p[..., None] == 0, with_constant(zeros, 1), fit(x, n))
-    products = 2 * (most.bit_length() - 1)
     if kind == "whole":
-        return squaring.whole_power(base, bits, products, method, plan)
+        return squaring.whole_power(base, bits, method, plan)
     if kind in ("sqrt", "rsqrt"):
         return by_recurrence(jnp.sqrt(lead) if kind == "sqrt" else 1 / jnp.sqrt(lead), p)
 
@@ -71,15 +69,14 @@ def raise_to(
     phase *= jnp.where(is_split, (turned / size) ** p, 1)
     root = functools.partial(by_recurrence, jnp.where(is_split, size, turned) ** share, share)
     if kind == "other":
-        y = squaring.squared_back(root(), parts, 4 * n, method, plan)
+        y = squaring.squared_back(root(), parts, method, plan)
     else:  # One loop squares the roots back, and multiplies out the whole powers.
         whole = integer & (p.real >= 0) & (p.real < WHOLE_LIMIT)
-        branchless = n <= plan.short.max_stepwise or plan.forbids_branches(method)
-        y = root() if branchless else lax.cond(whole.all(), lambda: zeros, root)
+        y = root() if n <= plan.short.max_stepwise else lax.cond(whole.all(), lambda: zeros, root)
         y, phase = jnp.where(whole[..., None], base, y), jnp.where(whole, 1, phase)
         if n <= 2 * plan.fft.max_direct_length:  # A direct product takes no longer than the solve.
             method = squaring.for_a_remedy(method)
-        y = squaring.whole_power(y, jnp.where(whole, bits, parts), products, method, plan)
+        y = squaring.whole_power(y, jnp.where(whole, bits, parts), method, plan)
     vanishes = integer & (lead == 0) & reaches(p, n)
     y = jnp.where(phase[..., None] == 1, y, phase[..., None] * y)
     return jnp.where(vanishes[..., None], 0, y)

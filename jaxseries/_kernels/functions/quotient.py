@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxseries._kernels.division import divided
 from jaxseries._kernels.functions import leveling
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.reductions import largest
 from jaxseries._kernels.solve import term_keys
-from jaxseries._kernels.solve.choose import solve, solve_once
+from jaxseries._kernels.solve.choose import solve
 from jaxseries._kernels.solve.equation import Equation
 from jaxseries._numbers.arrays import (
     constant_term,
@@ -35,10 +36,8 @@ def divide(
         lead = jnp.where(live > 0, constant_term(b), 1)
         y = divide(a, with_constant(finite_part(b), lead), n=n, method=method, plan=plan)
         return jnp.where(n - indices(y) <= (live - n + spoilt)[..., None], jnp.nan, y)
-    if b.shape[-1] == 1 and not plan.is_huge(b.shape[:-1]):  # It needs no product or reciprocal.
-        return solve_once(
-            Equation("quotient", fit(a, 1) / b, jnp.ones_like(b), b, a), n, method, plan
-        )
+    if b.shape[-1] == 1:  # If XLA knew b, it would multiply by a rounded 1 / b.
+        return divided(fit(a, n), lax.optimization_barrier(b), plan)
     return _levelled(a, b, None, n, method, plan)
 
 
@@ -73,7 +72,7 @@ def _levelled(a: Array, b: Array, first: Array | None, n: int, method: str, plan
     shift, lift = if_far(shift_and_lift, jnp.stack([wanted, 0 * wanted]))
     scale, r_scale, up, down = leveling.factors(b, plan, shift, shift + lift, lift, -lift)
     if first is None:
-        e = Equation("quotient", fit(a, 1) * up / fit(b, 1), scale, b, a, r_scale)
+        e = Equation("quotient", divided(fit(a, 1) * up, fit(b, 1), plan), scale, b, a, r_scale)
     else:
         e = Equation("integral", first, jnp.where(jnp.isnan(first), jnp.nan, scale), b, a, r_scale)
     return if_far(lambda y: jnp.where(indices(y) < start, y, y * down), solve(e, n, method, plan))

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxseries._kernels import noise
 from jaxseries._kernels.functions import power, stability
-from jaxseries._kernels.loops import loop
+from jaxseries._kernels.loops import seldom_repeated
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.reductions import largest, reduce_last
 from jaxseries._numbers.arrays import degrees, finite_part, fit, indices, magnitude, select
@@ -52,38 +52,43 @@ def raise_to(
     x: Array, p: Array, bits: Array, *, n: int, method: str, plan: Plan, **options: Any
 ) -> Array:
     """Is `power.raise_to`, with NaN for noise, and right for a base that spans the range."""
-    x, reruns, noisy = x[..., :n], [], jnp.array(False)
+    x = x[..., :n]
+    one_pass = functools.partial(power.raise_to, p=p, bits=bits, n=n, method=method, plan=plan)
+    reruns = needed(x, p, n, plan, method=method, **options)
+    return with_reruns(functools.partial(one_pass, **options), x, n, reruns)
+
+
+def needed(x: Array, p: Array, n: int, plan: Plan, *, method: str, **options: Any) -> list[Rerun]:
+    """Returns the kinds of pass that some row may need."""
+    reruns, noisy = [], jnp.array(False)
     if may_be_noise(x, n, options):
         reruns.append(noise_check(x, p, n, method))
         noisy = reruns[0].rows
     if x.shape[-1] > 1 and options["kind"] not in ("sqrt", "rsqrt") and method != "fft":
         reruns.append(range_repair(x, p, noisy, plan))
-    one_pass = functools.partial(power.raise_to, p=p, bits=bits, n=n, method=method, plan=plan)
-    always = plan.forbids_branches(method)
-    return with_reruns(functools.partial(one_pass, **options), x, n, reruns, always)
+    return reruns
 
 
 def with_reruns(
-    one_pass: Callable[[Array], Array], x: Array, n: int, reruns: Sequence[Rerun], always: bool
+    one_pass: Callable[[Array], Array], x: Array, n: int, reruns: Sequence[Rerun]
 ) -> Array:
-    """Returns the amended power. With `always`, it takes every pass, and has no branch."""
-    if always or not reruns:
-        y = one_pass(x)
-        for rerun in reruns:
-            for number in range(1, rerun.passes + 1):
-                y = rerun.amend(y, one_pass(rerun.base(jnp.int32(number))))
-        return y
+    """Returns the amended power."""
+    if not reruns:
+        return one_pass(x)
     ends = list(itertools.accumulate((r.passes for r in reruns), initial=1))
     # The loop stops after the last rerun that some row needs. Those before it then do no harm.
-    needed = [select(r.rows, end, np.int32(1)) for r, end in zip(reruns, ends[1:], strict=True)]
-    count = reduce_last(functools.reduce(lax.max, needed).ravel(), lax.max)
+    last = [select(r.rows, end, np.int32(1)) for r, end in zip(reruns, ends[1:], strict=True)]
+    count = reduce_last(functools.reduce(lax.max, last).ravel(), lax.max)
 
-    def run(number: Array, y: Array) -> Array:
+    def run(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, y = state
         kind = number if ends[-1] == len(ends) else sum((number >= end) * 1 for end in ends[:-1])
         base = lax.switch(kind, [lambda _: x, *(r.base for r in reruns)], number)
-        return lax.switch(kind, [lambda _, new: new, *(r.amend for r in reruns)], y, one_pass(base))
+        amendments = [lambda _, new: new, *(r.amend for r in reruns)]
+        return number + 1, lax.switch(kind, amendments, y, one_pass(base))
 
-    return loop(0, count, run, fit(x, n))
+    start = jnp.zeros_like(count), fit(x, n)  # The first pass replaces all of it.
+    return seldom_repeated(lambda state: state[0] < count, run, start)[1]
 
 
 def needs_checks(p: Exponent) -> Array | bool:

@@ -32,24 +32,20 @@ def parts_for(log_first: Array, climbs: int, plan: Plan) -> Array:
     """
     excess = log_first / (0.9 * math.log(plan.tiny(log_first.dtype)))
     excess = jnp.where(lax.is_finite(excess) & (excess > 1), jnp.minimum(excess, 2**29), 0)
-    return jnp.minimum(1 << (32 - lax.clz(excess.astype(jnp.int32))), 2 ** _halvings(climbs))
+    most = 2 ** min((2 * climbs).bit_length(), 30)
+    return jnp.minimum(1 << (32 - lax.clz(excess.astype(jnp.int32))), most)
 
 
-def _halvings(climbs: int) -> int:
-    """Returns the most squarings that `parts_for` asks for."""
-    return min((2 * climbs).bit_length(), 30)
-
-
-def squared_back(root: Array, parts: Array, climbs: int, method: str, plan: Plan) -> Array:
+def squared_back(root: Array, parts: Array, method: str, plan: Plan) -> Array:
     """Returns root^parts, for the parts that `parts_for` or `stability` has chosen."""
     # It is a remedy, and one segment of a short product has the least to compile.
     plan = plan.changed(short={"max_unrolled": root.shape[-1]})
-    return _raised(_squares, root, parts, _halvings(climbs), for_a_remedy(method), plan)
+    return _raised(_squares, root, parts, for_a_remedy(method), plan)
 
 
-def whole_power(x: Array, exponent: Array, most_products: int, method: str, plan: Plan) -> Array:
+def whole_power(x: Array, exponent: Array, method: str, plan: Plan) -> Array:
     """Raises each row to its own whole power from 1 up."""
-    return _raised(_squares_and_products, x, exponent, most_products, method, plan)
+    return _raised(_squares_and_products, x, exponent, method, plan)
 
 
 def for_a_remedy(method: str) -> str:
@@ -58,25 +54,21 @@ def for_a_remedy(method: str) -> str:
 
 
 def _raised(
-    power: Callable[..., Array], x: Array, exponent: Array, steps: int, method: str, plan: Plan
+    power: Callable[..., Array], x: Array, exponent: Array, method: str, plan: Plan
 ) -> Array:
-    if plan.forbids_branches(method):
-        return power(x, exponent, method, plan, steps)
     if has_rows(x.shape[:-1], 2):  # A shared loop would copy the batch.
         return power(x, exponent, method, plan)
     return shared(power, plan, "method", "plan")(x, exponent, method=method, plan=plan)
 
 
-def _squares(x: Array, exponent: Array, method: str, plan: Plan, steps: int | None = None) -> Array:
-    return traced_power(x, exponent, lambda y, _: _times(y, y, fit(x, 1), method, plan), steps)
+def _squares(x: Array, exponent: Array, method: str, plan: Plan) -> Array:
+    return traced_power(x, exponent, lambda y, _: _times(y, y, fit(x, 1), method, plan))
 
 
-def _squares_and_products(
-    x: Array, exponent: Array, method: str, plan: Plan, steps: int | None = None
-) -> Array:
+def _squares_and_products(x: Array, exponent: Array, method: str, plan: Plan) -> Array:
     lead = fit(x, 1)
     if method == "fft":
-        return traced_power(x, exponent, lambda a, b: _times(a, b, lead, method, plan), steps)
+        return traced_power(x, exponent, lambda a, b: _times(a, b, lead, method, plan))
 
     def times(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
         """Multiplies two powers of x, each with its exponent."""
@@ -85,7 +77,7 @@ def _squares_and_products(
         first = fit(a[0], 1) * fit(b[0], 1)
         return drift_correction(first, lead, k) * with_constant(y, constant_term(first)), k
 
-    return traced_power((x, jnp.ones_like(lead.real)), exponent, times, steps)[0]
+    return traced_power((x, jnp.ones_like(lead.real)), exponent, times)[0]
 
 
 def _times(a: Array, b: Array, lead: Array, method: str, plan: Plan) -> Array:

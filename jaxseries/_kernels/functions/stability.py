@@ -104,6 +104,11 @@ def stable_root(
     return done.y, done.parts
 
 
+def is_suspect(x: Array, n: int, on: Arithmetic[Array]) -> Array:
+    """Marks the rows that `stable_root` would solve twice."""
+    return can_cancel(x) & (_norm(on.size(x), n) > _SMALL_NORM[jnp.finfo(x.dtype).bits])
+
+
 def can_cancel(x: Array) -> Array:
     """Marks the rows where neither x(z) nor x(-z) is positive in all terms but the constant."""
 

@@ -7,6 +7,7 @@ from jaxseries._kernels.plan.settings import (
     Device,
     DirectSums,
     LongSolves,
+    ParallelSolves,
     Plan,
     ShortSeries,
     Transforms,
@@ -34,6 +35,9 @@ GPU = Plan(
     device=Device(
         cheap_loops=False,
         host_waits=True,
+        substitutes=False,
+        scales_inverse_fft=False,
+        rounds_division=False,
         fft_error_is_known=False,
         shares_calls=False,
         rows_in_turn=False,
@@ -57,6 +61,7 @@ GPU = Plan(
         max_blocks_of_one_level=64,
         max_level_ratio=64,
     ),
+    parallel=ParallelSolves(max_steps=16, max_straight_line=32),
 )
 
 # A TPU runs its loops on the chip, so short recurrences go a few coefficients at a time.
@@ -65,6 +70,7 @@ TPU = GPU.changed(
     short={"max_stepwise": 64, "max_stepwise_in_lanes": 64},
     fft={"max_direct_terms_for_fft": 256},
     solve={"max_triangle": 128, "triangle_per_tap": 4, "triangle_per_varying_tap": 4},
+    parallel={"max_steps": None, "max_straight_line": 0},
 )
 
 

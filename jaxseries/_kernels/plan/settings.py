@@ -26,9 +26,12 @@ class Device:
       cheap_loops: a loop step costs nanoseconds, and not a kernel launch. Otherwise steps are
         large, and loops have known counts on all input that needs no remedy.
       host_waits: the host waits for the device at each branch, and at each test of a loop of
-        unknown count. The method "fft" then has none, and takes every step of its remedies.
+        unknown count.
       has_libraries: XLA's FFT and triangular solve can be used. Otherwise transforms are matrix
         products, and triangles are solved by substitution.
+      substitutes: that triangular solve is known to use substitution. Otherwise it is tested.
+      scales_inverse_fft: that inverse FFT is known to divide by its length, at any size.
+      rounds_division: float32 division is correctly rounded.
       fft_error_is_known: it has been measured. Otherwise each certified kernel measures it.
       narrow_float64: float64 may have only the range of float32, as a pair of float32 has.
       honors_barriers: XLA fuses nothing across an optimization barrier.
@@ -36,19 +39,20 @@ class Device:
       rows_in_turn: batch rows run one after another, which keeps each in cache and lets it take
         its own branches. Otherwise they are vectorized, as a sharded batch needs.
       step_entries: unless loops are cheap, how many entries the matrices of one step may have.
-      vectorized_axes: how many batch axes the kernel of one row is being vectorized over.
     """
 
     cheap_loops: bool = True
     host_waits: bool = False
     has_libraries: bool = True
+    substitutes: bool = True
+    scales_inverse_fft: bool = True
+    rounds_division: bool = True
     fft_error_is_known: bool = True
     narrow_float64: bool = False
     honors_barriers: bool = True
     shares_calls: bool = True
     rows_in_turn: bool = True
     step_entries: int = 0
-    vectorized_axes: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,7 +166,6 @@ class LongSolves:
       max_blocks_of_one_level: the most blocks that an FFT level spans, if it is the only one.
       max_level_ratio: the same, if there are several.
       pairs_per_step: how many products of blocks a level adds in one step of a cheap loop.
-      segments: unless loops are cheap, a solve looks at its certificates at most this often.
     """
 
     max_padded_length: int = 2**16
@@ -179,7 +182,32 @@ class LongSolves:
     max_blocks_of_one_level: int = 96
     max_level_ratio: int = 32
     pairs_per_step: int = 4
-    segments: int = 14
+
+
+@dataclasses.dataclass(frozen=True)
+class ParallelSolves:
+    """Sizes for the solves that do more arithmetic in fewer steps, where each step is a launch.
+
+    Attributes:
+      max_steps: the most triangles that forward substitution takes. None means any number.
+      max_taps_for_scan: beyond those, a recurrence with so few taps is a scan over chunks. Any
+        other goes to Newton's iteration.
+      chunk: the least number of coefficients in a chunk.
+      block: how many coefficients one launch solves, as straight-line code.
+      min_start: Newton's iteration starts from one triangle, or from so many terms if that is more.
+      blocks_per_segment: into how many blocks its test cuts each of the `product.segments`.
+      tries: how often a solution is tested, before forward substitution takes over.
+      max_straight_line: many rows up to this length first try straight-line code with no remedy.
+    """
+
+    max_steps: int | None = None
+    max_taps_for_scan: int = 17
+    chunk: int = 128
+    block: int = 16
+    min_start: int = 128
+    blocks_per_segment: int = 32
+    tries: int = 3
+    max_straight_line: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -225,6 +253,7 @@ class Plan:
     sums: DirectSums = DirectSums()
     fft: Transforms = Transforms()
     solve: LongSolves = LongSolves()
+    parallel: ParallelSolves = ParallelSolves()
     online: OnlineProducts = OnlineProducts()
     wide: WideTiles = WideTiles()
 
@@ -239,23 +268,23 @@ class Plan:
             return self
         rows = math.prod(batch)
         share = 0 if jax.export.is_symbolic_dim(rows) else self.device.step_entries // max(rows, 1)
-        return self.changed(
-            device={"step_entries": max(share, 2 * n), "vectorized_axes": len(batch)}
-        )
+        return self.changed(device={"step_entries": max(share, 2 * n)})
 
     def with_rows_side_by_side(self) -> "Plan":
         """Returns the plan in which no row takes a branch of its own."""
         return self.changed(device={"rows_in_turn": False})
-
-    def forbids_branches(self, method: str) -> bool:
-        """Says whether the program may have no branch, and no loop of unknown count."""
-        return self.device.host_waits and method == "fft"
 
     def is_huge(self, batch: Shape) -> bool:
         """Says whether a CPU has so many rows that each pass through memory counts."""
         rows = math.prod(batch)
         many = not jax.export.is_symbolic_dim(rows) and rows >= 4 * self.short.many_rows
         return self.device.rows_in_turn and many
+
+    def has_many_short_rows(self, batch: Shape, n: int) -> bool:
+        """Says whether a GPU should solve rows of n terms as straight-line code."""
+        rows = math.prod(batch)
+        many = jax.export.is_symbolic_dim(rows) or rows >= self.short.many_rows
+        return n <= self.parallel.max_straight_line and many
 
     def looks_first(self, batch: Shape, n: int) -> bool:
         """Says whether a solve should ask if any row needs a remedy, before it works one out.

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxseries._jax.hints import without_hoisting
-from jaxseries._kernels.loops import loop
 from jaxseries._numbers.arrays import select
 
 Base = TypeVar("Base")
@@ -24,12 +23,10 @@ def fixed_power(x: Base, exponent: int, times: Callable[[Base, Base], Base]) -> 
     return y
 
 
-def traced_power(
-    x: Base, exponent: Array, times: Callable[[Base, Base], Base], steps: int | None = None
-) -> Base:
+def traced_power(x: Base, exponent: Array, times: Callable[[Base, Base], Base]) -> Base:
     """Is `fixed_power` with an int32 exponent for each row of a pytree.
 
-    It is a loop with one product in it, which takes as many steps as it needs, or else `steps`.
+    It is a loop with one product in it, which takes as many steps as it needs.
     """
 
     def choose(condition: Array, a: Base, b: Base) -> Base:
@@ -40,12 +37,10 @@ def traced_power(
         owed = left & 1
         product = times(y, choose(owed == 1, x, y))
         following = left - 2 + (owed | (exponent >> abs((left >> 1) - 1)) & 1)
-        return choose(left > 0, product, y) if left.ndim or steps else product, following
+        return choose(left > 0, product, y) if left.ndim else product, following
 
     start = x, 62 - 2 * lax.clz(exponent)
-    if steps is None:
-        return without_hoisting(lax.while_loop)(lambda s: (s[1] > 0).any(), step, start)[0]
-    return loop(0, steps, lambda _, state: step(state), start)[0]
+    return without_hoisting(lax.while_loop)(lambda s: (s[1] > 0).any(), step, start)[0]
 
 
 def drift_correction(first: Array, lead: Array, k: Array | float) -> Array:

@@ -8,7 +8,7 @@ one of their magnitudes gives |x| * |y| itself. Two very sparse operands go to `
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import jax
@@ -118,19 +118,7 @@ def _one_pass(
     rest = entries.by_fft(x, y, start, length, plan, certifier)
     # Fused with their neighbours, these steps would not be vectorized.
     values, shortfall = lax.optimization_barrier((rest.values, rest.shortfall()))
-    k = start + indices(values)
-    values, shortfall = (jnp.where(k < 2 * head, 0, v) for v in (values, shortfall))
-
-    x_head, y_head = ([window(v, head + i, 1) for i in range(head)] for v in padded)
-    x_shifts, y_shifts = (
-        [window(v, head + start - i, length) for i in range(head)] for v in padded
-    )
-    terms = list(map(entries.times, x_head, y_shifts))
-    # Those of x's head times y's have been counted.
-    terms += [
-        jnp.where(k < head + i, 0, entries.times(x_shifts[i], y_head[i])) for i in range(head)
-    ]
-    out = Estimate.of(sum(terms, values), shortfall - sum(map(magnitude, terms)))
+    out = with_heads(Estimate(values, shortfall), padded, start, entries.times, head)
 
     # The first two blocks of a decaying series span too many magnitudes. Unless `repaired` is
     # quick there, they are done again with smaller blocks.
@@ -142,6 +130,31 @@ def _one_pass(
         return out
     first = _one_pass(x[..., :end], y[..., :end], 0, end, entries, certifier, plan)
     return jax.tree.map(lambda old, new: put(old, new, 0), out, first)
+
+
+def with_heads(
+    rest: Estimate,
+    padded: Sequence[Array],
+    start: int,
+    times: Callable[[Array, Array], Array],
+    head: int,
+) -> Estimate:
+    """Adds the terms with the first `head` of either operand to an FFT product of the `rest`.
+
+    The two operands are `padded` with as many zeros before them, and to the end of the outputs.
+    """
+    (values, shortfall), length = rest, rest.values.shape[-1]
+    k = start + indices(values)
+    values, shortfall = (jnp.where(k < 2 * head, 0, v) for v in (values, shortfall))
+
+    x_head, y_head = ([window(v, head + i, 1) for i in range(head)] for v in padded)
+    x_shifts, y_shifts = (
+        [window(v, head + start - i, length) for i in range(head)] for v in padded
+    )
+    terms = list(map(times, x_head, y_shifts))
+    # Those of x's head times y's have been counted.
+    terms += [jnp.where(k < head + i, 0, times(x_shifts[i], y_head[i])) for i in range(head)]
+    return Estimate.of(sum(terms, values), shortfall - sum(map(magnitude, terms)))
 
 
 def _next_pass(kind: Array, shortfall: Array, x: Array, y: Array, early: int, pairs: int) -> Array:

@@ -40,6 +40,11 @@ class Recurrence(NamedTuple):
     diagonal: Array
     rhs: Array
 
+    @property
+    def is_varying(self) -> bool:
+        """Says whether there is a term b z y', which makes the equations vary with the degree."""
+        return self.diagonal.shape[-1] == 2
+
 
 class Extent(NamedTuple):
     """How many rows of a recurrence's taps, and how many lags, are not just padding."""
@@ -51,6 +56,18 @@ class Extent(NamedTuple):
 def weigh(rows: Array | Sequence[Array], k: Array | int) -> Array:
     """Returns the factor of y[k], from entries of a and perhaps b on the first axis."""
     return rows[0] if len(rows) == 1 else rows[0] + jnp.asarray(k, rows[0].dtype) * rows[1]
+
+
+def with_rates(y: Array, start: Index, rows: int) -> Array:
+    """Returns what so many rows of taps multiply: y, and z y' if there are two."""
+    if rows == 1:
+        return y[None]
+    return jnp.stack([y, (start + jnp.arange(len(y))).astype(y.dtype) * y])
+
+
+def diagonal_at(r: Recurrence, k: Index) -> Array:
+    """Returns the factor of y[k] in equation k. Equation 0 only says that y[0] is 0."""
+    return weigh(r.diagonal, jnp.maximum(k, 1))
 
 
 @jax.tree_util.register_dataclass

@@ -4,29 +4,27 @@ The recurrence is a lower triangular system. Each step solves a small *triangle*
 diagonal, and subtracts the terms of those coefficients from the right sides of the later ones.
 """
 
-import functools
 import math
-from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxseries._kernels.loops import loop
 from jaxseries._kernels.plan.settings import Plan
-from jaxseries._kernels.slices import Index, entry, put, take
-from jaxseries._kernels.solve.equation import Extent, Recurrence, weigh
-from jaxseries._kernels.sums.spans import SpanTerms, hankel, span_for
+from jaxseries._kernels.slices import Index, put, take
+from jaxseries._kernels.solve.equation import Extent, Recurrence, with_rates
+from jaxseries._kernels.solve.triangles import Triangles
+from jaxseries._kernels.sums.spans import SpanTerms, span_for
 from jaxseries._numbers.arrays import fit, window
 from jaxseries._numbers.lengths import ceil_div, next_power_of_two, previous_power_of_two, round_up
 
 
-def triangle_for(r: Recurrence, plan: Plan) -> int:
-    """Returns how many equations one step solves."""
-    sizes, (n,), taps = plan.solve, r.rhs.shape, r.taps.shape[-1]
+def triangle_for(n: int, taps: int, varying: bool, plan: Plan) -> int:
+    """Returns how many of n equations one step solves."""
+    sizes = plan.solve
     most = sizes.max_triangle
     if not plan.device.cheap_loops:
-        per_tap = sizes.triangle_per_varying_tap if len(r.diagonal) == 2 else sizes.triangle_per_tap
+        per_tap = sizes.triangle_per_varying_tap if varying else sizes.triangle_per_tap
         # Below 8 taps, a smaller triangle would only add steps.
         limit = min(math.sqrt(plan.device.step_entries), per_tap * max(taps, 8))
         most = min(most, max(previous_power_of_two(limit), sizes.min_triangle))
@@ -44,23 +42,11 @@ def solve(r: Recurrence, extent: Extent, triangle: int, plan: Plan) -> Array:
     return fit(steps.run(fit(r.rhs, round_up(n, triangle)), 0), n)
 
 
-def with_rates(y: Array, start: Index, rows: int) -> Array:
-    """Returns what so many rows of taps multiply: y, and z y' if there are two."""
-    if rows == 1:
-        return y[None]
-    return jnp.stack([y, (start + jnp.arange(len(y))).astype(y.dtype) * y])
-
-
-def diagonal_at(r: Recurrence, k: Index) -> Array:
-    """Returns the factor of y[k] in equation k. Equation 0 only says that y[0] is 0."""
-    return weigh(r.diagonal, jnp.maximum(k, 1))
-
-
 class Substitution:
     """The steps for one row, with its taps up to so many lags, a multiple of the triangle."""
 
     def __init__(self, r: Recurrence, extent: Extent, triangle: int, lags: int, plan: Plan):
-        self._r, self._extent, self._size, self._plan = r, extent, triangle, plan
+        self._extent, self._size, self._plan = extent, triangle, plan
         # A triangle's terms are subtracted from `width` right sides at a time.
         if plan.device.cheap_loops:
             self._windows = ceil_div(lags, plan.sums.tile)
@@ -69,13 +55,7 @@ class Substitution:
             self._windows, self._width = 1, min(lags, r.taps.shape[-1] - 1)
         # Lag j is at index j + triangle.
         self._taps = window(r.taps[:, :lags], -triangle, 2 * triangle + self._windows * self._width)
-        self._solve_triangle: Callable[[Array, Index], Array]
-        if plan.device.cheap_loops and triangle <= plan.sums.span:
-            self._solve_triangle = self._as_straight_line_code
-        elif plan.device.has_libraries:
-            self._solve_triangle = self._by_library()
-        else:
-            self._solve_triangle = self._by_columns
+        self._solve_triangle = Triangles(r, self._taps, triangle, plan).solver()
 
     def run(self, rhs: Array, start: Index) -> Array:
         """Solves equations from degree `start` on.
@@ -118,41 +98,3 @@ class Substitution:
             return loop(0, windows << outer_bit, subtract, put(state, y, offset))
 
         return loop(0, length // size, step, fit(rhs, length + width))
-
-    def _as_straight_line_code(self, rhs: Array, start: Index) -> Array:
-        size = self._size
-        lags = [self._taps[:, size + j] for j in range(size)]
-        inverses = jnp.broadcast_to(1 / diagonal_at(self._r, start + jnp.arange(size)), rhs.shape)
-        ys: list[Array] = []
-        for k in range(size):
-            terms = (weigh(lags[k - j], start + j) * y for j, y in enumerate(ys))
-            ys.append(functools.reduce(lax.sub, terms, rhs[k]) * inverses[k])
-        return lax.optimization_barrier(jnp.stack(ys))
-
-    def _by_columns(self, rhs: Array, start: Index) -> Array:
-        size, index = self._size, jnp.arange(self._size)
-
-        def column(j: Array, y: Array) -> Array:
-            value = entry(y, j) / diagonal_at(self._r, start + j)
-            taps = weigh(take(self._taps, size - j, size), start + j)
-            return lax.select(index > j, y - taps * value, jnp.where(index == j, value, y))
-
-        return loop(0, size, column, rhs)
-
-    def _by_library(self) -> Callable[[Array, Index], Array]:
-        size = self._size
-        # upper[r, j, i] = taps[r, i - j]: the transpose, since LAPACK reads by columns.
-        upper = jax.vmap(lambda a: hankel(a[1:], size, size, 1)[::-1])(self._taps)
-
-        def matrix(start: Index) -> Array:
-            k = start + jnp.arange(size)[:, None]
-            return jnp.where(jnp.eye(size, dtype=bool), diagonal_at(self._r, k), weigh(upper, k)).T
-
-        # XLA would transpose even a constant matrix anew at every step.
-        fixed = lax.optimization_barrier(matrix(0)) if len(self._r.diagonal) == 1 else None
-
-        def solve_triangle(rhs: Array, start: Index) -> Array:
-            lower = matrix(start) if fixed is None else fixed
-            return lax.linalg.triangular_solve(lower, rhs, left_side=True, lower=True)
-
-        return solve_triangle

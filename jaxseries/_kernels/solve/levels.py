@@ -62,15 +62,8 @@ class Level:
     """
 
     def __init__(
-        self,
-        taps: Array,
-        extent: Extent,
-        transform: BlockTransform,
-        end: int,
-        spare: int,
-        plan: Plan,
+        self, taps: Array, extent: Extent, transform: BlockTransform, end: int, plan: Plan
     ):
-        """The ring has room for `spare` more coefficients than the lags reach."""
         self.size, self._transform = transform.size, transform
         self._extent, self._plan = extent, plan
         cheap_loops = plan.device.cheap_loops
@@ -79,7 +72,7 @@ class Level:
         self._pairs = min(plan.solve.pairs_per_step, self._tap_blocks) if cheap_loops else 1
         self._tap_slots = round_up(self._tap_blocks, self._pairs)
         self._ring_start = self._tap_slots if cheap_loops else 0
-        self._ring_slots = self._tap_slots + 1 + spare // self.size
+        self._ring_slots = self._tap_slots + 1
         self._tap_spectra: Spectra | None = None
         if not cheap_loops:
             blocks = blocks_of(window(taps, self.size, end - self.size), self.size)

@@ -27,15 +27,14 @@ from jaxseries._kernels.fft.tilt import growth_rate
 from jaxseries._kernels.loops import loop, once_if
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.reductions import counts
-from jaxseries._kernels.rows import in_any_row
 from jaxseries._kernels.slices import Index, take, take_row
-from jaxseries._kernels.solve.equation import Extent, Recurrence
-from jaxseries._kernels.solve.forward import Substitution, diagonal_at, with_rates
+from jaxseries._kernels.solve.equation import Extent, Recurrence, diagonal_at, with_rates
+from jaxseries._kernels.solve.forward import Substitution
 from jaxseries._kernels.solve.levels import FarSums, Level, Memory, level_sizes
 from jaxseries._kernels.sums import bells, combs
 from jaxseries._kernels.sums.tiles import ALL_CHUNKS, Signal, TileSums, skips_chunks, tries_bells
 from jaxseries._numbers.arrays import fit, magnitude, window
-from jaxseries._numbers.lengths import ceil_div, round_up
+from jaxseries._numbers.lengths import round_up
 
 # The ways to the far sums of a tile, cheapest first. The second is direct too, but for so few
 # failures that `sums.bells` is not tried before it.
@@ -55,7 +54,7 @@ class _State(NamedTuple):
     Attributes:
       signal: the solution, `with_rates`.
       carry: what the last tile adds to the next one's right sides.
-      way: the one that the last tile needed. Under `_hope_first`, it tells whether any has failed.
+      way: the one that the last tile needed.
       cache: of the `BellSums`, if those are one of the ways.
       memories: of the levels.
     """
@@ -93,11 +92,7 @@ class _Solver:
         # Their first chunk meets terms of y that are not yet solved, and so is left to direct sums.
         self._bells = bells.BellSums(self._direct, self._far_taps, first=1) if by_bells else None
 
-        self._hopes = self._certified and not plan.device.cheap_loops
-        self._segment = max([tile, *sizes])
-        if self._hopes:
-            self._segment = round_up(ceil_div(self._n, plan.solve.segments), self._segment)
-        self._rhs = fit(r.rhs, round_up(self._n, self._segment))
+        self._rhs = fit(r.rhs, round_up(self._n, max([tile, *sizes])))
 
         certifier = None
         if self._certified:
@@ -108,9 +103,8 @@ class _Solver:
             self._padded_taps = window(r.taps, -plan.fft.head, taps + tile + 2 * plan.fft.head)
         self._levels = []
         for size, end in itertools.pairwise([*sizes, taps]):
-            spare = self._segment if self._hopes and end == taps else 0
             transform = BlockTransform(size, dtype, plan, certifier)
-            self._levels.append(Level(r.taps, extent, transform, end, spare, plan))
+            self._levels.append(Level(r.taps, extent, transform, end, plan))
 
     def run(self) -> Array:
         length, tile, dtype = len(self._rhs), self._tile, self._rhs.dtype
@@ -123,8 +117,6 @@ class _Solver:
         )
         if not self._levels:
             state = loop(0, length // tile, lambda i, s: self._directly(s, i * tile), state)
-        elif self._hopes:
-            state = loop(0, length // self._segment, self._hope_first, state)
         else:
             state = self._sweep(
                 self._carefully if self._certified else self._trustingly, state, 0, length
@@ -181,28 +173,6 @@ class _Solver:
 
     def _trustingly(self, state: _State, start: Array, far: FarSums) -> _State:
         return self._solve_tile(state, start, far.sums)
-
-    def _hopefully(self, state: _State, start: Array, far: FarSums) -> _State:
-        """Solves a tile by the levels, and only notes it if that is not certified."""
-        new = self._solve_tile(state, start, far.sums)
-        (failures,) = self._failures(new.signal.y, start, far)
-        return new._replace(way=jnp.where(failures > 0, _DIRECTLY, state.way))
-
-    def _hope_first(self, index: Index, state: _State) -> _State:
-        """Solves a segment with no branch, and again with care if any of it has failed."""
-        first = index * self._segment
-
-        def redo(failed: _State) -> _State:
-            # The largest arrays need no copy: the failure wrote only where no earlier tile reads.
-            top = state.memories[-1]._replace(spectra=failed.memories[-1].spectra)
-            signal = state.signal._replace(y=failed.signal.y)
-            before = state._replace(signal=signal, memories=(*state.memories[:-1], top))
-            return self._sweep(self._carefully, before, first, self._segment)._replace(
-                way=_BY_LEVELS
-            )
-
-        hoped = self._sweep(self._hopefully, state, first, self._segment)
-        return lax.while_loop(lambda s: in_any_row(jnp.asarray(s.way), self._plan), redo, hoped)
 
     def _carefully(self, state: _State, start: Array, far: FarSums) -> _State:
         """Solves a tile in the cheapest way that is certified."""

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._jax.types import PyTree
+from jaxseries._kernels.division import divided
 from jaxseries._kernels.loops import loop
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.rows import fills_lanes, in_lanes
@@ -24,27 +25,37 @@ def unrolls(e: Equation, n: int, plan: Plan) -> bool:
     """Says whether `unrolled` is the best way. A power has twice as many terms to compile."""
     most = plan.short.max_unrolled_in_huge_batch
     most = most * 3 // 4 if e.kind == "power" else most
-    return n <= plan.short.max_unrolled or (n <= most and plan.is_huge(e.first.shape[:-1]))
+    batch = e.first.shape[:-1]
+    many = plan.has_many_short_rows(batch, n) or (n <= most and plan.is_huge(batch))
+    return n <= plan.short.max_unrolled or many
 
 
 def unrolled(e: Equation, n: int, plan: Plan) -> Array:
     """Returns the series, as straight-line code."""
     huge, first, lead = plan.is_huge(e.first.shape[:-1]), e.first[..., 0], e.lead()[..., 0]
-    # On many rows, XLA would give each division a pass of its own.
+    # On many rows, a division for each coefficient would take longer than all the rest.
+    by_inverse = huge or n > plan.short.max_unrolled
     inverse = 1 if e.kind == "exponential" else lax.optimization_barrier(1 / lead)
     e = e.squeezed()
     lags = [e.taps(j, x) for j, x in enumerate(jnp.unstack(e.x, axis=-1))]
     given = [] if e.varying else [e.rhs(k, r) for k, r in enumerate(jnp.unstack(e.r, axis=-1))]
-    y = [given[0] * inverse if huge and e.kind == "quotient" else first]
+    y = [first]
     for k in range(1, n):
         oldest = min(k - (e.kind == "integral"), len(lags) - 1)
         terms = [weigh(lags[j], k - j) * y[k - j] for j in range(oldest, 0, -1)]
         rhs = given[k] if k < len(given) else jnp.zeros_like(lead)
         total = functools.reduce(lax.sub, terms, rhs)
         degree = k if e.varying else 1
-        y.append(total * (inverse * (1 / degree)) if huge else total / (lead * degree))
+        if by_inverse:
+            y.append(total * (inverse * (1 / degree)))
+        elif e.kind == "quotient":
+            y.append(divided(total, lead, plan))
+        else:
+            y.append(total / (lead * degree))
     if e.kind == "integral":
-        y[1:] = [v * (1 / k) if huge else v / k for k, v in enumerate(y[1:], 1)]
+        y[1:] = [v * (1 / k) if by_inverse else v / k for k, v in enumerate(y[1:], 1)]
+    if not plan.device.cheap_loops:
+        y = lax.optimization_barrier(y)  # One launch then computes all of these.
     return _joined(y) if huge else jnp.stack(y, -1)
 
 

@@ -74,6 +74,11 @@ def solve(plainly: Solver, e: Equation, n: int, plan: Plan) -> Array:
     return once_if(_falls_and_climbs(y, e, plan), with_lifts, y)
 
 
+def may_have_one(y: Array, e: Equation, plan: Plan) -> Array:
+    """Marks the rows for which `solve` would take a second pass, after one that gave y."""
+    return _survey(y, e, jnp.zeros_like(e.first, np.int32), plan).risky
+
+
 def _next_pass(plainly: Solver, e: Equation, plan: Plan, passes: _Passes) -> _Passes:
     """Solves each row at its lift, and chooses the next one."""
     dtype, lift = e.x.dtype, passes.lift

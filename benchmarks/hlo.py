@@ -1,4 +1,4 @@
-"""Counts what a compiled GPU program does, from its text. These are counts, not times."""
+"""Counts what a compiled GPU program does, from its text, and estimates its time from that."""
 
 import functools
 import math
@@ -13,6 +13,8 @@ _ARRAY = re.compile(r"\b(pred|[a-z]+\d+)\[([\d,]*)\]")
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"}
 # Real operations for each entry of the result: if it is real, and if it is complex.
 _ARITHMETIC = {"add": (1, 2), "subtract": (1, 2), "multiply": (1, 6), "divide": (1, 11)}
+# The estimate's model of an H100: seconds for a launch and for a wait, and its rates per second.
+_LAUNCH, _WAIT, _BYTES, _OPERATIONS = 4e-6, 20e-6, 2.7e12, 20e12
 COLLECTIVES = r" (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
 
 
@@ -26,12 +28,15 @@ class Counts(NamedTuple):
       waits: tests of a loop of unknown count, and branches. The host waits for the device at each.
       arithmetic: real additions, multiplications and divisions. An FFT counts as 5 n log2 n.
       traffic: bytes that the launches read and write.
+      seconds: an estimate, never a measurement. A launch takes the longest of its overhead, its
+        traffic and its arithmetic. An FFT counts as two launches, or four beyond 2^13 points.
     """
 
     launches: int
     waits: int
     arithmetic: int
     traffic: int
+    seconds: float
 
 
 class _Instruction(NamedTuple):
@@ -67,6 +72,8 @@ def _parse(body: str) -> list[_Instruction]:
 def count(text: str) -> Counts:
     """Returns the counts of a program, given `compiled.as_text()`."""
     bodies = {name: _parse(body) for _, name, body in _COMPUTATION.findall(text)}
+
+    nothing, wait = np.zeros(5), np.array([0, 1, 0, 0, _WAIT])
 
     def called(i: _Instruction) -> list[_Instruction]:
         return bodies[i.option(r"(?:calls|to_apply)=%([\w.-]+)")]
@@ -118,20 +125,25 @@ def count(text: str) -> Counts:
             test, body = (run(i.option(rf"{key}=%([\w.-]+)")) for key in ("condition", "body"))
             trips = i.option(r'known_trip_count":\{"n":"(\d+)')
             if re.search(r'at_least_once\)*/while"', i.options):
-                return 2 * np.add(test, (0, 1, 0, 0)) + body
-            return int(trips) * body if trips else np.add(test, (0, 1, 0, 0))
+                return 2 * (test + wait) + body
+            return int(trips) * body if trips else test + wait
         if i.kind == "conditional":
             names = re.findall(r"%([\w.-]+)", i.options.split("control-predecessors")[0])
-            return np.add(min(map(run, names), key=lambda counts: counts[2]), (0, 1, 0, 0))
+            return min(map(run, names), key=lambda counts: counts[2]) + wait
         if i.kind in ("call", "async-start"):
-            return sum(map(one, called(i)), np.zeros(4))
+            return sum(map(one, called(i)), nothing)
         if i.kind in _FREE or i.kind.endswith("-done"):
-            return np.zeros(4)
-        return np.array([1, 0, arithmetic(i), traffic(i)], float)
+            return nothing
+        operations, size, passes = arithmetic(i), traffic(i), 1
+        if i.kind == "fft":
+            passes = 2 if int(i.option(r"fft_length=\{(\d+)")) <= 2**13 else 4
+        seconds = max(passes * _LAUNCH, passes * size / _BYTES, operations / _OPERATIONS)
+        return np.array([1, 0, operations, size, seconds])
 
     @functools.cache
     def run(name: str) -> np.ndarray:
-        return sum(map(one, bodies[name]), np.zeros(4))
+        return sum(map(one, bodies[name]), nothing)
 
     (entry,) = (name for marked, name, _ in _COMPUTATION.findall(text) if marked)
-    return Counts(*map(int, run(entry)))
+    *counts, seconds = run(entry)
+    return Counts(*map(int, counts), seconds)

@@ -34,7 +34,7 @@ def _all_long(plan: Plan, lengths: Sequence[int], method: str) -> bool:
 
 def _quotient_loops(plan: Plan, lengths: Sequence[int], method: str) -> bool:
     """Says whether a quotient has a loop of unknown count. Its divisor is the second operand."""
-    may_be_tested = not plan.device.substitutes and max(lengths) > plan.short.max_unrolled
+    may_be_tested = plan.parallel.is_used and max(lengths) > plan.short.max_unrolled
     return may_be_tested or _long(plan, lengths, method) or valleys.can_matter(lengths[1], method)
 
 

@@ -118,6 +118,6 @@ def magnitude(x: Array) -> Array:
     return jnp.abs(x.real) + jnp.abs(x.imag) if jnp.iscomplexobj(x) else jnp.abs(x)
 
 
-def times_real(x: Array, factor: Array) -> Array:
+def times_real(x: Array, factor: Array | float) -> Array:
     """Multiplies by a real number. A complex product would spoil an inf, or the sign of a zero."""
     return lax.complex(x.real * factor, x.imag * factor) if jnp.iscomplexobj(x) else x * factor

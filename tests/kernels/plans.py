@@ -48,7 +48,14 @@ PLANS = {
     ),
     "gpu": _tiny(platforms.GPU).changed(
         **_ACCELERATOR,
-        parallel={"max_steps": 2, "chunk": 8, "block": 2, "min_start": 16, "blocks_per_segment": 8},
+        parallel={
+            "max_triangles": 2,
+            "max_blocks": 2,
+            "chunk": 8,
+            "block": 2,
+            "min_start": 16,
+            "blocks_per_segment": 8,
+        },
     ),
     "tpu": _tiny(platforms.TPU).changed(**_ACCELERATOR),
 }

@@ -61,7 +61,7 @@ GPU = Plan(
         max_blocks_of_one_level=64,
         max_level_ratio=64,
     ),
-    parallel=ParallelSolves(max_steps=16, max_straight_line=32),
+    parallel=ParallelSolves(is_used=True, max_straight_line=64),
 )
 
 # A TPU runs its loops on the chip, so short recurrences go a few coefficients at a time.
@@ -70,7 +70,7 @@ TPU = GPU.changed(
     short={"max_stepwise": 64, "max_stepwise_in_lanes": 64},
     fft={"max_direct_terms_for_fft": 256},
     solve={"max_triangle": 128, "triangle_per_tap": 4, "triangle_per_varying_tap": 4},
-    parallel={"max_steps": None, "max_straight_line": 0},
+    parallel={"is_used": False, "max_straight_line": 0},
 )
 
 

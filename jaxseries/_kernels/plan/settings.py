@@ -189,7 +189,9 @@ class ParallelSolves:
     """Sizes for the solves that do more arithmetic in fewer steps, where each step is a launch.
 
     Attributes:
-      max_steps: the most triangles that forward substitution takes. None means any number.
+      is_used: whether the device has these at all.
+      max_triangles: up to so many steps, forward substitution is still the quickest.
+      max_blocks: the same, if each triangle is only one `block`.
       max_taps_for_scan: beyond those, a recurrence with so few taps is a scan over chunks. Any
         other goes to Newton's iteration.
       chunk: the least number of coefficients in a chunk.
@@ -200,7 +202,9 @@ class ParallelSolves:
       max_straight_line: many rows up to this length first try straight-line code with no remedy.
     """
 
-    max_steps: int | None = None
+    is_used: bool = False
+    max_triangles: int = 8
+    max_blocks: int = 24
     max_taps_for_scan: int = 17
     chunk: int = 128
     block: int = 16

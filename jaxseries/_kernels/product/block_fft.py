@@ -66,8 +66,18 @@ def delayed(rows: Array, first: Array | None = None) -> Array:
 
 def _vectorized_sums(x: Array, y: Array, first: int, count: int, times: Times) -> Array:
     """Returns `sum_i x[i] y[k - i]` over the first axis, for `count` diagonals k from `first`."""
-    index = first + jnp.arange(count)[:, None] - jnp.arange(len(x))
-    return times(x, y.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)).sum(1)
+
+    def rows(start: int, length: int) -> Array:
+        edges = (-start, start + length - len(y), 0), (0, 0, 0)
+        return lax.pad(y, np.zeros((), y.dtype), edges)
+
+    if len(x) <= 2 * count:
+        # XLA would copy out each block of x in a launch of its own, if it knew where that lies.
+        places = lax.optimization_barrier([np.int32(i) for i in range(len(x))])
+        terms = (times(entry(x, place), rows(first - i, count)) for i, place in enumerate(places))
+        return functools.reduce(lax.add, terms)
+    diagonals = range(first, first + count)
+    return jnp.stack([times(x, rows(k - len(x) + 1, len(x))[::-1]).sum(0) for k in diagonals])
 
 
 def _looped_sums(x: Array, y: Array, first: Index, count: int, times: Times) -> Array:

@@ -5,17 +5,16 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxseries._jax.types import Shape
 from jaxseries._kernels.division import divided
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.rows import each_row, in_groups
-from jaxseries._kernels.solve import chunk_scan, forward, newton, semirelaxed, stepwise, valleys
+from jaxseries._kernels.solve import forward, parallel, semirelaxed, stepwise, valleys
 from jaxseries._kernels.solve.equation import Equation, Extent, Recurrence
-from jaxseries._kernels.solve.refinement import Attempt
 from jaxseries._kernels.sums.tiles import skips_chunks
-from jaxseries._numbers.arrays import constant_term, degrees, fit, select
+from jaxseries._numbers.arrays import degrees, fit
 from jaxseries._numbers.lengths import ceil_div, round_up
 
 
@@ -36,40 +35,9 @@ def solve_once(e: Equation, n: int, method: str, plan: Plan) -> Array:
         return e.result(divided(rhs, e.lead() * degrees(rhs) if e.varying else e.lead(), plan))
     if stepwise.suits(e, n, plan):
         return stepwise.solve(e, n, plan)
-    if _suits_parallel(e, n, method, plan):
-        return _in_parallel(e, n, method, plan)
+    if plan.parallel.is_used:
+        return parallel.solve(e, n, method, plan, safely=_long)
     return e.result(_long(e.formed(n), method, plan))
-
-
-def _suits_parallel(e: Equation, n: int, method: str, plan: Plan) -> bool:
-    """Says whether forward substitution would take too many steps, and there is another way."""
-    most, (*batch, taps) = plan.parallel.max_steps, e.x.shape
-    own = plan.for_one_row(tuple(batch), n)
-    if most is None or n <= most * forward.triangle_for(n, taps, e.varying, own):
-        return False
-    return method != "direct" or taps <= plan.parallel.max_taps_for_scan
-
-
-def _in_parallel(e: Equation, n: int, method: str, plan: Plan) -> Array:
-    """Solves in few steps and, for the rows that then fail their test, again by substitution."""
-    batch, rows = e.x.shape[:-1], (e.formed(n), constant_term(e.first))
-    y, _, passed = each_row(_attempt, batch, rows, method=method, plan=plan.for_one_row(batch, n))
-
-    def safely() -> Array:
-        # Forming the recurrence again saves keeping it in memory.
-        return select(passed[..., None], y, _long(e.formed(n), method, plan))
-
-    return e.result(lax.cond(passed.all(), lambda: y, safely))
-
-
-def _attempt(row: tuple[Recurrence, Array], method: str, plan: Plan) -> Attempt:
-    r, constant = row
-    n, taps = len(r.rhs), r.taps.shape[-1]
-    if taps <= plan.parallel.max_taps_for_scan:
-        return chunk_scan.solve(r, plan)
-    start = max(forward.triangle_for(n, taps, r.is_varying, plan), plan.parallel.min_start)
-    substitute = functools.partial(_long_row, used=None, method="direct", plan=plan)
-    return newton.solve(r, constant, start, substitute, method, plan)
 
 
 def _long(r: Recurrence, method: str, plan: Plan) -> Array:

@@ -113,7 +113,7 @@ class _Chunks:
             return jnp.stack(y[-order:]), jnp.stack(y[order:])
 
         items = (
-            np.arange(0, self._size, block, np.int32),
+            np.arange(0, self._size, block, dtype=np.int32),
             columns.reshape(-1, block, columns.shape[1]),
         )
         state, blocks = scan(step, state, items)

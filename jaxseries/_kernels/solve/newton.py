@@ -16,7 +16,6 @@ the result is only an attempt. It passes if its residual is small, and if the in
 residual to a small correction. Otherwise it takes the correction, and is tested again.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -34,7 +33,7 @@ from jaxseries._kernels.product.choose import convolve
 from jaxseries._kernels.reductions import first_marked
 from jaxseries._kernels.slices import put, shifted_rows
 from jaxseries._kernels.solve import residual
-from jaxseries._kernels.solve.equation import Recurrence, diagonal_at
+from jaxseries._kernels.solve.equation import Recurrence, diagonal_at, with_rates
 from jaxseries._kernels.solve.refinement import Attempt, refined
 from jaxseries._kernels.sums import combs
 from jaxseries._numbers.arrays import (
@@ -47,6 +46,7 @@ from jaxseries._numbers.arrays import (
     over_degrees,
     select,
     times_degrees,
+    times_real,
     window,
     with_constant,
 )
@@ -133,38 +133,18 @@ def _by_variation(
     n, (a, *b), lead = len(r.rhs), r.taps, r.diagonal[1]
     norm = magnitude(over_degrees(a[:first]) / lead).sum()
     halvings = jnp.clip(exponent_of(norm), 0, _MOST_HALVINGS)
-    a *= power_of_two(-halvings, a.dtype).astype(a.dtype)
-    adjoint_a = times_degrees(b[0]) - a if b else -a
+    smaller = times_real(a, power_of_two(-halvings, a.dtype))
+    adjoint = times_degrees(b[0]) - smaller if b else -smaller
 
     def start(a: Array, constant: Array) -> Array:
-        taps = jnp.stack([a, *b])[:, :first]
-        rhs = -constant * fit(a, first)
+        taps, rhs = jnp.stack([a, *b])[:, :first], -constant * fit(a, first)
         return with_constant(substitute(Recurrence(taps, r.diagonal, rhs)), constant)
 
-    three = (
-        jnp.stack([r.taps[0], a, adjoint_a]),
-        jnp.stack([constant, jnp.ones_like(lead), 1 / lead]),
-    )
-    y_start, h, w = jax.vmap(start)(*three)
-    h, w = finite_part(h), finite_part(w)
-
-    def extension(a: Array, own: Array, other: Array, times: _Product) -> Array:
-        m, more = len(own), min(len(own), n - len(own))
-        left = times(own, a[: 2 * m], m, more)
-        left += times(times_degrees(own), b[0][: 2 * m], m, more) if b else 0
-        return -times(own, over_degrees(times(other, left, 0, more), m), 0, more)
-
-    pair = jnp.stack([h, w])
+    constants = jnp.stack([constant, jnp.ones_like(lead), 1 / lead])
+    starts = jax.vmap(start)(jnp.stack([a, smaller, adjoint]), constants)
+    pair = finite_part(starts[1:])
     while pair.shape[-1] < n:
-        extend = functools.partial(extension, times=_product_for(pair[0], plan))
-        # Side by side they take half the launches. In the last step, they would take too much memory.
-        at_once = 1 if 2 * pair.shape[-1] >= n else 2
-        more = lax.map(
-            lambda v, extend=extend: extend(*v),
-            (three[0][1:], pair, pair[::-1]),
-            batch_size=at_once,
-        )
-        pair = jnp.concatenate([pair, more], -1)
+        pair = _doubled_pair(pair, jnp.stack([smaller, adjoint]), b, n, plan)
     h, w = pair
     certifier = _certifier(h[None], plan)
 
@@ -177,8 +157,27 @@ def _by_variation(
         return left - 1, put(times(y, y), start, 0)
 
     y = constant * lax.while_loop(lambda state: state[0] > 0, square, (halvings, h))[1]
-    y = put(y, with_constant(y_start, 0), 0)
+    y = put(y, with_constant(starts[0], 0), 0)
     return _Guess(y, first, lambda rhs: times(h, over_degrees(times(w, rhs))), certifier)
+
+
+def _doubled_pair(pair: Array, a: Array, b: list[Array], n: int, plan: Plan) -> Array:
+    """Takes one step for h and w. Each has its own row of `a`, and they share b if there is one."""
+    m, times = pair.shape[-1], _product_for(pair[0], plan)
+    more = min(m, n - m)
+
+    def each(f: Callable[..., Array], *rows: Array) -> Array:
+        """Side by side takes fewer launches, but in the last two steps too much memory."""
+        if 4 * m < n or len(rows[0]) == 1:
+            return jax.vmap(f)(*rows)
+        return lax.map(lambda row: f(*row), rows)
+
+    def extension(a: Array, own: Array, other: Array) -> Array:
+        taps = jnp.stack([a, *b])[:, : 2 * m]
+        sums = each(lambda y, x: times(y, x, m, more), with_rates(own, 0, len(taps)), taps).sum(0)
+        return -times(own, over_degrees(times(other, sums, 0, more), m), 0, more)
+
+    return jnp.concatenate([pair, each(extension, a, pair, pair[::-1])], -1)
 
 
 def _product_for(x: Array, plan: Plan) -> _Product:
@@ -189,7 +188,8 @@ def _product_for(x: Array, plan: Plan) -> _Product:
         blocks = ceil_div(max(len(known), len(other), length) * _BLOCKS, len(x))
         own = plan.changed(fft={"head": 0, "blocks_for_auto": blocks})
         # The constant term may dwarf the rest, so it stays out of the FFT.
-        rest = BlockProduct(with_constant(known, 0), other, start, length, own, certifier)
+        shorter, longer = sorted((with_constant(known, 0), other), key=len)
+        rest = BlockProduct(shorter, longer, start, length, own, certifier)
         return known[0] * window(other, start, length) + rest.values
 
     return times

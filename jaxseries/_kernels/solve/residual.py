@@ -22,7 +22,7 @@ from jaxseries._kernels.product.choose import convolve
 from jaxseries._kernels.reductions import first_marked
 from jaxseries._kernels.slices import Index, entry, take
 from jaxseries._kernels.solve.equation import Recurrence, diagonal_at, with_rates
-from jaxseries._numbers.arrays import indices, magnitude, select
+from jaxseries._numbers.arrays import indices, magnitude, select, times_degrees
 
 # A residual below so many times the least float may come from underflow alone. It leaves the
 # promise of "auto" intact for coefficients from 1e-30 up in float32.
@@ -64,7 +64,8 @@ def summed_directly(r: Recurrence, y: Array, plan: Plan) -> Residual:
     """Returns the residual, for a recurrence with few taps."""
     times = functools.partial(convolve, n=len(y), method="direct", plan=plan)
 
-    def sums(signal: Array, _: Array) -> tuple[Array, Array]:
+    def sums(y: Array, _: Array) -> tuple[Array, Array]:
+        signal = with_rates(y, 0, len(r.taps))
         return times(r.taps, signal).sum(0), times(magnitude(r.taps), magnitude(signal)).sum(0)
 
     return _residual(r, y, sums, 0, plan)
@@ -77,24 +78,19 @@ def certified_by_fft(
 
     The equations that `zeros` marks are known to have no term.
     """
+    times = functools.partial(segments.product, first=first, certifier=certifier, plan=plan)
 
-    def sums(signal: Array, sides: Array) -> tuple[Array, Array]:
-        def add(job: Index, total: Estimate) -> Estimate:
-            """Each row takes two passes. The error of an FFT only depends on the magnitudes, so
-            their product certifies the sums, and shows how large each equation is."""
-            row, of_sizes = job >> 1, job & 1 == 1
-            x, y = (entry(v, row) for v in (r.taps, signal))
-            x, y = (select(of_sizes, abs(v).astype(v.dtype), v) for v in (x, y))
-            new = segments.product(x, y, first, certifier, plan)
-            return Estimate(
-                total.values + select(of_sizes, 0, new.values),
-                total.shortfall + select(of_sizes, new.shortfall, 0),
-            )
+    def of_magnitudes(x: Array, y: Array) -> Array:
+        return times(abs(x).astype(x.dtype), abs(y).astype(y.dtype)).shortfall
 
-        nothing = Estimate(jnp.zeros_like(y), jnp.zeros_like(sides))
-        values, shortfall = loop(0, 2 * len(signal), add, nothing)
+    def sums(y: Array, sides: Array) -> tuple[Array, Array]:
+        # The bound on an FFT's error only depends on the magnitudes. So their product certifies the
+        # sums, and also shows how large each equation is.
+        shortfall = _over_rows(of_magnitudes, r, y, jnp.zeros_like(sides))
+        shortfall, y = lax.optimization_barrier((shortfall, y))  # One at a time takes less memory.
+        values = _over_rows(lambda x, y: times(x, y).values, r, y, jnp.zeros_like(y))
         estimate = Estimate(select(zeros, 0, values), select(zeros, 0, shortfall - sides / 2))
-        values = certified.repaired(estimate, r.taps, signal, 0, plan)
+        values = certified.repaired(estimate, r.taps, with_rates(y, 0, len(r.taps)), 0, plan)
         return values, jnp.maximum(-shortfall, 0)
 
     return _residual(r, y, sums, first, plan)
@@ -103,14 +99,23 @@ def certified_by_fft(
 def by_fft(r: Recurrence, y: Array, first: int, certifier: Certifier, plan: Plan) -> Residual:
     """Returns the residual for the method "fft", whose errors count against the largest term."""
 
-    def of_row(row: tuple[Array, Array]) -> Array:
-        return segments.product(*row, first, certifier, plan).values
+    def times(x: Array, y: Array) -> Array:
+        return segments.product(x, y, first, certifier, plan).values
 
-    def sums(signal: Array, _: Array) -> tuple[Array, Array]:
-        largest = magnitude(diagonal_at(r, indices(y))) * magnitude(signal[0]).max()
-        return lax.map(of_row, (r.taps, signal)).sum(0), largest
+    def sums(y: Array, _: Array) -> tuple[Array, Array]:
+        largest = magnitude(diagonal_at(r, indices(y))) * magnitude(y).max()
+        return _over_rows(times, r, y, jnp.zeros_like(y)), largest
 
     return _residual(r, y, sums, first, plan)
+
+
+def _over_rows(f: Callable[[Array, Array], Array], r: Recurrence, y: Array, zeros: Array) -> Array:
+    """Returns f(a, y) + f(b, z y') for the one or two rows of taps, with one compiled copy of f."""
+
+    def add(row: Index, total: Array) -> Array:
+        return total + f(entry(r.taps, row), select(row == 0, y, times_degrees(y)))
+
+    return loop(0, len(r.taps), add, zeros)
 
 
 def _residual(
@@ -122,7 +127,7 @@ def _residual(
 ) -> Residual:
     """Puts the equations together. Those before the degree `first` count as solved.
 
-    `sums` gets y `with_rates`, and the sizes of the right sides and the diagonal terms. It returns
+    `sums` gets y, and the sizes of the right sides and the diagonal terms. It returns
     the sums over the taps, and their sizes.
     """
     k, diagonal = indices(y), diagonal_at(r, indices(y))
@@ -130,7 +135,7 @@ def _residual(
     y = select(k < end, y, 0)
     sides = magnitude(r.rhs) + magnitude(diagonal * y)
     sides = select(k < end, sides, np.inf)
-    terms, sizes = sums(with_rates(y, 0, len(r.taps)), sides)
+    terms, sizes = sums(y, sides)
     values = select(k < first, 0, r.rhs - terms - diagonal * y)
 
     # An inf or NaN is only right if substitution makes one too, from the coefficients before it.

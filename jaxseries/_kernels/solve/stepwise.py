@@ -25,9 +25,7 @@ def unrolls(e: Equation, n: int, plan: Plan) -> bool:
     """Says whether `unrolled` is the best way. A power has twice as many terms to compile."""
     most = plan.short.max_unrolled_in_huge_batch
     most = most * 3 // 4 if e.kind == "power" else most
-    batch = e.first.shape[:-1]
-    many = plan.has_many_short_rows(batch, n) or (n <= most and plan.is_huge(batch))
-    return n <= plan.short.max_unrolled or many
+    return n <= plan.short.max_unrolled or (n <= most and plan.is_huge(e.first.shape[:-1]))
 
 
 def unrolled(e: Equation, n: int, plan: Plan) -> Array:
@@ -39,7 +37,7 @@ def unrolled(e: Equation, n: int, plan: Plan) -> Array:
     e = e.squeezed()
     lags = [e.taps(j, x) for j, x in enumerate(jnp.unstack(e.x, axis=-1))]
     given = [] if e.varying else [e.rhs(k, r) for k, r in enumerate(jnp.unstack(e.r, axis=-1))]
-    y = [first]
+    y, block = [first], plan.parallel.block
     for k in range(1, n):
         oldest = min(k - (e.kind == "integral"), len(lags) - 1)
         terms = [weigh(lags[j], k - j) * y[k - j] for j in range(oldest, 0, -1)]
@@ -52,10 +50,11 @@ def unrolled(e: Equation, n: int, plan: Plan) -> Array:
             y.append(divided(total, lead, plan))
         else:
             y.append(total / (lead * degree))
+        if not plan.device.cheap_loops and (len(y) % block == 0 or len(y) == n):
+            start = k // block * block
+            y[start:] = lax.optimization_barrier(y[start:])  # One launch computes all of these.
     if e.kind == "integral":
         y[1:] = [v * (1 / k) if by_inverse else v / k for k, v in enumerate(y[1:], 1)]
-    if not plan.device.cheap_loops:
-        y = lax.optimization_barrier(y)  # One launch then computes all of these.
     return _joined(y) if huge else jnp.stack(y, -1)
 
 

@@ -133,19 +133,20 @@ def _by_variation(
     n, (a, *b), lead = len(r.rhs), r.taps, r.diagonal[1]
     norm = magnitude(over_degrees(a[:first]) / lead).sum()
     halvings = jnp.clip(exponent_of(norm), 0, _MOST_HALVINGS)
-    smaller = times_real(a, power_of_two(-halvings, a.dtype))
-    adjoint = times_degrees(b[0]) - smaller if b else -smaller
+
+    def smaller_a(is_adjoint: Array | bool) -> Array:
+        smaller = times_real(a, power_of_two(-halvings, a.dtype))
+        return select(is_adjoint, times_degrees(b[0]) - smaller if b else -smaller, smaller)
 
     def start(a: Array, constant: Array) -> Array:
         taps, rhs = jnp.stack([a, *b])[:, :first], -constant * fit(a, first)
         return with_constant(substitute(Recurrence(taps, r.diagonal, rhs)), constant)
 
     constants = jnp.stack([constant, jnp.ones_like(lead), 1 / lead])
-    starts = jax.vmap(start)(jnp.stack([a, smaller, adjoint]), constants)
-    pair = finite_part(starts[1:])
-    while pair.shape[-1] < n:
-        pair = _doubled_pair(pair, jnp.stack([smaller, adjoint]), b, n, plan)
-    h, w = pair
+    starts = jax.vmap(start)(jnp.stack([a, smaller_a(False), smaller_a(True)]), constants)
+    h, w = finite_part(starts[1:])
+    while len(h) < n:
+        h, w = _doubled_pair(h, w, smaller_a, b, n, plan)
     certifier = _certifier(h[None], plan)
 
     def times(x: Array, y: Array) -> Array:
@@ -161,23 +162,30 @@ def _by_variation(
     return _Guess(y, first, lambda rhs: times(h, over_degrees(times(w, rhs))), certifier)
 
 
-def _doubled_pair(pair: Array, a: Array, b: list[Array], n: int, plan: Plan) -> Array:
-    """Takes one step for h and w. Each has its own row of `a`, and they share b if there is one."""
-    m, times = pair.shape[-1], _product_for(pair[0], plan)
+def _doubled_pair(
+    h: Array, w: Array, a_of: Callable[[Array], Array], b: list[Array], n: int, plan: Plan
+) -> tuple[Array, Array]:
+    """Takes one step for h and w. `a_of` gets whether the equation is the adjoint one."""
+    m, times = len(h), _product_for(h, plan)
     more = min(m, n - m)
 
-    def each(f: Callable[..., Array], *rows: Array) -> Array:
+    def both(f: Callable[[Array], Array]) -> Array:
         """Side by side takes fewer launches, but in the last two steps too much memory."""
-        if 4 * m < n or len(rows[0]) == 1:
-            return jax.vmap(f)(*rows)
-        return lax.map(lambda row: f(*row), rows)
+        flags = jnp.array([False, True])
+        return jax.vmap(f)(flags) if 4 * m < n else lax.map(f, flags)
 
-    def extension(a: Array, own: Array, other: Array) -> Array:
-        taps = jnp.stack([a, *b])[:, : 2 * m]
-        sums = each(lambda y, x: times(y, x, m, more), with_rates(own, 0, len(taps)), taps).sum(0)
+    def extension(is_adjoint: Array) -> Array:
+        own, other = select(is_adjoint, w, h), select(is_adjoint, h, w)
+
+        def terms(of_b: Array) -> Array:
+            taps = select(of_b, b[0], a_of(is_adjoint))[: 2 * m]
+            return times(select(of_b, times_degrees(own), own), taps, m, more)
+
+        sums = both(terms).sum(0) if b else times(own, a_of(is_adjoint)[: 2 * m], m, more)
         return -times(own, over_degrees(times(other, sums, 0, more), m), 0, more)
 
-    return jnp.concatenate([pair, each(extension, a, pair, pair[::-1])], -1)
+    new_h, new_w = both(extension)
+    return jnp.concatenate([h, new_h]), jnp.concatenate([w, new_w])
 
 
 def _product_for(x: Array, plan: Plan) -> _Product:

@@ -66,10 +66,10 @@ class Triangles:
         spreads a NaN backward. So there each result is tested, and done again if it fails.
         """
         size = self._size
-        # upper[r, j, i] = taps[r, i - j]: the transpose, since LAPACK reads by columns.
-        upper = jax.vmap(lambda a: hankel(a[1:], size, size, 1)[::-1])(self._taps)
 
         def matrix(start: Index) -> Array:
+            # upper[r, j, i] = taps[r, i - j]: the transpose, since LAPACK reads by columns.
+            upper = jax.vmap(lambda a: hankel(a[1:], size, size, 1)[::-1])(self._taps)
             k = start + jnp.arange(size)[:, None]
             return jnp.where(jnp.eye(size, dtype=bool), diagonal_at(self._r, k), weigh(upper, k)).T
 

@@ -107,6 +107,17 @@ def _choose(rng, *options):
     return options[rng.integers(len(options))]
 
 
+def compiled_as_on(platform, f, *args):
+    """Returns the program that is lowered for another platform, to be run on the CPU."""
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    exported = jax.export.export(jax.jit(f), platforms=[platform], disabled_checks=anywhere)
+    return jax.jit(exported(*args).call)
+
+
+def as_on(platform, f, *args):
+    return compiled_as_on(platform, f, *args)(*args)
+
+
 @functools.cache
 def _jitted(kernel, options):
     return jax.jit(functools.partial(kernel, **dict(options)))

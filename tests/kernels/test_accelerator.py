@@ -1,6 +1,7 @@
 """The GPU and TPU plans, as far as a CPU can show them."""
 
 import re
+import sys
 from unittest import mock
 
 import jax
@@ -12,25 +13,16 @@ from scipy import signal, stats
 import jaxseries as js
 from benchmarks import families
 from jaxseries import testing
+from jaxseries._kernels import loops
 from jaxseries._kernels.plan import platforms
-from jaxseries._kernels.product import certified
-from jaxseries._kernels.solve import semirelaxed
-from jaxseries._kernels.sums import combs, tiles
 from tests import reference as ref
-from tests.kernels.plans import Kernels
+from tests.kernels.plans import Kernels, as_on
 from tests.op_table import OPS, ops, with_gradient
 from tests.sampling import by_scope, sampled, slow
 from tests.taylor import programs
 
 PLANS = {"cuda": platforms.GPU, "tpu": platforms.TPU}
 each_platform = sampled(list(PLANS), quick=1)
-
-
-def as_on(platform, f, *args):
-    """Runs on the CPU the program that is lowered for another platform."""
-    anywhere = [jax.export.DisabledSafetyCheck.platform()]
-    exported = jax.export.export(jax.jit(f), platforms=[platform], disabled_checks=anywhere)
-    return exported(*args).call(*args)
 
 
 def lowered(platform, f, *args):
@@ -43,10 +35,9 @@ class ProgramsTest(testing.TestCase):
         # Shifted, log1p_exp has a singularity at |z| < 1: the terms must not grow for long.
         args = op.arguments(n=12 if op is OPS["log1p_exp/shifted"] else 40, batch=(2,))
         f = jax.jit(by_scope(quick=op.call, ci=with_gradient(op.call)))
-        # A CPU cannot run cuSOLVER, and its compiler crashes on the `cumsum` of a GPU.
-        cuda = op is not OPS["pade"] and op is not OPS["prod"]
+        cuda = op is not OPS["prod"]  # A CPU's compiler crashes on the `cumsum` of a GPU.
         # Most ops differ between the plans only in their kernels.
-        tpu = not cuda or op in (OPS["div"], OPS["exp"], OPS["pow"])
+        tpu = not cuda or op in (OPS["div"], OPS["exp"], OPS["pow"], OPS["pade"])
         for platform in ["cuda"] * cuda + ["tpu"] * tpu:
             self.assert_close(as_on(platform, f, *args), f(*args), rtol=1e-8, atol=1e-8)
 
@@ -120,7 +111,7 @@ class AccuracyTest(testing.TestCase):
         self.assert_close(laws, stats.poisson.pmf(np.arange(1200), means[:, None]), atol=1e-13)
 
     @slow
-    def test_whole_powers_in_a_fixed_number_of_steps(self):
+    def test_whole_powers(self):
         x, k = np.array([0.5, 0.5]), np.arange(40)
         for p in (5, 31):
             actual = as_on("cuda", lambda x, p=p: js.pow(x, p, n=40, method="fft"), x)
@@ -131,27 +122,28 @@ class AccuracyTest(testing.TestCase):
 
 
 class WaitsTest(testing.TestCase):
-    @sampled([(f, n) for n in (2**14, 2**17) for f in ("inv", "mul")], quick=0, ci=2)
-    def test_input_that_certifies_makes_few(self, name, n):
-        """Counts, in a run, the tests of the loops that `loops.loop` does not make."""
-        tests = []
+    @sampled(["mul", "inv", "exp", "rsqrt"], quick=0, ci=1)
+    def test_ordinary_input_makes_few(self, name):
+        """Counts, in a run, the branches and the tests of the loops of unknown count."""
+        waits, while_loop, cond = [], lax.while_loop, lax.cond
 
-        def while_loop(test, body, state):
-            def counted(state):
-                jax.debug.callback(lambda: tests.append(1))
-                return test(state)
+        def wait():
+            jax.debug.callback(lambda: waits.append(1))
 
-            return lax.while_loop(counted, body, state)
+        def counted_loop(test, body, state):
+            if sys._getframe(1).f_code is loops.loop.__code__:  # A GPU's have known counts.
+                return while_loop(test, body, state)
+            return while_loop(lambda state: (wait(), test(state))[1], body, state)
 
-        for module in (semirelaxed, certified, tiles, combs):
-            counting = mock.Mock(wraps=lax, while_loop=while_loop)
-            self.enter_context(mock.patch.object(module, "lax", counting))
+        self.enter_context(mock.patch.object(lax, "while_loop", counted_loop))
+        self.enter_context(mock.patch.object(lax, "cond", lambda *xs: (wait(), cond(*xs))[1]))
         jax.clear_caches()
         self.addCleanup(jax.clear_caches)
-        x, kernels = families.shapes(n)["power law"], Kernels(platforms.GPU)
-        kernels.mul(x, x) if name == "mul" else kernels.inv(families.renewal(x))
+        sizes, kernels = families.shapes(2**17)["power law"], Kernels(platforms.GPU)
+        operands = {"mul": [sizes, sizes], "exp": [families.compound_poisson(sizes, 20)]}
+        getattr(kernels, name)(*operands.get(name, [families.renewal(sizes)]))
         jax.effects_barrier()
-        self.assertBetween(len(tests), 1, 1.25 * np.log2(n))
+        self.assertBetween(len(waits), 1, 20)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ from jaxseries._kernels.product.choose import convolve
 from jaxseries._kernels.reductions import first_marked
 from jaxseries._kernels.slices import put, shifted_rows
 from jaxseries._kernels.solve import residual
-from jaxseries._kernels.solve.equation import Recurrence, diagonal_at, with_rates
+from jaxseries._kernels.solve.equation import Recurrence, diagonal_at
 from jaxseries._kernels.solve.refinement import Attempt, refined
 from jaxseries._kernels.sums import combs
 from jaxseries._numbers.arrays import (
@@ -218,28 +218,33 @@ def _certifier(rows: Array, plan: Plan) -> Certifier:
 def _tested(r: Recurrence, guess: _Guess, method: str, plan: Plan) -> Attempt:
     """Tests a guess, and refines it if it fails."""
     y, first, inverse, certifier = guess
-    info = jnp.finfo(y.dtype)
-    tolerance = PROMISE[info.bits] / 8 if method == "auto" else 128 * float(info.eps)
+    info, diagonal = jnp.finfo(y.dtype), diagonal_at(r, indices(y))
+    # The residual's own error may take the other half of the promise.
+    most = PROMISE[info.bits] / 2 if method == "auto" else 512 * float(info.eps)
     zeros = jnp.zeros(y.shape, bool)
     if method == "auto":
         may_be_a_comb = (r.taps[:, 1] == 0).all()
         zeros = once_if(may_be_a_comb, lambda _: combs.unreached(r.taps, r.rhs, plan), zeros)
 
-    def improve(last: Attempt, tries: Array) -> Attempt:
-        y = select(zeros, 0, last.y + last.remainder)
+    def residual_of(y: Array) -> residual.Residual:
+        if r.taps.shape[-1] <= plan.fft.max_direct_terms_for_auto:
+            return residual.summed_directly(r, y, plan)
         if method == "fft":
-            found = residual.by_fft(r, y, first, certifier, plan)
-        elif r.taps.shape[-1] <= plan.fft.max_direct_terms_for_auto:
-            found = residual.summed_directly(r, y, plan)
-        else:
-            found = residual.certified_by_fft(r, y, first, zeros, certifier, plan)
+            return residual.by_fft(r, y, first, plan)
+        return residual.certified_by_fft(r, y, first, zeros, certifier, plan)
+
+    def improve(last: Attempt, tries: Array) -> Attempt:
+        found = residual_of(select(zeros, 0, last.y + last.remainder))
+        if method == "fft":  # Its errors count against the largest coefficient.
+            largest = magnitude(diagonal) * magnitude(finite_part(found.y)).max()
+            found = found._replace(sizes=found.sizes + largest)
         correction = inverse(finite_part(found.values))
         correction = select(zeros | ~jnp.isfinite(found.y), 0, correction)
-        moves = diagonal_at(r, indices(y)) * correction
-        # Even substitution lets the roundings of k steps add up, as a random walk. So that much is
-        # allowed, once a correction has had its chance to remove it.
-        drift = select(tries > 0, 8 * info.eps * jnp.sqrt(degrees(y.real)), 0)
-        passed = found.allows(found.values, tolerance) & found.allows(moves, tolerance + drift)
-        return Attempt(found.y, correction, passed)
+        # A guess must be well within the bound, since a correction would improve it. After one,
+        # the roundings of k steps may add up as a random walk, as they do in substitution.
+        tolerance = select(tries == 0, most / 4, info.dtype.type(most))
+        drift = select(tries == 0, 0, 8 * info.eps * jnp.sqrt(degrees(y.real)))
+        is_settled = found.allows(diagonal * correction, tolerance + drift)
+        return Attempt(found.y, correction, found.allows(found.values, tolerance) & is_settled)
 
     return refined(improve, y, jnp.zeros_like(y), plan)

@@ -96,15 +96,18 @@ def certified_by_fft(
     return _residual(r, y, sums, first, plan)
 
 
-def by_fft(r: Recurrence, y: Array, first: int, certifier: Certifier, plan: Plan) -> Residual:
-    """Returns the residual for the method "fft", whose errors count against the largest term."""
+def by_fft(r: Recurrence, y: Array, first: int, plan: Plan) -> Residual:
+    """Returns the residual from the degree `first` on, with errors against the largest terms.
+
+    It has no tilt. A wrong one would magnify those errors, and refinement would fit y to them.
+    """
+    certifier = Certifier(jnp.zeros((), y.real.dtype), None, plan.tiny(y.dtype))
 
     def times(x: Array, y: Array) -> Array:
         return segments.product(x, y, first, certifier, plan).values
 
-    def sums(y: Array, _: Array) -> tuple[Array, Array]:
-        largest = magnitude(diagonal_at(r, indices(y))) * magnitude(y).max()
-        return _over_rows(times, r, y, jnp.zeros_like(y)), largest
+    def sums(y: Array, sides: Array) -> tuple[Array, Array]:
+        return _over_rows(times, r, y, jnp.zeros_like(y)), jnp.zeros_like(sides)
 
     return _residual(r, y, sums, first, plan)
 

@@ -27,8 +27,9 @@ def pytest_runtest_makereport(item):
         settings = {key: value for key, value in os.environ.items() if key.startswith("JAX_")}
         del settings["JAX_DISABLE_MOST_OPTIMIZATIONS"]  # It follows from the scope.
         settings |= {"JAXSERIES_TESTS": SCOPE, "JAXSERIES_SEED": SEED}
-        if "JAXSERIES_COMPILER" in os.environ:
-            settings["JAXSERIES_COMPILER"] = os.environ["JAXSERIES_COMPILER"]
+        for key in ("JAXSERIES_COMPILER", "JAXSERIES_PLAN"):
+            if key in os.environ:
+                settings[key] = os.environ[key]
         words = [f"{key}={value}" for key, value in settings.items()]
         command = shlex.join([*words, "python", "-m", "pytest", item.nodeid])
         advice = "If its input was drawn, write that input down as a fixed test."

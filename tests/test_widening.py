@@ -18,7 +18,8 @@ from scipy import special, stats
 import jaxseries as js
 from jaxseries import Series, autograd, testing
 from tests import reference as ref
-from tests.kernels.test_accelerator import as_on, lowered
+from tests.kernels.plans import as_on
+from tests.kernels.test_accelerator import lowered
 from tests.sampling import by_scope, sampled, slow, very_slow
 
 

@@ -1,7 +1,7 @@
 """Division that is exact wherever the quotient is a float, on every device.
 
-If a / a is not exactly 1, then (a + z) / a - 1 starts with noise in place of a zero that can cancel.
-A GPU divides float32 by multiplying with a reciprocal, and so is off by up to two roundings.
+If a / a is not exactly 1, then (a + z) / a - 1 starts with noise, and not with a zero that can
+cancel. A GPU divides float32 by multiplying with a reciprocal, which errs by up to two roundings.
 """
 
 import jax.numpy as jnp

@@ -141,8 +141,8 @@ class NewtonTest(ParallelTestCase):
         clean = solve("cpu", "quotient", x, r)
         for k, bad in itertools.product((1, 100, 3000, N - 1), (np.nan, np.inf)):
             for operands in (
-                (np.where(DEGREES == k, bad, x), r),
-                (x, np.where(DEGREES == k, bad, r)),
+                (np.where(k == DEGREES, bad, x), r),
+                (x, np.where(k == DEGREES, bad, r)),
             ):
                 actual = solve("gpu", "quotient", *operands)
                 self.assert_close(actual[:k], clean[:k], atol=1e-15)
@@ -194,7 +194,7 @@ class ScanTest(ParallelTestCase):
     def test_a_nan_spoils_nothing_before_it(self):
         x, r = operand(9), operand(N, seed=1)
         for k in (1, 127, 128, 3000):
-            actual = solve("attempt", "quotient", x, np.where(DEGREES == k, np.nan, r))
+            actual = solve("attempt", "quotient", x, np.where(k == DEGREES, np.nan, r))
             self.assert_close(actual[:k], signal.lfilter([1], x, r)[:k], atol=1e-15)
             np.testing.assert_array_equal(actual[k:], np.nan)
 

@@ -31,7 +31,7 @@ def product(x: Array, y: Array, first: int, certifier: Certifier, plan: Plan) ->
     parts: list[BlockProduct] = []
     end = n
     while end > first:
-        # The first two blocks hold the product of the operands' starts. They go to the next segment.
+        # The first two blocks hold the product of the operands' starts. A finer segment gets them.
         start = max(2 * block_for(end, plan), first)
         parts.insert(0, BlockProduct(x[:end], y[:end], start, end - start, plan, certifier))
         end = start

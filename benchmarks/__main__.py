@@ -40,6 +40,7 @@ SECTIONS = {
             plots.error_plot,
             checkers.sweep,
             counts.counts,
+            counts.estimates,
             accelerator.accelerator,
         ),
     )
@@ -65,16 +66,16 @@ def run(name: str, *others: pathlib.Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "sections", nargs="*", help=f"{', '.join(SECTIONS)}; by default all but the last three"
+        "sections", nargs="*", help=f"{', '.join(SECTIONS)}; by default all but the last four"
     )
     parser.add_argument("--against", metavar="COMMIT", help="time this commit's library too")
     arguments = parser.parse_args()
-    names = arguments.sections or list(SECTIONS)[:-3]
+    names = arguments.sections or list(SECTIONS)[:-4]
     if unknown := [name for name in names if name not in SECTIONS]:
         parser.error(f"unknown sections {unknown}; choose from {', '.join(SECTIONS)}")
-    if "counts" in names:
+    if {"counts", "estimates"} & set(names):
         if "gpu" not in offline.installed():
-            parser.error("counts needs the GPU compiler; see docs/devices.md")
+            parser.error("counts and estimates need the GPU compiler; see docs/devices.md")
         offline.prepare()
     timing.keep_memory()
     jax.config.update("jax_enable_x64", True)

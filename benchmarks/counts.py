@@ -21,18 +21,36 @@ SHAPES = {
     "4096 x 256": ((4096, 256), 256),
     "64 x 2^16": ((64, 2**16), 2**16),
     "2^20": ((2**20,), 2**20),
-    "2^24": ((2**24,), 2**24),
     "2^27": ((2**27,), 2**27),
     "9 taps into 2^24": ((2**24,), 9),
 }
-_OPERANDS = {"mul": 2, "div": 2, "exp": 1, "sqrt": 1}
+# Each op, and how many operands it has.
+_OPS: dict[str, tuple[Callable[..., Any], int]] = {
+    "mul": (js.mul, 2),
+    "div": (js.div, 2),
+    "log": (js.log, 1),
+    "exp": (js.exp, 1),
+    "sqrt": (js.sqrt, 1),
+    "pow": (lambda x, **options: js.pow(x, -0.7, **options), 1),
+}
+# Shapes on both sides of the cutoffs in `ParallelSolves`, each with the length of the divisor.
+_NEAR_CUTOFFS = (
+    ((4096,), 4096),
+    ((8192,), 8192),
+    ((16384,), 16384),
+    ((4096, 256), 256),
+    ((4096, 512), 512),
+    ((512,), 9),
+    ((4096,), 9),
+)
 
 
 def program(name: str, shape: str, method: str, gradient: bool = False) -> tuple[Any, ...]:
     """Returns an op, or with its `gradient` the sum of its squares, and its operands' shapes."""
     (*batch, n), taps = SHAPES[shape]
-    f: Callable[..., Any] = functools.partial(getattr(js, name), n=n, method=method)
-    shapes = [(*batch, n), (*batch, taps)][-_OPERANDS[name] :]
+    op, operands = _OPS[name]
+    f: Callable[..., Any] = functools.partial(op, n=n, method=method)
+    shapes = [(*batch, n), (*batch, taps)][-operands:]
     both = jax.value_and_grad(
         lambda *xs: jnp.square(jnp.abs(f(*xs))).sum(), tuple(range(len(shapes)))
     )
@@ -74,9 +92,9 @@ def mandelbrot_bytes(log2_terms: int) -> int:
 
 
 def counts() -> None:
-    """Counts, not times, of float32 programs compiled for an H100."""
+    """Counts of float32 programs compiled for an H100. No time here is measured on one."""
     titles = "launches", "host waits", "arithmetic over the recurrence", "traffic", "temporaries"
-    header("shape", "program", *titles, "seconds to compile")
+    header("shape", "program", *titles, "estimated ms", "seconds to compile")
 
     def show(shape: str, title: str, f: Callable[..., Any], *shapes: tuple[int, ...]) -> None:
         start = time.perf_counter()
@@ -84,7 +102,7 @@ def counts() -> None:
         seconds, found = time.perf_counter() - start, hlo.count(compiled.as_text())
         traffic = over_result(found.traffic, shape)
         ratios = over_recurrence(found, shape), traffic, temporaries(compiled, shape)
-        row(shape, title, found.launches, found.waits, *ratios, seconds)
+        row(shape, title, found.launches, found.waits, *ratios, 1e3 * found.seconds, seconds)
 
     for shape, (result, _) in SHAPES.items():
         operands = program("div", shape, "fft")[1:]
@@ -92,9 +110,32 @@ def counts() -> None:
         if result[-1] <= 2**20:  # XLA takes minutes to compile a longer scan.
             scan = jax.vmap(divide_by_scan) if len(result) > 1 else divide_by_scan
             show(shape, "div by scan", scan, *operands)
-        for name in ("mul", "div", "exp"):
-            for method in ("fft", "auto"):
-                show(shape, f"{name}, {method}", *program(name, shape, method))
+        for name in _OPS:
+            show(shape, name, *program(name, shape, "auto"))
+        for name in ("mul", "div"):
+            show(shape, f"{name}, fft", *program(name, shape, "fft"))
         for name in ("div", "exp"):
-            show(shape, f"{name}, auto, with gradient", *program(name, shape, "auto", True))
+            show(shape, f"{name}, with gradient", *program(name, shape, "auto", True))
     print(f"\nThe Mandelbrot example needs {mandelbrot_bytes(27) / 1e9:.0f} GB at 2^27 terms.")
+
+
+def estimates() -> None:
+    """Estimated ms of a float32 quotient on an H100, by each of its plans. None is measured."""
+    # The other sections also run on commits that do not have these modules.
+    from jaxseries._kernels.functions import quotient
+    from jaxseries._kernels.plan.platforms import GPU
+
+    plans = {
+        "substitution": GPU.changed(parallel={"max_triangles": 2**30, "max_blocks": 2**30}),
+        "semi-relaxed": GPU.changed(parallel={"is_used": False}),
+        "Newton or scan": GPU.changed(parallel={"max_triangles": 1, "max_blocks": 1}),
+        "as chosen": GPU,
+    }
+    header("shape", "terms of the divisor", *plans)
+    for shape, taps in _NEAR_CUTOFFS:
+        milliseconds = []
+        for plan in plans.values():
+            f = functools.partial(quotient.divide, n=shape[-1], method="auto", plan=plan)
+            compiled = offline.compile_for("gpu", f, shape, (*shape[:-1], taps), dtype=np.float32)
+            milliseconds.append(1e3 * hlo.count(compiled.as_text()).seconds)
+        row(" x ".join(map(str, shape)), taps, *milliseconds)

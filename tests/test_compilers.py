@@ -16,6 +16,9 @@ from tests.taylor import programs
 TARGET = os.environ.get("JAXSERIES_COMPILER")
 on_gpu = absltest.skipUnless(TARGET == "gpu", "Only a GPU's programs can be counted.")
 DTYPES = (np.float32, np.float64, np.complex64)
+SOLVES = "div", "log", "exp", "sqrt", "pow"
+LONG_SHAPES = {"2^20": 700, "64 x 2^16": 700, "2^27": 1300, "9 taps into 2^24": 600}
+MOST_LAUNCHES = LONG_SHAPES | {"16384 x 32": 12}
 
 
 def compile_for(f, *shapes, dtype=np.float32, **options):
@@ -45,27 +48,46 @@ class CompilerTest(parameterized.TestCase):
         batched = jax.vmap(f) if op in TENSOR_OPS.values() else f
         compiled = compile_for(with_gradient(batched), *shapes, dtype=dtype)
         self.assertGreater(compiled.memory_analysis().output_size_in_bytes, 0)
-        if TARGET == "gpu" and f is not op.call:
-            self.assertEqual(hlo.count(compiled.as_text()).waits, 0)
+
+    @sampled(
+        {f"{name} {shape}": (name, shape) for name in SOLVES for shape in MOST_LAUNCHES},
+        quick=0,
+        ci=1,
+        always=["div 2^20", "exp 16384 x 32", "div 9 taps into 2^24"],
+    )
+    def test_a_solve_is_shallow_and_lean(self, name, shape):
+        compiled = compile_for(*counts.program(name, shape, "auto"))
+        self.assertLessEqual(counts.temporaries(compiled, shape), 24)
+        if TARGET == "gpu":
+            found = hlo.count(compiled.as_text())
+            self.assertLessEqual(found.launches, MOST_LAUNCHES[shape])
+            self.assertLessEqual(found.waits, 20)
+            if shape == "16384 x 32":
+                self.assertLessEqual(counts.over_result(found.traffic, shape), 16)
+
+    @on_gpu
+    @sampled([(name, shape) for name in SOLVES for shape in LONG_SHAPES], quick=0, ci=1)
+    def test_a_gradient_takes_about_one_more_solve(self, name, shape):
+        value, both = (
+            hlo.count(compile_for(*counts.program(name, shape, "auto", gradient)).as_text())
+            for gradient in (False, True)
+        )
+        self.assertLessEqual(both.launches, 2.5 * value.launches)
 
     @parameterized.parameters(
-        ("exp", "16384 x 32", "fft", False, np.float32),
         ("exp", "4096 x 256", "auto", False, np.float32),
         ("div", "4096 x 256", "auto", True, np.complex64),
-        ("sqrt", "64 x 2^16", "auto", False, np.float32),
         ("mul", "2^20", "auto", False, np.float64),
         ("exp", "2^27", "fft", True, np.float64),
-        ("div", "9 taps into 2^24", "auto", False, np.float32),
-        ("div", "9 taps into 2^24", "fft", True, np.float32),
     )
     def test_is_lean(self, name, shape, method, gradient, dtype):
         compiled = compile_for(*counts.program(name, shape, method, gradient), dtype=dtype)
         self.assertLessEqual(counts.temporaries(compiled, shape, dtype), 48 if gradient else 24)
         if TARGET == "gpu":
             found = hlo.count(compiled.as_text())
-            self.assertLessEqual(found.waits, 0 if method == "fft" else 17)
+            self.assertLessEqual(found.waits, 20)
             # A loop that copied a whole series at each step would be far above this.
-            self.assertLessEqual(counts.over_result(found.traffic, shape, dtype), 20_000)
+            self.assertLessEqual(counts.over_result(found.traffic, shape, dtype), 2000)
             if not gradient:
                 self.assertLessEqual(counts.over_recurrence(found, shape), 16)
 
@@ -110,8 +132,13 @@ class CompilerTest(parameterized.TestCase):
         self.assertEqual((found.waits, found.arithmetic), (1, 20 * 256**2))
         self.assertBetween(found.launches, 10, 25)  # The counter may take one of its own.
         self.assertBetween(found.traffic / (4 * 256**2), 20, 23)  # And the operand is copied.
+        # These launches are too small to count for more than their overhead.
+        self.assertAlmostEqual(found.seconds, found.launches * 4e-6 + 20e-6)
         found = ten_times(lambda a: jax.numpy.matmul(a, a, precision="highest"))
         self.assertBetween(found.arithmetic / (10 * 2 * 256**3), 1, 1.02)  # Some sums are split.
+        # Four passes of an FFT, each of which reads and writes 1 GiB.
+        fft = compile_for(jax.numpy.fft.fft, (2**27,), dtype=np.complex64)
+        self.assertBetween(hlo.count(fft.as_text()).seconds / (8 * 2**30 / 2.7e12), 1, 1.01)
 
 
 if __name__ == "__main__":

@@ -76,9 +76,8 @@ class Level:
         self._tap_spectra: Spectra | None = None
         if not cheap_loops:
             blocks = blocks_of(window(taps, self.size, end - self.size), self.size)
-            self._tap_spectra = lax.map(
-                transform.forward, blocks
-            )  # A row at a time, to save memory.
+            # A row at a time, to save memory.
+            self._tap_spectra = lax.map(transform.forward, blocks)
 
         shape, real = (len(taps), self._ring_start + self._ring_slots), jnp.finfo(taps.dtype).dtype
         norms = lax.full((*shape, 0 if transform.certifier is None else NORMS), 0, real)

@@ -218,7 +218,7 @@ def _certifier(rows: Array, plan: Plan) -> Certifier:
 def _tested(r: Recurrence, guess: _Guess, method: str, plan: Plan) -> Attempt:
     """Tests a guess, and refines it if it fails."""
     y, first, inverse, certifier = guess
-    info, diagonal = jnp.finfo(y.dtype), diagonal_at(r, indices(y))
+    info = jnp.finfo(y.dtype)
     # The residual's own error may take the other half of the promise.
     most = PROMISE[info.bits] / 2 if method == "auto" else 512 * float(info.eps)
     zeros = jnp.zeros(y.shape, bool)
@@ -235,16 +235,19 @@ def _tested(r: Recurrence, guess: _Guess, method: str, plan: Plan) -> Attempt:
 
     def improve(last: Attempt, tries: Array) -> Attempt:
         found = residual_of(select(zeros, 0, last.y + last.remainder))
+        diagonal = diagonal_at(r, indices(y))  # Outside the loop, it would stay in memory.
         if method == "fft":  # Its errors count against the largest coefficient.
             largest = magnitude(diagonal) * magnitude(finite_part(found.y)).max()
             found = found._replace(sizes=found.sizes + largest)
-        correction = inverse(finite_part(found.values))
-        correction = select(zeros | ~jnp.isfinite(found.y), 0, correction)
         # A guess must be well within the bound, since a correction would improve it. After one,
         # the roundings of k steps may add up as a random walk, as they do in substitution.
         tolerance = select(tries == 0, most / 4, info.dtype.type(most))
         drift = select(tries == 0, 0, 8 * info.eps * jnp.sqrt(degrees(y.real)))
+        is_small = found.allows(found.values, tolerance)
+        # The barrier lets the residual leave memory before the correction needs it.
+        is_small, rhs = lax.optimization_barrier((is_small, finite_part(found.values)))
+        correction = select(zeros | ~jnp.isfinite(found.y), 0, inverse(rhs))
         is_settled = found.allows(diagonal * correction, tolerance + drift)
-        return Attempt(found.y, correction, found.allows(found.values, tolerance) & is_settled)
+        return Attempt(found.y, correction, is_small & is_settled)
 
     return refined(improve, y, jnp.zeros_like(y), plan)

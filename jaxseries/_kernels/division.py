@@ -14,6 +14,9 @@ from jaxseries._numbers.arrays import select
 
 def divided(a: Array, b: Array, plan: Plan) -> Array:
     """Returns a / b."""
+    # If XLA knew b, it would multiply by a rounded 1 / b on any device. It cannot know this one,
+    # which only differs where the quotient is NaN anyway.
+    b = select(jnp.isnan(a), a, b)
     if plan.device.rounds_division or jnp.finfo(a.dtype).bits == 64:
         return a / b
     rough, correction = double_word.quotient(a, b)

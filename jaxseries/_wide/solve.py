@@ -140,7 +140,7 @@ def divide(a: Wide, b: Wide, *, n: int, method: str, plan: Plan, cotangent: bool
     lead, bad = b[..., :1], ~jnp.isfinite(b.mantissa)
     start = first_marked(a.mantissa != 0, n) if cotangent else 0
     if b.shape[-1] == 1:
-        mantissa = divided(a.mantissa, lax.optimization_barrier(lead.mantissa), plan)
+        mantissa = divided(a.mantissa, lead.mantissa, plan)
         y = wide.tidied(mantissa, a.exponent - lead.exponent + BIAS)
         return wide.masked(indices(a.exponent) >= start, y)
     pole = (lead.mantissa == 0) | bad[..., :1]

@@ -69,7 +69,7 @@ class ProgramsTest(testing.TestCase):
 
     def test_the_lowering_platform_chooses_the_plan(self):
         for platform, used in (("cpu", {"fft"}), ("cuda", {"fft", "triangular"}), ("tpu", set())):
-            text = lowered(platform, lambda x: js.inv(x, method="fft"), np.ones(5000))
+            text = lowered(platform, lambda x: js.inv(x, method="fft"), np.ones(20_000))
             found = set(re.findall(r"stablehlo\.(fft|triangular)", text))
             # Before JAX 0.12 the CPU has triangles too, but they are LAPACK calls.
             self.assertEqual(found, used)

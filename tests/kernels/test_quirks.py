@@ -1,6 +1,7 @@
 """Three things that real GPUs do differently from a CPU, each emulated here."""
 
 import functools
+import itertools
 from unittest import mock
 
 import jax
@@ -95,6 +96,13 @@ class DivisionTest(testing.TestCase):
         f, expected = CANCELLING[name]
         first = jax.jit(lambda: f(jnp.full(batch, A), variable(5)).coeffs[..., 0])()
         self.assert_close(first, np.full(batch, expected, np.float32))
+
+    @sampled(itertools.product((np.float32, np.float64), (1, 2, 12, 100), (3, 1024)), quick=2, ci=6)
+    def test_a_known_divisor_divides_itself_exactly(self, dtype, taps, rows):
+        b = np.full(taps, 49 if dtype == np.float64 else A, dtype)
+        self.assertNotEqual(b[0] * (1 / b[0]), 1)
+        quotient = jax.jit(lambda a: js.div(a, b, n=taps + 1))(np.tile(b, (rows, 1)))
+        np.testing.assert_array_equal(quotient, np.tile(np.eye(1, taps + 1), (rows, 1)))
 
 
 class PatchedTest(testing.TestCase):

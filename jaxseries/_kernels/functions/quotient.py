@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxseries._kernels.division import divided
 from jaxseries._kernels.functions import leveling
@@ -36,8 +36,8 @@ def divide(
         lead = jnp.where(live > 0, constant_term(b), 1)
         y = divide(a, with_constant(finite_part(b), lead), n=n, method=method, plan=plan)
         return jnp.where(n - indices(y) <= (live - n + spoilt)[..., None], jnp.nan, y)
-    if b.shape[-1] == 1:  # If XLA knew b, it would multiply by a rounded 1 / b.
-        return divided(fit(a, n), lax.optimization_barrier(b), plan)
+    if b.shape[-1] == 1:
+        return divided(fit(a, n), b, plan)
     return _levelled(a, b, None, n, method, plan)
 
 

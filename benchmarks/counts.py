@@ -127,11 +127,11 @@ def estimates() -> None:
 
     plans = {
         "substitution": GPU.changed(parallel={"max_triangles": 2**30, "max_blocks": 2**30}),
-        "semi-relaxed": GPU.changed(parallel={"is_used": False}),
+        "the CPU's algorithm": GPU.changed(parallel={"is_used": False}),
         "Newton or scan": GPU.changed(parallel={"max_triangles": 1, "max_blocks": 1}),
         "as chosen": GPU,
     }
-    header("shape", "terms of the divisor", *plans)
+    header("shape", "taps", *plans)
     for shape, taps in _NEAR_CUTOFFS:
         milliseconds = []
         for plan in plans.values():

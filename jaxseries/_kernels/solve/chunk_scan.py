@@ -66,8 +66,10 @@ class _Chunks:
 
     def __init__(self, r: Recurrence, plan: Plan):
         self._r, self._block, self._order = r, plan.parallel.block, r.taps.shape[-1] - 1
-        # With a matrix for each chunk, all of them take no more memory than the solution.
-        self._size = next_power_of_two(max(plan.parallel.chunk, self._order**2 * r.is_varying))
+        # If each chunk has its own matrix, longer chunks keep all of them within half the memory of
+        # the solution. Their products take `order` times as much.
+        least = 2 * self._order**2 if r.is_varying else 0
+        self._size = next_power_of_two(max(plan.parallel.chunk, least))
         self._count = ceil_div(len(r.rhs), self._size)
 
     def solve(self, rhs: Array, transitions: DoubleWord) -> Array:

@@ -34,16 +34,15 @@ def hard_rows(dtype):
     """Yields rows that each need some remedy."""
     plain, k, far = operand(N), np.arange(N), 1e30 if np.finfo(dtype).bits == 32 else 1e290
 
-    def changed(**terms):
+    def changed(terms_by_degree):
         row = plain.copy()
-        for name, value in terms.items():
-            row[-1 if name == "last" else int(name[1:])] = value
+        row[list(terms_by_degree)] = list(terms_by_degree.values())
         return row
 
     yield from (plain * far, plain / far, plain * 300, -plain, plain * far ** (-k / (N - 1)) * far)
-    yield from (changed(x0=0), changed(x0=0, x1=0, x2=1), changed(x0=1 / far), changed(x0=far))
-    yield from (changed(x3=np.nan), changed(x5=np.inf), changed(last=1), changed(x0=0, last=1))
-    yield changed(x0=-1.3 * np.log(far), x1=1e4)  # The exponential climbs out of underflow.
+    yield from map(changed, [{0: 0}, {0: 0, 1: 0, 2: 1}, {0: 1 / far}, {0: far}])
+    yield from map(changed, [{3: np.nan}, {5: np.inf}, {N - 1: 1}, {0: 0, N - 1: 1}])
+    yield changed({0: -1.3 * np.log(far), 1: 1e4})  # The exponential climbs out of underflow.
     yield np.where(k == 0, 1, 0) - far**-0.7 * (k == 1) - far**0.4 * (k == 4)  # It has a valley.
 
 

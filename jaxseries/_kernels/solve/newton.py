@@ -219,8 +219,8 @@ def _tested(r: Recurrence, guess: _Guess, method: str, plan: Plan) -> Attempt:
     """Tests a guess, and refines it if it fails."""
     y, first, inverse, certifier = guess
     info = jnp.finfo(y.dtype)
-    # The residual's own error may take the other half of the promise.
-    most = PROMISE[info.bits] / 2 if method == "auto" else 512 * float(info.eps)
+    # "auto" allows half of its promise, and leaves the rest for the error in computing a residual.
+    bound = PROMISE[info.bits] / 2 if method == "auto" else 512 * float(info.eps)
     zeros = jnp.zeros(y.shape, bool)
     if method == "auto":
         may_be_a_comb = (r.taps[:, 1] == 0).all()
@@ -236,12 +236,12 @@ def _tested(r: Recurrence, guess: _Guess, method: str, plan: Plan) -> Attempt:
     def improve(last: Attempt, tries: Array) -> Attempt:
         found = residual_of(select(zeros, 0, last.y + last.remainder))
         diagonal = diagonal_at(r, indices(y))  # Outside the loop, it would stay in memory.
-        if method == "fft":  # Its errors count against the largest coefficient.
+        if method == "fft":  # Its errors also count against the largest coefficient.
             largest = magnitude(diagonal) * magnitude(finite_part(found.y)).max()
             found = found._replace(sizes=found.sizes + largest)
         # A guess must be well within the bound, since a correction would improve it. After one,
         # the roundings of k steps may add up as a random walk, as they do in substitution.
-        tolerance = select(tries == 0, most / 4, info.dtype.type(most))
+        tolerance = select(tries == 0, bound / 4, info.dtype.type(bound))
         drift = select(tries == 0, 0, 8 * info.eps * jnp.sqrt(degrees(y.real)))
         is_small = found.allows(found.values, tolerance)
         # The barrier lets the residual leave memory before the correction needs it.

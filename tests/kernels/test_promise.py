@@ -104,6 +104,12 @@ class PromiseTest(testing.TestCase):
         )
         self.check_solves(kernels, x)
 
+    def test_more_near_lags_than_a_tile_of_direct_sums(self):
+        plan = PLANS["cpu"].changed(solve={"near_lags": 2 * PLANS["cpu"].sums.tile})
+        denominator = np.append(1, -0.4 * 0.5 ** np.arange(1, N))
+        exact = ref.long_inv(denominator, N)
+        self.assert_promise(Kernels(plan, "fft").inv(denominator), exact, np.ones(N), 1e-14)
+
     def check_solves(self, kernels, x):
         denominator = np.concatenate([[1], -x[1:]])
         for actual, exact in (

@@ -38,18 +38,23 @@ def triangle_for(n: int, taps: int, varying: bool, plan: Plan) -> int:
 def solve(r: Recurrence, extent: Extent, triangle: int, plan: Plan) -> Array:
     """Solves one row, in time proportional to its length times its taps."""
     n, lags = len(r.rhs), round_up(r.taps.shape[-1], triangle)
-    steps = Substitution(r, extent, triangle, lags, plan)
+    steps = Substitution(r, extent, triangle, lags, plan.sums.tile, plan)
     return fit(steps.run(fit(r.rhs, round_up(n, triangle)), 0), n)
 
 
 class Substitution:
-    """The steps for one row, with its taps up to so many lags, a multiple of the triangle."""
+    """The steps for one row, with its taps up to so many lags, a multiple of the triangle.
 
-    def __init__(self, r: Recurrence, extent: Extent, triangle: int, lags: int, plan: Plan):
+    A triangle's terms are subtracted from one *window* of right sides at a time. Where loops are
+    cheap, a window has about `tile` of them. Elsewhere there is only one.
+    """
+
+    def __init__(
+        self, r: Recurrence, extent: Extent, triangle: int, lags: int, tile: int, plan: Plan
+    ):
         self._extent, self._size, self._plan = extent, triangle, plan
-        # A triangle's terms are subtracted from `width` right sides at a time.
         if plan.device.cheap_loops:
-            self._windows = ceil_div(lags, plan.sums.tile)
+            self._windows = ceil_div(lags, tile)
             self._width = round_up(ceil_div(lags, self._windows), triangle)
         else:  # With few taps, only the end of a triangle reaches only the start of what follows.
             self._windows, self._width = 1, min(lags, r.taps.shape[-1] - 1)

@@ -76,7 +76,8 @@ class _Solver:
     ):
         self._r, self._extent, self._tile, self._plan = r, extent, tile, plan
         self._n, taps, dtype = len(r.rhs), r.taps.shape[-1], r.taps.dtype
-        self._near = Substitution(r, extent, triangle, tile, plan)
+        # One window has all near lags, so that a tile hands all its terms on to the next.
+        self._near = Substitution(r, extent, triangle, lags=tile, tile=tile, plan=plan)
         sizes = [] if method == "direct" else level_sizes(tile, taps, plan)
         self._certified = method == "auto"
 

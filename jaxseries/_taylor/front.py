@@ -89,6 +89,7 @@ def taylor(f: Callable[..., PyTree], *xs: PyTree, method: str = "auto") -> PyTre
     return out if any(map(varies, leaves)) else _arrays(out)
 
 
+@with_casts
 def taylor_coefficients(
     f: Callable[[PyTree], PyTree], x0: PyTree, n: int, *, method: str = "auto"
 ) -> PyTree:

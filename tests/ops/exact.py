@@ -112,6 +112,17 @@ def _partial_sums(f, g, n):
     return [*sums, [c / (g[0] or 1) ** 2 for c in ref.mul(g, g, n)]]
 
 
+def _large_terms_of_slope(a, b):
+    """An inverse function has the slope 1 / sqrt(a + b x^2). Only its overflow is excused."""
+
+    def on_the_way(x, n):
+        base = [b * c for c in ref.mul(x, x, n)]
+        base[0] += a
+        return [[max(abs(c), 1) for c in ref.power(base, -0.5, n, 1 / mp.sqrt(base[0]))]]
+
+    return on_the_way
+
+
 def _termwise(call, factor):
     return Function(call, "s", lambda x, n: [c * factor(k) for k, c in enumerate(x)])
 
@@ -213,4 +224,8 @@ ON_THE_WAY = {
     "log1p_exp": lambda x, n: [_exp(_neg(x) if x[0].real > 0 else x, n)],
     "pow/series": lambda x, p, n: [_log(x, n), ref.mul(p, _log(x, n), n)],
     "compose": _partial_sums,
+    "arcsin": _large_terms_of_slope(1, -1),
+    "arccos": _large_terms_of_slope(1, -1),
+    "arcsinh": _large_terms_of_slope(1, 1),
+    "arccosh": _large_terms_of_slope(-1, 1),
 }

@@ -46,6 +46,18 @@ class CompositionTest(testing.TestCase):
     def test_reversion_of_large_terms(self):
         self.assert_close(js.revert([0, 1e100, 1e290], n=5), [0, 1e-100, -1e-10, 2e80, -5e170])
 
+    @sampled({"Horner": 6, "giant steps": 16, "wider steps": 40}, quick=0, always=["giant steps"])
+    def test_a_tiny_last_term_meets_a_tiny_slope(self, degree):
+        """For c (a + b z)^d, the first partial sums hold c b, which no float does."""
+        f = np.append(np.zeros(degree), 2.0**-700)
+        a = 2.0 ** (1440 // degree)
+        exact = [2.0**740, degree * 2.0 ** (740 - 960)]
+        self.assert_close(js.compose(f, [a, a * 2.0**-960], n=2), exact, rtol=1e-14, atol=0)
+
+    @slow
+    def test_the_terms_of_the_inner_series_add_up_to_an_overflow(self):
+        self.assert_close(js.compose([1e10, 0], [1e308, 1e308]), [1e10, 0])
+
     @slow
     def test_no_zero_cancels_a_root_in_the_inner_series(self):
         """1 + sqrt(z)^2 has the slope 1, and not 0."""

@@ -9,6 +9,7 @@ A power of g may overflow where f or the cotangent is zero, so here a zero cance
 
 import functools
 import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -56,12 +57,25 @@ def _exponents(g: Array, powers: Array) -> Array:
     return (jnp.maximum(down - jnp.finfo(g.dtype).maxexp // 2, 0) + up).astype(np.int32)
 
 
-def _baby_steps(f: Array, g: Array, n: int, method: str) -> tuple[Array, Marked, Array, Array]:
-    """Returns f(g) as a polynomial in a power of g.
+class _GiantSteps(NamedTuple):
+    """f(g) as a polynomial in a power of g.
 
-    Its terms are groups of rows of a table, times the lower powers. The last two results are that
-    power over 2^exponent, and the exponent.
+    Attributes:
+      table: groups of rows. A row's combination of the `babies` is one term of the polynomial.
+      babies: the lower powers of g.
+      power: the power of g, over a power of two.
+      shifts: for each row, the octaves that take the sum of the later rows to its own size. They
+        include that power of two.
     """
+
+    table: Array
+    babies: Marked
+    power: Array
+    shifts: Array
+
+
+def _baby_steps(f: Array, g: Array, room: Array, n: int, method: str) -> _GiantSteps:
+    """Returns the steps of f(g). Each row is enlarged by the `room` of its first term."""
     most, groups, length = _layout(f.shape[-1], g, n)
     rows = math.prod(groups)
     # Zeros at the end of f only lower the powers of g that are needed.
@@ -78,21 +92,28 @@ def _baby_steps(f: Array, g: Array, n: int, method: str) -> tuple[Array, Marked,
     giant, babies = scan(baby, fit(one(g), length), moves)
     row, i = (lax.broadcasted_iota(np.int32, (rows, most), axis).ravel() for axis in (0, 1))
     table = select(i < width, jnp.take_along_axis(fit(f, rows * most), row * width + i, -1), 0)
-    table = times_power_of_two(table.reshape(*f.shape[:-1], rows, most), exponents[..., None, :-1])
+    starts = width * jnp.arange(rows + 1, dtype=np.int32).reshape((1,) * (f.ndim - 1) + (-1,))
+    room = jnp.take_along_axis(room, starts, -1, mode="clip")
+    table = table.reshape(*f.shape[:-1], rows, most)
+    table = times_power_of_two(table, exponents[..., None, :-1] + room[..., :-1, None])
     table = jnp.moveaxis(table.reshape(*f.shape[:-1], *groups, most), -3, 0)
-    return table, babies, giant, exponents[..., -1:]
+    shifts = jnp.moveaxis(exponents[..., -1:] - jnp.diff(room), -1, 0)
+    return _GiantSteps(table, babies, giant, shifts.reshape(*groups, *f.shape[:-1], 1))
 
 
 def _room(f: Array, g: Array) -> Array:
-    """Returns by how many octaves f may grow before a partial sum of f(g) could overflow.
+    """Returns for each j by how many octaves f[j] + f[j + 1] g + ... may grow, and not overflow.
 
-    The partial sums start with f's last terms. Those may be tiny, and what underflows beside them
-    is then multiplied by a high power of g. So f(g) is computed at the largest size that fits.
+    These partial sums start with f's last terms. Those may be tiny, and what underflows beside them
+    is then multiplied by a high power of g. So each is computed at the largest size that fits.
     """
-    norm = jnp.maximum(reduce_last(magnitude(finite_part(g)), lax.add)[..., None], 1)
-    sizes = jnp.log2(magnitude(f)) + degrees(f.real) * jnp.log2(norm)
+    info = jnp.finfo(f.dtype)
+    norm = jnp.clip(reduce_last(magnitude(finite_part(g)), lax.add)[..., None], 1, info.max)
+    growth = degrees(f.real) * jnp.log2(norm)  # Bounds g^j, in octaves.
+    sizes = jnp.log2(magnitude(f)) + growth
     largest = reduce_last(select(sizes > 0, sizes, 0), lax.max)[..., None]
-    return jnp.maximum(jnp.finfo(f.dtype).maxexp - MARGIN - largest, 0).astype(np.int32)
+    room = info.maxexp - MARGIN - (largest - growth)
+    return jnp.clip(room, 0, info.maxexp - info.minexp).astype(np.int32)  # No float needs more.
 
 
 def substitute(f: Array, g: Array, *, n: int, method: str, **_: object) -> Array:
@@ -106,25 +127,28 @@ def substitute(f: Array, g: Array, *, n: int, method: str, **_: object) -> Array
     unknown = select(jnp.isnan(g) & is_early, jnp.maximum(n - indices(g), 0), 0)
     spoilt = jnp.minimum(spoilt, n - reduce_last(unknown, lax.max)[..., None])
     f = select(reach < n, finite_part(f), 0)
-    g, few = g[..., :n], f.shape[-1] <= _HORNER
+    g = g[..., :n]
     room = _room(f, g)
-    f = times_power_of_two(f, room)
 
-    def horner(total: Array, part: Array) -> tuple[Array, None]:
-        total = total if few else times_power_of_two(total, exponent)
-        return product(total, g, n, method, _BOTH) + fit(part, n), None
+    def horner(total: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        part, shift = step
+        return product(times_power_of_two(total, shift), g, n, method, _BOTH) + fit(part, n), None
 
-    def group(total: Array, rows: Array) -> tuple[Array, None]:
+    def group(total: Array, steps: tuple[Array, Array]) -> tuple[Array, None]:
+        rows, shifts = steps
         parts = marked_einsum("...rw,w...k->r...k", marked(rows), babies)
-        return scan(horner, total, parts, reverse=True)
+        return scan(horner, total, (parts, shifts), reverse=True)
 
-    if few:
-        parts = jnp.moveaxis(f, -1, 0)[..., None]
-        y = scan(horner, fit(parts[-1], n), parts[:-1], reverse=True)[0]
+    if f.shape[-1] <= _HORNER:
+        parts, shifts = (
+            jnp.moveaxis(v, -1, 0)[..., None]
+            for v in (times_power_of_two(f, room), -jnp.diff(room))
+        )
+        y = scan(horner, fit(parts[-1], n), (parts[:-1], shifts), reverse=True)[0]
     else:
-        table, babies, g, exponent = _baby_steps(f, g, n, method)
-        y = scan(group, fit(jnp.zeros_like(f), n), table, reverse=True)[0]
-    return select(indices(y) < spoilt, times_power_of_two(y, -room), jnp.nan)
+        table, babies, g, shifts = _baby_steps(f, g, room, n, method)
+        y = scan(group, fit(jnp.zeros_like(f), n), (table, shifts), reverse=True)[0]
+    return select(indices(y) < spoilt, times_power_of_two(y, -room[..., :1]), jnp.nan)
 
 
 def project(ct: Array, g: Array, *, n: int, method: str, **_: object) -> Array:

@@ -1,4 +1,4 @@
-"""Three things that real GPUs do differently from a CPU, each emulated here."""
+"""What real GPUs and TPUs do differently from a CPU, each emulated here."""
 
 import functools
 import itertools
@@ -16,8 +16,10 @@ from scipy import signal
 
 import jaxseries as js
 from jaxseries import testing
+from jaxseries._kernels.compose import brent_kung
 from jaxseries._kernels.division import divided
-from jaxseries._kernels.plan.platforms import GPU
+from jaxseries._kernels.plan.platforms import GPU, TPU
+from jaxseries._numbers.scaling import times_power_of_two
 from tests import reference as ref
 from tests.kernels.plans import Kernels, as_on
 from tests.sampling import generator, sampled
@@ -152,6 +154,19 @@ class PatchedTest(testing.TestCase):
         self.assert_close(Kernels(GPU, "fft").mul(1j * x, 1j * x), -exact + 0j, atol=1e-12)
         trusting = Kernels(GPU.changed(device={"scales_inverse_fft": True}), "fft")
         self.assertGreater(abs(trusting.mul(x, x)).max(), 100 * abs(exact).max())
+
+    def test_a_composition_where_float64_has_the_range_of_float32(self):
+        def narrowly(x, exponent):
+            y = times_power_of_two(x, exponent)
+            return jnp.where(abs(y) > np.finfo(np.float32).max, np.inf, y)
+
+        def composed(plan):
+            f = functools.partial(brent_kung.substitute, n=3, method="auto", plan=plan)
+            return jax.jit(f)(jnp.array([1.0, 2, 3]), jnp.array([2.0, 1]))
+
+        self.patch(brent_kung, "times_power_of_two", narrowly)
+        self.assert_close(composed(TPU), [17, 14, 3])
+        self.assertFalse(np.isfinite(composed(GPU)).any())
 
 
 if __name__ == "__main__":

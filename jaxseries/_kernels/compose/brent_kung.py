@@ -20,12 +20,13 @@ from jax.interpreters import ad
 from jaxseries._jax.primitives import set_transpose
 from jaxseries._jax.scan import scan
 from jaxseries._kernels.kernel import define_kernel
+from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.primitives import product, product_transposed
 from jaxseries._kernels.reductions import first_marked, reduce_each, reduce_last
 from jaxseries._numbers.arrays import degrees, finite_part, fit, indices, magnitude, one, select
 from jaxseries._numbers.lengths import ceil_div
 from jaxseries._numbers.linalg import Marked, marked, marked_einsum
-from jaxseries._numbers.scaling import MARGIN, times_power_of_two
+from jaxseries._numbers.scaling import MARGIN, power_of_two, times_power_of_two
 
 _BOTH = True, True
 # Up to this many terms take Horner's rule, which forms no power of g and has less to compile.
@@ -93,7 +94,7 @@ def _baby_steps(f: Array, g: Array, room: Array, n: int, method: str) -> _GiantS
     row, i = (lax.broadcasted_iota(np.int32, (rows, most), axis).ravel() for axis in (0, 1))
     table = select(i < width, jnp.take_along_axis(fit(f, rows * most), row * width + i, -1), 0)
     starts = width * jnp.arange(rows + 1, dtype=np.int32).reshape((1,) * (f.ndim - 1) + (-1,))
-    room = jnp.take_along_axis(room, starts, -1, mode="clip")
+    room = jnp.take_along_axis(room, jnp.minimum(starts, f.shape[-1] - 1), -1)
     table = table.reshape(*f.shape[:-1], rows, most)
     table = times_power_of_two(table, exponents[..., None, :-1] + room[..., :-1, None])
     table = jnp.moveaxis(table.reshape(*f.shape[:-1], *groups, most), -3, 0)
@@ -101,22 +102,23 @@ def _baby_steps(f: Array, g: Array, room: Array, n: int, method: str) -> _GiantS
     return _GiantSteps(table, babies, giant, shifts.reshape(*groups, *f.shape[:-1], 1))
 
 
-def _room(f: Array, g: Array) -> Array:
+def _room(f: Array, g: Array, plan: Plan) -> Array:
     """Returns for each j by how many octaves f[j] + f[j + 1] g + ... may grow, and not overflow.
 
     These partial sums start with f's last terms. Those may be tiny, and what underflows beside them
     is then multiplied by a high power of g. So each is computed at the largest size that fits.
     """
-    info = jnp.finfo(f.dtype)
-    norm = jnp.clip(reduce_last(magnitude(finite_part(g)), lax.add)[..., None], 1, info.max)
-    growth = degrees(f.real) * jnp.log2(norm)  # Bounds g^j, in octaves.
-    sizes = jnp.log2(magnitude(f)) + growth
+    top = -plan.least_exponent(f.dtype) - MARGIN
+    norm = reduce_last(magnitude(finite_part(g)), lax.add)[..., None]
+    growth = jnp.log2(jnp.clip(norm, 1, jnp.finfo(f.dtype).max))  # In one product with g.
+    sizes = jnp.log2(magnitude(f)) + degrees(f.real) * growth
     largest = reduce_last(select(sizes > 0, sizes, 0), lax.max)[..., None]
-    room = info.maxexp - MARGIN - (largest - growth)
-    return jnp.clip(room, 0, info.maxexp - info.minexp).astype(np.int32)  # No float needs more.
+    # Sum j has j such products ahead of it. The ratio of two neighbours' scales must be a float.
+    ahead = degrees(f.real) * jnp.minimum(growth, top)
+    return jnp.clip(top - (largest - ahead), 0, 2 * top).astype(np.int32)
 
 
-def substitute(f: Array, g: Array, *, n: int, method: str, **_: object) -> Array:
+def substitute(f: Array, g: Array, *, n: int, method: str, plan: Plan, **_: object) -> Array:
     """Returns n coefficients of f(g)."""
     # If g[0] is 0, f[j] reaches no coefficient before j.
     reach = select(g[..., :1] == 0, indices(f), 0)
@@ -128,23 +130,30 @@ def substitute(f: Array, g: Array, *, n: int, method: str, **_: object) -> Array
     spoilt = jnp.minimum(spoilt, n - reduce_last(unknown, lax.max)[..., None])
     f = select(reach < n, finite_part(f), 0)
     g = g[..., :n]
-    room = _room(f, g)
+    room = _room(f, g, plan)
+
+    def times_g_plus(total: Array, part: Array) -> Array:
+        return product(total, g, n, method, _BOTH) + fit(part, n)
 
     def horner(total: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        part, factor = step
+        return times_g_plus(total * factor, part), None
+
+    def giant(total: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
         part, shift = step
-        return product(times_power_of_two(total, shift), g, n, method, _BOTH) + fit(part, n), None
+        return times_g_plus(times_power_of_two(total, shift), part), None
 
     def group(total: Array, steps: tuple[Array, Array]) -> tuple[Array, None]:
         rows, shifts = steps
         parts = marked_einsum("...rw,w...k->r...k", marked(rows), babies)
-        return scan(horner, total, (parts, shifts), reverse=True)
+        return scan(giant, total, (parts, shifts), reverse=True)
 
     if f.shape[-1] <= _HORNER:
-        parts, shifts = (
-            jnp.moveaxis(v, -1, 0)[..., None]
-            for v in (times_power_of_two(f, room), -jnp.diff(room))
+        ratios = power_of_two(-jnp.diff(room), f.dtype).astype(f.dtype)
+        parts, factors = (
+            jnp.moveaxis(v, -1, 0)[..., None] for v in (times_power_of_two(f, room), ratios)
         )
-        y = scan(horner, fit(parts[-1], n), (parts[:-1], shifts), reverse=True)[0]
+        y = scan(horner, fit(parts[-1], n), (parts[:-1], factors), reverse=True)[0]
     else:
         table, babies, g, shifts = _baby_steps(f, g, room, n, method)
         y = scan(group, fit(jnp.zeros_like(f), n), (table, shifts), reverse=True)[0]

@@ -54,6 +54,15 @@ class CompositionTest(testing.TestCase):
         exact = [2.0**740, degree * 2.0 ** (740 - 960)]
         self.assert_close(js.compose(f, [a, a * 2.0**-960], n=2), exact, rtol=1e-14, atol=0)
 
+    @sampled({"Horner": 8, "giant steps": 16, "wider steps": 40}, quick=0)
+    def test_a_huge_late_term_leaves_the_early_ones_alone(self, degree):
+        """The high powers of that term would overflow, but they are past the end."""
+        f = np.append(np.zeros(degree), 2.0**-660)
+        a, b, c = 2.0 ** (480 // degree), 2.0**-660, 2.0**300
+        slope = degree * 2.0**-180 / a
+        exact = [2.0**-180, slope * b, 0, slope * c]
+        self.assert_close(js.compose(f, [a, b, 0, c], n=4), exact, rtol=1e-14, atol=0)
+
     @slow
     def test_the_terms_of_the_inner_series_add_up_to_an_overflow(self):
         self.assert_close(js.compose([1e10, 0], [1e308, 1e308]), [1e10, 0])

@@ -23,10 +23,10 @@ from jaxseries._kernels.kernel import define_kernel
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.primitives import product, product_transposed
 from jaxseries._kernels.reductions import first_marked, reduce_each, reduce_last
-from jaxseries._numbers.arrays import degrees, finite_part, fit, indices, magnitude, one, select
+from jaxseries._numbers.arrays import finite_part, fit, indices, magnitude, one, select
 from jaxseries._numbers.lengths import ceil_div
 from jaxseries._numbers.linalg import Marked, marked, marked_einsum
-from jaxseries._numbers.scaling import MARGIN, power_of_two, times_power_of_two
+from jaxseries._numbers.scaling import MARGIN, times_power_of_two
 
 _BOTH = True, True
 # Up to this many terms take Horner's rule, which forms no power of g and has less to compile.
@@ -58,25 +58,32 @@ def _exponents(g: Array, powers: Array) -> Array:
     return (jnp.maximum(down - jnp.finfo(g.dtype).maxexp // 2, 0) + up).astype(np.int32)
 
 
-class _GiantSteps(NamedTuple):
-    """f(g) as a polynomial in a power of g.
+def _log_peak(x: Array) -> Array:
+    """Returns the base-2 log of the largest finite magnitude in each row, on a last axis of 1."""
+    return jnp.log2(reduce_last(magnitude(finite_part(x)), lax.max))[..., None]
 
-    Attributes:
-      table: groups of rows. A row's combination of the `babies` is one term of the polynomial.
-      babies: the lower powers of g.
-      power: the power of g, over a power of two.
-      shifts: for each row, the octaves that take the sum of the later rows to its own size. They
-        include that power of two.
+
+def _room(log_size: Array, plan: Plan) -> Array:
+    """Returns by how many octaves a number of the size 2^log_size may grow, and not overflow."""
+    most = -plan.least_exponent(log_size.dtype) - MARGIN
+    return jnp.clip(most - log_size, 0, 2 * most).astype(np.int32)
+
+
+class _Enlarged(NamedTuple):
+    """Numbers that are held as 2^room times their value, so that small ones do not underflow."""
+
+    values: Array
+    room: Array
+
+
+def _baby_steps(
+    f: Array, g: Array, n: int, method: str, plan: Plan
+) -> tuple[_Enlarged, Marked, Array, Array]:
+    """Returns f(g) as a polynomial in a power of g.
+
+    Its terms are groups of rows of a table, times the lower powers. The last two results are that
+    power over 2^exponent, and the exponent.
     """
-
-    table: Array
-    babies: Marked
-    power: Array
-    shifts: Array
-
-
-def _baby_steps(f: Array, g: Array, room: Array, n: int, method: str) -> _GiantSteps:
-    """Returns the steps of f(g). Each row is enlarged by the `room` of its first term."""
     most, groups, length = _layout(f.shape[-1], g, n)
     rows = math.prod(groups)
     # Zeros at the end of f only lower the powers of g that are needed.
@@ -85,37 +92,22 @@ def _baby_steps(f: Array, g: Array, room: Array, n: int, method: str) -> _GiantS
     steps = jnp.minimum(jnp.arange(most + 1, dtype=np.int32), width)
     exponents = _exponents(g, steps)
 
-    def baby(y: Array, step: tuple[Array, Array]) -> tuple[Array, Marked]:
+    def baby(y: Array, step: tuple[Array, Array]) -> tuple[Array, tuple[Marked, Array]]:
         following = product(times_power_of_two(y, -step[1]), g, length, method)
-        return select(step[0] > 0, following, y), marked(y)
+        return select(step[0] > 0, following, y), (marked(y), _log_peak(y))
 
     moves = tuple(jnp.moveaxis(jnp.diff(v), -1, 0)[..., None] for v in (steps, exponents))
-    giant, babies = scan(baby, fit(one(g), length), moves)
+    giant, (babies, peaks) = scan(baby, fit(one(g), length), moves)
     row, i = (lax.broadcasted_iota(np.int32, (rows, most), axis).ravel() for axis in (0, 1))
     table = select(i < width, jnp.take_along_axis(fit(f, rows * most), row * width + i, -1), 0)
-    starts = width * jnp.arange(rows + 1, dtype=np.int32).reshape((1,) * (f.ndim - 1) + (-1,))
-    room = jnp.take_along_axis(room, jnp.minimum(starts, f.shape[-1] - 1), -1)
-    table = table.reshape(*f.shape[:-1], rows, most)
-    table = times_power_of_two(table, exponents[..., None, :-1] + room[..., :-1, None])
-    table = jnp.moveaxis(table.reshape(*f.shape[:-1], *groups, most), -3, 0)
-    shifts = jnp.moveaxis(exponents[..., -1:] - jnp.diff(room), -1, 0)
-    return _GiantSteps(table, babies, giant, shifts.reshape(*groups, *f.shape[:-1], 1))
-
-
-def _room(f: Array, g: Array, plan: Plan) -> Array:
-    """Returns for each j by how many octaves f[j] + f[j + 1] g + ... may grow, and not overflow.
-
-    These partial sums start with f's last terms. Those may be tiny, and what underflows beside them
-    is then multiplied by a high power of g. So each is computed at the largest size that fits.
-    """
-    top = -plan.least_exponent(f.dtype) - MARGIN
-    norm = reduce_last(magnitude(finite_part(g)), lax.add)[..., None]
-    growth = jnp.log2(jnp.clip(norm, 1, jnp.finfo(f.dtype).max))  # In one product with g.
-    sizes = jnp.log2(magnitude(f)) + degrees(f.real) * growth
-    largest = reduce_last(select(sizes > 0, sizes, 0), lax.max)[..., None]
-    # Sum j has j such products ahead of it. The ratio of two neighbours' scales must be a float.
-    ahead = degrees(f.real) * jnp.minimum(growth, top)
-    return jnp.clip(top - (largest - ahead), 0, 2 * top).astype(np.int32)
+    table = jnp.moveaxis(table.reshape(*f.shape[:-1], *groups, most), (-3, -2), (0, 1))
+    # Neither an entry of the table nor its product with its power of g may overflow.
+    taken_out = exponents[None, None, ..., :-1]
+    peaks = jnp.moveaxis(jnp.maximum(peaks, 0), 0, -1)[None, None, ..., 0, :]
+    sizes = jnp.log2(magnitude(table)) + taken_out.astype(peaks.dtype) + peaks
+    room = _room(reduce_last(sizes, lax.max)[..., None], plan)
+    table = times_power_of_two(table, taken_out + room)
+    return _Enlarged(table, room), babies, giant, exponents[..., -1:]
 
 
 def substitute(f: Array, g: Array, *, n: int, method: str, plan: Plan, **_: object) -> Array:
@@ -129,35 +121,40 @@ def substitute(f: Array, g: Array, *, n: int, method: str, plan: Plan, **_: obje
     unknown = select(jnp.isnan(g) & is_early, jnp.maximum(n - indices(g), 0), 0)
     spoilt = jnp.minimum(spoilt, n - reduce_last(unknown, lax.max)[..., None])
     f = select(reach < n, finite_part(f), 0)
-    g = g[..., :n]
-    room = _room(f, g, plan)
+    g, few = g[..., :n], f.shape[-1] <= _HORNER
+    no_room = exponent = jnp.zeros_like(fit(f, 1), np.int32)
+    if not few:
+        table, babies, g, exponent = _baby_steps(f, g, n, method, plan)
+    # A product with g is at most 2^growth times as large.
+    norm = reduce_last(magnitude(finite_part(g)), lax.add)[..., None]
+    growth = jnp.log2(jnp.clip(norm, 1, jnp.finfo(f.dtype).max))
 
-    def times_g_plus(total: Array, part: Array) -> Array:
-        return product(total, g, n, method, _BOTH) + fit(part, n)
+    def log_size(x: _Enlarged) -> Array:
+        return _log_peak(x.values) - x.room.astype(growth.dtype)
 
-    def horner(total: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
-        part, factor = step
-        return times_g_plus(total * factor, part), None
+    def horner(total: _Enlarged, part: _Enlarged) -> tuple[_Enlarged, None]:
+        """Returns 2^exponent total g + part, at the largest size that fits.
 
-    def giant(total: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
-        part, shift = step
-        return times_g_plus(times_power_of_two(total, shift), part), None
+        The partial sums start with f's last terms. Those may be tiny, and what underflows beside
+        them would then be multiplied by a high power of g.
+        """
+        total = total._replace(room=total.room - exponent)
+        room = _room(jnp.maximum(log_size(total) + growth, log_size(part)), plan)
+        factor, term = (times_power_of_two(x.values, room - x.room) for x in (total, part))
+        return _Enlarged(product(factor, g, n, method, _BOTH) + fit(term, n), room), None
 
-    def group(total: Array, steps: tuple[Array, Array]) -> tuple[Array, None]:
-        rows, shifts = steps
-        parts = marked_einsum("...rw,w...k->r...k", marked(rows), babies)
-        return scan(giant, total, (parts, shifts), reverse=True)
+    def group(total: _Enlarged, rows: _Enlarged) -> tuple[_Enlarged, None]:
+        parts = marked_einsum("r...w,w...k->r...k", marked(rows.values), babies)
+        return scan(horner, total, _Enlarged(parts, rows.room), reverse=True)
 
-    if f.shape[-1] <= _HORNER:
-        ratios = power_of_two(-jnp.diff(room), f.dtype).astype(f.dtype)
-        parts, factors = (
-            jnp.moveaxis(v, -1, 0)[..., None] for v in (times_power_of_two(f, room), ratios)
-        )
-        y = scan(horner, fit(parts[-1], n), (parts[:-1], factors), reverse=True)[0]
+    if few:
+        terms = jnp.moveaxis(f, -1, 0)[..., None]
+        parts = _Enlarged(terms[:-1], jnp.zeros_like(terms[:-1], np.int32))
+        total = scan(horner, _Enlarged(fit(terms[-1], n), no_room), parts, reverse=True)[0]
     else:
-        table, babies, g, shifts = _baby_steps(f, g, room, n, method)
-        y = scan(group, fit(jnp.zeros_like(f), n), (table, shifts), reverse=True)[0]
-    return select(indices(y) < spoilt, times_power_of_two(y, -room[..., :1]), jnp.nan)
+        total = scan(group, _Enlarged(fit(jnp.zeros_like(f), n), no_room), table, reverse=True)[0]
+    y = times_power_of_two(total.values, -total.room)
+    return select(indices(y) < spoilt, y, jnp.nan)
 
 
 def project(ct: Array, g: Array, *, n: int, method: str, **_: object) -> Array:

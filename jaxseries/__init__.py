@@ -1,6 +1,7 @@
 """Differentiable truncated power series for JAX."""
 
 from jaxseries import autograd, tensor
+from jaxseries._multivariate import MultiSeries, variables
 from jaxseries._ops.batches import stack, where
 from jaxseries._ops.composition import compose, recenter, revert
 from jaxseries._ops.elementary import (
@@ -50,6 +51,7 @@ from jaxseries._widening import from_log, wide
 __version__ = "0.2.0"
 
 __all__ = [
+    "MultiSeries",
     "Series",
     "add",
     "add_scalar",
@@ -110,6 +112,7 @@ __all__ = [
     "taylor_coefficients",
     "tensor",
     "to_derivatives",
+    "variables",
     "where",
     "wide",
 ]

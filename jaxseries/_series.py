@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import cmath
-import functools
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxseries._core import checks, eager, indexing, read, readout
+from jaxseries._core import checks, display, eager, read, readout
 from jaxseries._core.call import Result
 from jaxseries._core.truncated import Truncated
 from jaxseries._jax import last_axis, serialization, staging
@@ -22,20 +19,12 @@ from jaxseries._jax.casts import with_casts
 from jaxseries._jax.types import PyTree
 from jaxseries._numbers import wide
 from jaxseries._numbers.wide import Number
-from jaxseries._ops import batches, composition, evaluation, linear, powers, products, quotients
-from jaxseries._wide.primitive import widely
-
-_SHOWN_TERMS = 8
-_Operator = Callable[["Series", "Series | ArrayLike"], "Series"]
-
-
-def _operator(f: Callable[..., Series]) -> tuple[_Operator, _Operator]:
-    """Returns an operator and its reflected form, which take a number or array as a constant."""
-    return lambda x, y: f(x, x._operand(y)), lambda x, y: f(x._operand(y), x)
+from jaxseries._ops import composition, evaluation
+from jaxseries._series_array import SeriesArray
 
 
 @jax.tree_util.register_pytree_with_keys_class
-class Series(Truncated):
+class Series(SeriesArray):
     """A truncated power series: an immutable pytree whose one leaf is `stored`, unless it is wide.
 
     It acts as an array whose entries are series: `shape`, indexing, `sum`, `reshape`, `T` and `@`
@@ -56,8 +45,6 @@ class Series(Truncated):
     """
 
     __slots__ = ()
-    __array_ufunc__ = None  # Makes NumPy hand `array * series` to `__rmul__`.
-    __hash__ = None  # type: ignore[assignment]  # As for an array, since `==` compares values.
 
     def __init__(self, coeffs: checks.Coefficients, known: int | None = None):
         data = read.coefficients("Series", "coeffs", coeffs)
@@ -99,31 +86,6 @@ class Series(Truncated):
         """How many coefficients are stored."""
         return self._length
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of the leading axes."""
-        return self._coeffs.shape[:-1]
-
-    @property
-    def ndim(self) -> int:
-        """How many batch axes there are."""
-        return self._coeffs.ndim - 1
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The coefficients' dtype."""
-        return self._coeffs.dtype
-
-    def to_array(self) -> Array:
-        """Returns all the known coefficients, which is `coeffs`."""
-        return self.coeffs
-
-    def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError(
-            "Series: it is no array of numbers. For its coefficients, call s.to_array(). For a "
-            "function of the series, call jaxseries' own, as in js.exp(s), or js.taylor(f, s)."
-        )
-
     @with_casts
     def _padded(self) -> Number:
         if self._length == self._known:
@@ -164,89 +126,25 @@ class Series(Truncated):
         """
         return readout.slog(self._padded())
 
-    def __call__(self, z: Series | ArrayLike) -> Result:
-        """Evaluates the known terms at z. A `Series` z gives the composition."""
-        if isinstance(z, Series):
+    def __call__(self, z: Truncated | ArrayLike) -> Result:
+        """Evaluates the known terms at z. A `Series` or `MultiSeries` z gives the composition."""
+        if isinstance(z, Truncated):
             return composition.compose(self, z)
         return evaluation.evaluate(self, z)
+
+    @property
+    def _terms(self) -> int:
+        return self._known
 
     def _with(self, coeffs: Number) -> Series:
         return Series._of(coeffs, self._known)
 
-    def __getitem__(self, index: Any) -> Series:
-        """Indexes the batch. Out of range, it raises IndexError.
-
-        A traced index gives NaN there instead. So its result stores every known coefficient.
-        """
-        return self._with(indexing.rows(self._coeffs, self._known, index))
-
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError(
-                "Series: there is no batch axis to count or iterate over. For the coefficients, "
-                "use s.known, s.coefficient(k) or s.to_array()."
-            )
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Series]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __bool__(self) -> bool:
-        """Is True, as for any object: `__len__` would otherwise decide."""
-        return True
-
-    def sum(self, axis: int | Sequence[int] | None = None) -> Series:
-        """Adds the series along these batch axes, by default all."""
-        given = range(self.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-        axes = tuple(checks.batch_axis("sum", a, self.ndim, False) for a in given)
-        if isinstance(self._coeffs, wide.Wide):
-            return self._with(_wide_sum(self._coeffs, axes))
-        return self._with(jnp.sum(self._coeffs, axes))
-
-    def reshape(self, shape: int | Sequence[int], *more: int) -> Series:
-        """Gives the batch another shape, in which one size may be -1."""
-        like = jax.ShapeDtypeStruct(self.shape, bool)
-        sizes = jax.eval_shape(lambda x: x.reshape(shape, *more), like).shape
-        return self._with(wide.each(lambda v: jnp.reshape(v, (*sizes, self.nonzero)), self._coeffs))
-
-    @property
-    def T(self) -> Series:
-        """The series with the batch axes reversed."""
-        axes = (*reversed(range(self.ndim)), self.ndim)
-        return self._with(wide.each(lambda v: jnp.transpose(v, axes), self._coeffs))
-
-    def _operand(self, other: Series | ArrayLike) -> Series:
-        if isinstance(other, Series):
+    def _operand(self, other: Truncated | ArrayLike) -> Truncated:
+        if isinstance(other, Truncated):
             return other
         # Not through __init__, so that weak and integer constants keep promoting as such.
         coeffs = read.constant("Series", "a constant operand", other, beside=self._coeffs)
         return Series._of(coeffs, max(self._known, 1))
-
-    __add__, __radd__ = _operator(linear.add)
-    __sub__, __rsub__ = _operator(linear.sub)
-    __mul__, __rmul__ = _operator(products.mul)
-    __truediv__, __rtruediv__ = _operator(quotients.div)
-    __matmul__, __rmatmul__ = _operator(batches.matmul)
-    __rpow__ = _operator(powers.pow)[1]
-
-    def __pow__(self, p: Series | ArrayLike) -> Series:
-        return powers.pow(self, p)
-
-    def __eq__(self, other: object) -> Array:  # type: ignore[override]
-        """Says, for each batch entry, whether all the coefficients that both know are equal."""
-        if not (isinstance(other, Series) or read.holds_numbers(other)):
-            return NotImplemented
-        return batches.equal(self, self._operand(other))  # type: ignore[arg-type]
-
-    def __ne__(self, other: object) -> Array:  # type: ignore[override]
-        equal = self.__eq__(other)
-        return equal if equal is NotImplemented else ~equal
-
-    def __neg__(self) -> Series:
-        return linear.neg(self)
-
-    def __pos__(self) -> Series:
-        return self
 
     def __repr__(self) -> str:
         data = wide.mantissa(self._leaf)
@@ -258,11 +156,11 @@ class Series(Truncated):
             numbers = wide.Wide(values, np.asarray(self._coeffs.exponent))  # type: ignore[arg-type]
             values = np.where(wide.stray(numbers), np.nan, values)
             bits = np.asarray(numbers.exponent) - wide.BIAS
-        degrees = np.flatnonzero(values != 0)
-        terms = [_term(values[k].item(), int(bits[k]), int(k)) for k in degrees[:_SHOWN_TERMS]]
-        if len(degrees) > _SHOWN_TERMS:
-            terms.append("...")
-        return " + ".join([*terms, f"O({_monomial(self._known) or 1})"]).replace("+ -", "- ")
+        degrees = map(int, np.flatnonzero(values != 0))
+        terms = (
+            display.term(values[k].item(), display.power("z", k), int(bits[k])) for k in degrees
+        )
+        return display.total(terms, display.power("z", self._known))
 
     def tree_flatten_with_keys(
         self,
@@ -294,25 +192,3 @@ class Series(Truncated):
 
 serialization.register(Series, "jaxseries.Series")
 serialization.register(wide.Wide, "jaxseries.Wide")
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _wide_sum(x: wide.Wide, axes: tuple[int, ...]) -> wide.Wide:
-    return widely(lambda v: v.sum(axes), [x])
-
-
-def _monomial(k: int) -> str:
-    return {0: "", 1: "z"}.get(k, f"z^{k}")
-
-
-def _term(value: complex, bits: int, k: int) -> str:
-    """Writes value 2^bits z^k."""
-    bits = bits if cmath.isfinite(value) else 0
-    decades = math.floor(bits * math.log10(2) + math.log10(abs(value))) if abs(bits) > 900 else 0
-    if bits:
-        value *= 10 ** (bits * math.log10(2) - decades) if decades else 2.0**bits
-    number = f"({value:g})" if isinstance(value, complex) else f"{value:g}"
-    number += f"e{decades:+}" if decades else ""
-    if k and number in ("1", "-1"):
-        return number[:-1] + _monomial(k)
-    return f"{number} {_monomial(k)}".strip()

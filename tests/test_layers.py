@@ -9,8 +9,9 @@ from absl.testing import absltest
 import jaxseries
 
 PACKAGE = pathlib.Path(jaxseries.__file__).parent
-LAYERS = ["_jax", "_numbers", "_kernels", "_online", "_wide", "_core", "_ops", "_series"]
-LAYERS += ["_widening", "_taylor", "tensor", "autograd", "testing", "__init__"]
+LAYERS = ["_jax", "_numbers", "_kernels", "_online", "_wide", "_core", "_ops", "_series_array"]
+LAYERS += ["_series", "_multivariate", "_widening", "_taylor"]
+LAYERS += ["tensor", "autograd", "testing", "__init__"]
 
 
 def imports(file):

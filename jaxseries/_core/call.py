@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxseries._core import checks, eager, read
 from jaxseries._core.domains import Domain, out_of_range
 from jaxseries._core.op import compiled
-from jaxseries._core.truncated import Truncated, data_of, is_wide
+from jaxseries._core.truncated import Multivariate, Truncated, data_of, is_wide
 from jaxseries._jax import staging
 from jaxseries._jax.batches import broadcast_batches, vary_alike
 from jaxseries._jax.guard import guard
@@ -131,6 +131,11 @@ class Call:
         widest = next((data_of(x) for x in series.values() if is_wide(x)), None)  # type: ignore[arg-type]
         for key, x in series.items():
             known: float = math.inf
+            if isinstance(x, Multivariate):
+                raise TypeError(
+                    f"{name}: got a MultiSeries for {key}, but this function is only for series in "
+                    "one variable. For the series along a curve, call s(curve) with a Series."
+                )
             if isinstance(x, Truncated):
                 self.series, known = x, x.known
                 data = data_of(x) if is_wide(x) else read.coefficients(name, key, data_of(x))

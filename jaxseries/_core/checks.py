@@ -11,6 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxseries._kernels.plan.settings import METHODS
+from jaxseries._numbers.monomials import MAX_PAIRS, MAX_TERMS, Monomials
 from jaxseries._numbers.wide import mantissa
 
 Coefficients: TypeAlias = ArrayLike | Sequence[Any]
@@ -50,6 +51,33 @@ def stored(function: str, name: str, number: int) -> int:
     if number > MAX_LENGTH:
         raise ValueError(f"{function}: {name} has {number} coefficients. Pass at most 2**30.")
     return number
+
+
+def variable(function: str, wrt: Any, variables: int) -> int:
+    """Checks the number of one of so many variables. If there is only one, it may be None."""
+    if wrt is None and variables > 1:
+        raise TypeError(
+            f"{function}: the series has {variables} variables. Pass the number of one, as wrt=0."
+        )
+    number = 0 if wrt is None else count(function, "wrt", wrt)
+    if number >= variables:
+        raise ValueError(
+            f"{function}: got wrt={number}. Pass a variable's number, which is below {variables}."
+        )
+    return number
+
+
+def monomials(function: str, variables: int, order: int) -> Monomials:
+    """Checks the size of a series in several variables, before any table is built."""
+    found = Monomials(variables, order)
+    # The first test keeps Python from working out a binomial coefficient of a million digits.
+    if min(variables, order) > 32 or found.count > MAX_TERMS or found.pair_count > MAX_PAIRS:
+        raise ValueError(
+            f"{function}: {variables} variables at order {order} are beyond the limits of 2**20 "
+            "terms, and of 2**25 pairs of terms in a product. Lower the order, or use fewer "
+            "variables."
+        )
+    return found
 
 
 def method(name: str, value: Any) -> str:

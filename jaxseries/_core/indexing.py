@@ -68,13 +68,19 @@ def rows(coeffs: Number, known: int, index: Any) -> Number:
     return values
 
 
+def integers(function: str, name: str, value: Any) -> Any:
+    """Returns an array of integers, which is NumPy's unless it is traced."""
+    array = _as_array(value)
+    array = array if _traced(array) else np.asarray(array)
+    huge = array.dtype == object and all(isinstance(v, int) for v in array.flat)
+    if not (huge or jnp.issubdtype(array.dtype, jnp.integer)):
+        raise TypeError(f"{function}: got {name}={value!r}. Pass an integer or an integer array.")
+    return array
+
+
 def degrees(function: str, k: Any, known: int) -> tuple[Any, int]:
     """Checks the degrees of coefficients. Returns them, and the last that a traced one may be."""
-    degree = _as_array(k)
-    degree = degree if _traced(degree) else np.asarray(degree)
-    huge = degree.dtype == object and all(isinstance(v, int) for v in degree.flat)
-    if not (huge or jnp.issubdtype(degree.dtype, jnp.integer)):
-        raise TypeError(f"{function}: got k={k!r}. Pass an integer or an integer array.")
+    degree = integers(function, "k", k)
     if _traced(degree):
         return degree, min(known - 1, np.iinfo(degree.dtype).max)
     if (outside := np.asarray((degree < 0) | (degree >= known), bool)).any():

@@ -109,8 +109,8 @@ def _refuse(function: str, name: str, value: Any) -> None:
         )
     if isinstance(value, Truncated):
         raise TypeError(
-            f"{function}: got a Series in {name}, which must hold numbers. Read those with "
-            "s.coefficient(k), or join several Series with js.stack."
+            f"{function}: got a {type(value).__name__} in {name}, which must hold numbers. Read "
+            "those with s.coefficient(k), or join several series with js.stack."
         )
     if isinstance(value, (np.poly1d, *_BASES)):
         raise TypeError(

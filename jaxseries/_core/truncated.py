@@ -33,9 +33,10 @@ class Truncated:
     def _coeffs(self) -> Any:
         """The stored coefficients, plain or wide."""
         if fault := self._fault():
+            kind = type(self).__name__
             raise ValueError(
-                f"Series: {fault}. That happens when jax.jacfwd, jacrev, hessian or "
-                "vmap(out_axes=-1) returns a Series. Have the function return s.to_array() or "
+                f"{kind}: {fault}. That happens when jax.jacfwd, jacrev, hessian or "
+                f"vmap(out_axes=-1) returns a {kind}. Have the function return s.to_array() or "
                 "s.coefficient(k), or use out_axes=0. For the raw leaf, call jax.tree.leaves."
             )
         return self._leaf
@@ -58,6 +59,12 @@ class Truncated:
     def known(self) -> int:
         """How many coefficients are known."""
         return self._known
+
+
+class Multivariate(Truncated):
+    """A series in several variables. It stores all its terms, and `known` counts their degrees."""
+
+    __slots__ = ()
 
 
 def is_wide(x: object) -> bool:

@@ -16,7 +16,8 @@ import jax
 from jaxseries._jax.types import PyTree
 
 # Their frames lie between a transformation and the pytree that it rebuilds.
-_PLUMBING = (__name__, "jaxseries._series", "jax._src.tree_util", "jax._src.traceback_util")
+_PLUMBING = {__name__, "jaxseries._series", "jaxseries._multivariate.series"}
+_PLUMBING |= {"jax._src.tree_util", "jax._src.traceback_util"}
 
 
 def is_new(leaf: PyTree, length: int, was_new: bool) -> bool:

@@ -56,7 +56,7 @@ def define_kernel(
         (out,), lengths = target.results, [a.shape[-1] for a in (*target.operands, *target.results)]
         # Each device runs such loops on its own rows, where it can tell which those are.
         is_open = has_open_loops and has_open_loops(
-            plan_for(target), lengths, str(params["method"])
+            plan_for(target), lengths, str(params.get("method"))
         )
         rows = sharded_rows(target) if is_open and out.size else None
         plan = plan_for(target, each_device_alone=rows is not None)

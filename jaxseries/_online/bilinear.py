@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxseries._jax.scan import scan
 from jaxseries._jax.types import PyTree
-from jaxseries._numbers.arrays import fit, select
+from jaxseries._numbers.arrays import fit, indices, select
 
 
 def convolve(times: Callable[[Array, Array], Array], a: Array, b: Array, length: int) -> Array:
@@ -50,11 +50,7 @@ def solve(
     def step(recent: PyTree, inputs: tuple[PyTree, Array]) -> tuple[PyTree, PyTree]:
         rhs_k, k = inputs
         terms = jax.vmap(times, (0, 0, 0, None))(taps, recent, lags, k)
-
-        def subtract(r: Array, t: Array) -> Array:
-            return r - select(lax.expand_dims(lags <= k, range(1, t.ndim)), t, 0).sum(0)
-
-        y = solve(jax.tree.map(subtract, rhs_k, terms), k)
+        y = solve(jax.tree.map(lambda r, t: r - sum_of_first(k, t), rhs_k, terms), k)
         return jax.tree.map(lambda new, old: _prepend(new, old)[: len(lags)], y, recent), y
 
     recent = jax.tree.map(lambda y: jnp.moveaxis(fit(y[..., None], len(lags)), -1, 0), start)
@@ -86,4 +82,9 @@ def cross(times: Callable[[Array, Array], Array], a: Array, history: Array, k: A
     """Returns `sum_(j=1..k) times(a[j], history[k - j])`, with the degree on the first axis."""
     lags = jnp.arange(1, len(a), dtype=jnp.int32)
     terms = jax.vmap(times)(a[1:], history[jnp.maximum(k - lags, 0)])
-    return select(lax.expand_dims(lags <= k, range(1, terms.ndim)), terms, 0).sum(0)
+    return sum_of_first(k, terms)
+
+
+def sum_of_first(count: Array, terms: Array) -> Array:
+    """Adds up a traced number of the terms, which lie along the first axis."""
+    return select(indices(terms, -terms.ndim) < count, terms, 0).sum(0)

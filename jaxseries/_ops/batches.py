@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeGuard
 
 import jax
@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxseries._core import checks, read
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, linear
+from jaxseries._core.overloads import overloaded
 from jaxseries._core.truncated import Truncated
 from jaxseries._jax.batches import broadcast_batches, vary_alike
 from jaxseries._jax.casts import with_casts
@@ -37,10 +38,16 @@ def stack(series: Iterable[Operand], axis: int = 0) -> Result:
       >>> (matrix @ matrix)[0, 0]
       1 + z^2 + O(z^4)
     """
-    operands = {f"series[{i}]": stack(x) if _nested(x) else x for i, x in enumerate(series)}
+    operands = [stack(x) if _nested(x) else x for x in series]
     if not operands:
         raise ValueError("stack: got no series. Pass at least one.")
-    call = Call("stack", operands, constants=True)
+    return stacked(*operands, axis=axis)
+
+
+@overloaded
+def stacked(*series: Operand, axis: int) -> Result:
+    """Is `stack`, once no operand is a list of series."""
+    call = Call("stack", {f"series[{i}]": x for i, x in enumerate(series)}, constants=True)
     if min(call.known) == math.inf:
         return jnp.stack([x[0] for x in call.arrays], axis)
     rank = max(x.ndim for x in call.arrays)
@@ -55,6 +62,7 @@ def _nested(x: object) -> TypeGuard[Sequence[Any]]:
 _stack = linear(lambda *xs, n, axis: jnp.stack([fit(x, n) for x in xs], axis))
 
 
+@overloaded
 def where(condition: ArrayLike, x: Operand, y: Operand) -> Result:
     """Returns x in the batch rows where the condition holds, and otherwise y.
 
@@ -76,6 +84,7 @@ def where(condition: ArrayLike, x: Operand, y: Operand) -> Result:
 _where = linear(lambda x, y, chosen, *, n: jnp.where(chosen, fit(x, n), fit(y, n)))
 
 
+@overloaded
 def equal(x: Truncated, y: Truncated) -> Array:
     """Says, for each batch entry, whether the coefficients that both series know are equal."""
     call = Call("equal", {"x": x, "y": y})
@@ -99,26 +108,39 @@ def _equal(x: Number, y: Number, n: int, dtype: np.dtype | None) -> Array:
     return compare(x, y)
 
 
+@overloaded
 def matmul(x: Operand, y: Operand) -> Result:
     """Returns x @ y over the batch axes, with series as the entries."""
     call = Call("matmul", {"x": x, "y": y}, broadcast=None)
-    a, b = (v.shape[:-1] for v in call.arrays)
+    check_matrices(*call.arrays)
+    return call.run(_matmul, call.length(), sum(call.stored) - 1 if all(call.stored) else 0)
+
+
+def check_matrices(x: Number, y: Number) -> None:
+    """Checks the batch shapes of the operands of `@`."""
+    a, b = x.shape[:-1], y.shape[:-1]
     if not (a and b and a[-1] == b[-min(len(b), 2)]):
         raise ValueError(
             f"matmul: the batch shapes {a} and {b} are not those of matrices or vectors with "
             "equal inner sizes. Use * to multiply entry by entry."
         )
     checks.batch_shape("matmul", [a[:-2], b[:-2]])
-    return call.run(_matmul, call.length(), sum(call.stored) - 1 if all(call.stored) else 0)
 
 
 def _matmul(x: Array, y: Array, *, n: int) -> Array:
+    def contract(a: Array, b: Array) -> Array:
+        return _contraction(a, b, axes=(a.ndim - 3,), n=n, start=0, cotangents=(False, False))
+
+    return contracted(x, y, contract)
+
+
+def contracted(x: Array, y: Array, contract: Callable[[Array, Array], Array]) -> Array:
+    """Returns x @ y, given a function that multiplies, and sums over axis -3 but keeps it."""
     rank = max(x.ndim, y.ndim, 3) + 1
     # Lays them out as (..., i, k, 1) and (..., 1, k, j). A vector has 1 for its i or j.
     a, b = x[..., None, :], y[:, None] if y.ndim == 2 else y[..., None, :, :, :]
     a, b = vary_alike(*(jnp.expand_dims(v, range(rank - v.ndim)) for v in (a, b)))
-    out = _contraction(a, b, axes=(rank - 3,), n=n, start=0, cotangents=(False, False))
-    return out.squeeze([-3, *[-4] * (x.ndim == 2), *[-2] * (y.ndim == 2)])
+    return contract(a, b).squeeze([-3, *[-4] * (x.ndim == 2), *[-2] * (y.ndim == 2)])
 
 
 _contraction = Op.of(contraction_p)

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxseries._core.call import Call, Operand, Result, for_each_row
 from jaxseries._core.domains import Domain
 from jaxseries._core.op import Op
+from jaxseries._core.overloads import overloaded
 from jaxseries._core.truncated import Truncated, data_of
 from jaxseries._core.unknown import depending_on, nans, pulled_back
 from jaxseries._jax.guard import guard, guard_derivative
@@ -52,6 +53,7 @@ _TAIL_OF_SLOPE = (
 )
 
 
+@overloaded
 def compose(
     f: Operand, g: Operand, *, n: int | None = None, method: str = "auto", polynomial: bool = False
 ) -> Result:
@@ -179,6 +181,7 @@ def _recenter(x: Array, a: Array, **options: Any) -> Array:
     return _compose(x, jnp.concatenate([a, one(a)], -1), **options)
 
 
+@overloaded
 def revert(f: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns the g with f(g(z)) = z.
 

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from jaxseries._core import read, readout
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, linear
+from jaxseries._core.overloads import overloaded
 from jaxseries._core.truncated import Truncated, data_of
 from jaxseries._jax.batches import broadcast_batches, vary_alike
 from jaxseries._jax.scan import scan
@@ -47,6 +48,7 @@ def _within_floats(function: str, x: Operand, name: str, r: Any) -> tuple[Operan
 _tilt = linear(lambda x, rate, *, n: tilted(x, rate, jnp.zeros_like(rate)))
 
 
+@overloaded
 def evaluate(x: Operand, z: ArrayLike) -> Array:
     """Returns the sum of x[k] z^k, as an array. z broadcasts against the batch.
 

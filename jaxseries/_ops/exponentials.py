@@ -11,6 +11,7 @@ from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.domains import Domain, at_or_below
 from jaxseries._core.lifting import Lifting, headroom, lifted
 from jaxseries._core.op import Op, with_slope
+from jaxseries._core.overloads import overloaded
 from jaxseries._kernels.primitives import exponential_p, integral_p, quotient, quotient_transposed
 from jaxseries._numbers import arrays
 from jaxseries._numbers.arrays import (
@@ -34,6 +35,7 @@ _LOG_1P = Domain(
 )
 
 
+@overloaded
 def exp(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns exp(x). Later coefficients are right even if exp(x[0]) underflows.
 
@@ -76,6 +78,7 @@ def _at_its_own_size(y: Array) -> Array:
 liftable_exponential = lifted(exponential, _larger_exponential)
 
 
+@overloaded
 def expm1(
     x: Operand, shift: int = 0, *, sign: int = 1, n: int | None = None, method: str = "auto"
 ) -> Result:
@@ -98,6 +101,7 @@ def _expm1(x: Array, *, n: int, method: str, shift: int, sign: int, wide: bool) 
     return window(y, shift, n) if shift else restarted(y, jnp.expm1(constant_term(x)))
 
 
+@overloaded
 def log(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns log(x). A constant term that is zero, or real and negative, gives inf or NaN.
 
@@ -108,6 +112,7 @@ def log(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     return Call("log", {"x": x}, n=n, method=method).solve(logarithm, domain=_LOG)
 
 
+@overloaded
 def log1p(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns z^-shift log(1 + z^shift x), accurately for tiny x too.
 

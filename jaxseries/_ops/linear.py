@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxseries._core import checks, read
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, linear
+from jaxseries._core.overloads import overloaded
 from jaxseries._numbers.arrays import fit, over_degrees, times_degrees, window, with_constant
 from jaxseries._numbers.scaling import times_power_of_two
 from jaxseries._numbers.sequences import times_factorials, times_rising_factorials
@@ -52,6 +53,7 @@ def constant(a: ArrayLike, n: int) -> Array:
     return Call("constant", {}, {"a": a}).run(part, checks.length("constant", "n", n))
 
 
+@overloaded
 def add(x: Operand, y: Operand) -> Result:
     """Returns x + y, as long as the shorter operand.
 
@@ -63,6 +65,7 @@ def add(x: Operand, y: Operand) -> Result:
     return call.run(_add, call.length(), max(call.stored))
 
 
+@overloaded
 def sub(x: Operand, y: Operand) -> Result:
     """Returns x - y, as long as the shorter operand.
 
@@ -74,6 +77,7 @@ def sub(x: Operand, y: Operand) -> Result:
     return call.run(_add, call.length(), max(call.stored), sign=-1)
 
 
+@overloaded
 def add_scalar(x: Operand, a: ArrayLike) -> Result:
     """Returns x + a. Only the constant term moves; a broadcasts against the batch.
 
@@ -112,6 +116,7 @@ def add_shifted(
     return call.run(_add, known, stored, shift=min(shift, known), sign=sign)
 
 
+@overloaded
 def neg(x: Operand) -> Result:
     """Returns -x.
 
@@ -126,6 +131,7 @@ def neg(x: Operand) -> Result:
 _neg = _termwise(jnp.negative)
 
 
+@overloaded
 def ldexp(x: Operand, exponent: ArrayLike) -> Result:
     """Returns 2^exponent x, exactly. The integer exponent broadcasts against the batch.
 
@@ -140,6 +146,7 @@ def ldexp(x: Operand, exponent: ArrayLike) -> Result:
 _ldexp = _termwise(times_power_of_two)
 
 
+@overloaded
 def low(x: Operand, k: int) -> Result:
     """Returns the first k coefficients, or all that are known if those are fewer.
 
@@ -163,10 +170,14 @@ def high(x: Operand, k: int) -> Result:
     return call.run(part, call.length() - k, max(call.stored[0] - k, 0), whole=(0,), start=k)
 
 
-def derivative(x: Operand, order: int = 1, *, normalized: bool = False) -> Result:
+@overloaded
+def derivative(
+    x: Operand, order: int = 1, *, normalized: bool = False, wrt: int | None = None
+) -> Result:
     """Returns the derivative of that order, which has `order` coefficients fewer.
 
-    With `normalized`, it is divided by order!. Either overflows only where the result does.
+    With `normalized`, it is divided by order!. Either overflows only where the result does. A
+    `MultiSeries` needs `wrt`, the number of the variable.
 
     Examples:
       >>> print(js.derivative([1, 1, 1, 1]))
@@ -175,6 +186,7 @@ def derivative(x: Operand, order: int = 1, *, normalized: bool = False) -> Resul
       [1. 3. 6.]
     """
     call = Call("derivative", {"x": x})
+    checks.variable("derivative", wrt, 1)
     order = checks.count("derivative", "order", order)
     known, stored = (max(m - order, 0) for m in (call.length(), call.stored[0]))
     order = order if stored else 0
@@ -190,14 +202,18 @@ def _derivative(x: Array, *, n: int, order: int, **options: bool) -> Array:
     return times_degrees(x, 1) if order else x
 
 
-def integral(x: Operand, constant: ArrayLike = 0) -> Result:
+@overloaded
+def integral(x: Operand, constant: ArrayLike = 0, *, wrt: int | None = None) -> Result:
     """Returns `constant` plus the integral of x from 0, which has one coefficient more.
+
+    A `MultiSeries` needs `wrt`, the number of the variable.
 
     Examples:
       >>> print(js.integral([1, 2, 3], 5))
       [5. 1. 1. 1.]
     """
     call = Call("integral", {"x": x}, {"constant": constant})
+    checks.variable("integral", wrt, 1)
     return call.run(_integral, call.length() + 1, call.stored[0] + 1)
 
 
@@ -234,6 +250,7 @@ def integral_shift(x: Operand, shift: int) -> Result:
 _integral_shift = _termwise(over_degrees)
 
 
+@overloaded
 def to_derivatives(x: Operand) -> Result:
     """Returns coefficient k times k!, the k-th derivative at 0. k! itself never overflows.
 
@@ -245,6 +262,7 @@ def to_derivatives(x: Operand) -> Result:
     return call.run(_factorials, call.length(), call.stored[0], power=1, endless=call.wide)
 
 
+@overloaded
 def from_derivatives(d: Operand) -> Result:
     """Returns entry k over k!, the series with these derivatives at 0. k! never overflows.
 

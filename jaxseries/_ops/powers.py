@@ -15,6 +15,7 @@ from jaxseries._core.call import Call, Operand, Result, for_each_row
 from jaxseries._core.domains import Domain, at_or_below
 from jaxseries._core.lifting import Lifting, headroom, lifted, underflows
 from jaxseries._core.op import Op, Scaled, times_slope
+from jaxseries._core.overloads import overloaded
 from jaxseries._core.truncated import Truncated
 from jaxseries._core.unknown import nan_where, pulled_back
 from jaxseries._jax import staging
@@ -86,6 +87,7 @@ def _finite(x: Array) -> Array:
     return jnp.isfinite(x).all(-1)
 
 
+@overloaded
 def sqrt(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns the square root of x, which may start with an even number of zeros, as in `pow`.
 
@@ -98,6 +100,7 @@ def sqrt(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     return _apply(Call("sqrt", {"x": x}, n=n, method=method), root, True, p=0.5)
 
 
+@overloaded
 def rsqrt(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns 1 / sqrt(x). A zero constant term is a pole or a branch point, and gives inf or NaN.
 
@@ -154,6 +157,7 @@ def root(x: Array, *known: Array, n: int, method: str, p: float) -> Array:
     return _power(x, p * one(x), bits, *known, n=n, method=method, kind=_ROOTS[p])
 
 
+@overloaded
 def pow(
     x: Operand, p: Truncated | ArrayLike, *, n: int | None = None, method: str = "auto"
 ) -> Result:

@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Operand, Result
+from jaxseries._core.overloads import overloaded
 from jaxseries._core.unknown import nan_where
 from jaxseries._jax.guard import guard
 from jaxseries._jax.scan import scan
@@ -43,6 +44,7 @@ _NOISE = (
 )
 
 
+@overloaded
 def prod(x: Operand, axis: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns the product of the series along one batch axis, by a tree of products.
 

@@ -15,6 +15,7 @@ from jax import Array
 from jaxseries._core import checks
 from jaxseries._core.call import Call, Operand, Result
 from jaxseries._core.op import Op, with_slope
+from jaxseries._core.overloads import overloaded
 from jaxseries._kernels.primitives import product, product_p, product_transposed
 from jaxseries._numbers.arrays import fit
 
@@ -33,6 +34,7 @@ def times(x: Array, y: Array, *, n: int, method: str, start: int = 0) -> Array:
     return _product(x, y, n=n, method=method, start=start, cotangents=(False, False))
 
 
+@overloaded
 def mul(x: Operand, y: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns x y, as long as the shorter operand.
 
@@ -44,6 +46,7 @@ def mul(x: Operand, y: Operand, *, n: int | None = None, method: str = "auto") -
     return call.run(times, call.length(), sum(call.stored) - 1 if all(call.stored) else 0)
 
 
+@overloaded
 def sqr(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns x^2.
 
@@ -60,6 +63,7 @@ def square(out: Array, x: Array, *, n: int, method: str) -> Array:
     return 2 * x
 
 
+@overloaded
 def mul1p(
     x: Operand, y: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto"
 ) -> Result:

@@ -14,6 +14,7 @@ from jaxseries._core.call import Call, Operand, Result, for_each_row
 from jaxseries._core.domains import Domain
 from jaxseries._core.lifting import Lifting, headroom, lifted, underflows
 from jaxseries._core.op import Op
+from jaxseries._core.overloads import overloaded
 from jaxseries._core.unknown import nan_where, nans, passed_on, pulled_back
 from jaxseries._jax.guard import guard_derivative
 from jaxseries._kernels.functions.zeros import POLYNOMIAL
@@ -71,6 +72,7 @@ def solve_shifted(
     return call.solve(op, shift == 0, shift=shift, domain=None if shift else domain, **options)
 
 
+@overloaded
 def div(a: Operand, b: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns a / b, as long as the shorter operand.
 
@@ -174,6 +176,7 @@ def _(
     return fit(ct, a.shape[-1]), -product_transposed(ct, out, b.shape[-1], method)
 
 
+@overloaded
 def inv(x: Operand, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns 1 / x. A zero constant term gives inf or NaN.
 
@@ -189,6 +192,7 @@ def inverse(x: Array, *, n: int, method: str) -> Array:
     return _div(one(x), x, n=n, method=method)
 
 
+@overloaded
 def div1p(
     a: Operand, b: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto"
 ) -> Result:
@@ -208,6 +212,7 @@ def _div1p(a: Array, b: Array, *, n: int, method: str, shift: int) -> Array:
     return _div(a, one_plus(b, shift, n), n=n, method=method)
 
 
+@overloaded
 def inv1p(x: Operand, shift: int = 0, *, n: int | None = None, method: str = "auto") -> Result:
     """Returns z^-shift (1 / (1 + z^shift x) - 1), accurately for tiny x too.
 

@@ -5,6 +5,7 @@
 - `rules/` has a rule for each primitive. A rule computes with the `algebra` that it is given.
 - `algebras/` has one algebra for each kind of series, and `values` has the series themselves.
 - `comparison` orders series, and `precautions/` keep rounding noise from passing for a result.
+- `lines` lends both to series in several variables.
 """
 
 from jaxseries._taylor import rules  # noqa: F401  (It fills the table of rules.)

@@ -3,8 +3,8 @@
 Each rule gets an `Algebra` as its first argument, and leaves to it all that depends on the kind of
 series. So a new kind of series needs a new algebra, and no new rule.
 
-A few rules, such as those for matrix factorizations, ask for all the `coefficients` of an operand.
-An algebra whose values cannot give them runs such a rule on `whole` series instead.
+A few rules, such as those for matrix factorizations, ask the algebra for all the `coefficients` of
+an operand. One whose values cannot give them runs such a rule on `whole` series instead.
 """
 
 import abc
@@ -21,6 +21,9 @@ from jax.typing import ArrayLike
 
 from jaxseries._jax.interpreter import Interpreter
 from jaxseries._jax.types import Jaxpr, PyTree
+from jaxseries._numbers.arrays import indices
+from jaxseries._online import bilinear
+from jaxseries._taylor import values
 from jaxseries._taylor.precautions.runs import ONE_RUN, Runs
 from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.values import Terms, Value, first, packed, varies
@@ -33,7 +36,7 @@ USER_RULES: dict[Primitive, Rule] = {}
 
 
 def on_series(f: Rule) -> Rule:
-    """Gives a rule a `Series` for each operand that varies."""
+    """Gives a rule a `Series` or a `MultiSeries` for each operand that varies."""
     return lambda algebra, step, *xs: f(algebra, step, *map(packed, xs))
 
 
@@ -107,12 +110,16 @@ class Algebra(Interpreter[Value], abc.ABC):
     in_check: bool = False
     callers: tuple[Any, ...] = ()
 
-    # Whether each value can give all its `coefficients`. A rule may then take a quicker way.
+    # Whether each value has all its coefficients, in one variable. A rule may then take a shortcut.
     is_whole: ClassVar[bool]
 
     def changed(self, **settings: Any) -> Self:
         """Returns the algebra with other settings."""
         return dataclasses.replace(self, **settings)
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the settings that every algebra has, from which another can be made."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(Algebra)}
 
     def undisturbed(self) -> Self:
         """Returns the algebra for steps that do not look at the other run."""
@@ -130,6 +137,46 @@ class Algebra(Interpreter[Value], abc.ABC):
     @abc.abstractmethod
     def whole(self) -> "Algebra":
         """Returns the algebra of whole series in one variable, with the same settings."""
+
+    # Coefficients. Here they are those of one variable, and there is one for each degree.
+
+    def coefficients(self, x: Value, length: int | None = None) -> Array:
+        """Returns those that are stored, or those of so many degrees, on a last axis."""
+        return values.coefficients(x, length)
+
+    def series(self, data: Array, n: int) -> Value:
+        """Undoes `coefficients`, for a series with n known degrees."""
+        return values.series(data, n)
+
+    def as_series(self, x: Value, n: int) -> Value:
+        """Returns x as a series, and not as `Terms`. A constant gets n known degrees."""
+        return packed(x) if varies(x) else self.series(self.coefficients(x), n)
+
+    def degrees(self, data: Array) -> Array:
+        """Returns the degree of each of these coefficients."""
+        return indices(data)
+
+    def cross(
+        self, times: Callable[[Array, Array], Array], a: Array, history: Array, k: Array
+    ) -> Array:
+        """Returns coefficient k of a product, without the term that has a's constant term.
+
+        Both factors have their coefficients on the first axis.
+        """
+        return bilinear.cross(times, a, history, k)
+
+    def recurrence(
+        self,
+        start: PyTree,
+        taps: PyTree,
+        rhs: PyTree,
+        n: int,
+        times: Callable[..., PyTree],
+        solve: Callable[..., PyTree],
+    ) -> PyTree:
+        """Returns the series of `bilinear.solve`, whose j and k are degrees."""
+        solution = bilinear.solve(start, taps, rhs, n, times, solve)
+        return jax.tree.map(lambda y: self.series(y, n), solution)
 
     # Programs.
 

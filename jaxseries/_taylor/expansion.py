@@ -5,18 +5,22 @@ import functools
 from collections.abc import Sequence
 
 import jax
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import ClosedJaxpr
 
 from jaxseries._jax import jaxprs, staging, tangents
 from jaxseries._jax.casts import with_casts
 from jaxseries._jax.tangents import Tangent
 from jaxseries._jax.types import Jaxpr, PyTree
-from jaxseries._numbers.arrays import count_nans
+from jaxseries._multivariate.series import MultiSeries, monomials_of
+from jaxseries._numbers.arrays import count_nans, fit
+from jaxseries._series import Series
+from jaxseries._taylor import lines
+from jaxseries._taylor.algebras.several import SeveralVariables
 from jaxseries._taylor.algebras.whole import WholeSeries
 from jaxseries._taylor.nesting import Outer, expanding
-from jaxseries._taylor.precautions import noise
-from jaxseries._taylor.precautions.runs import ONE_RUN, Runs, twice
+from jaxseries._taylor.precautions import noise, ties
+from jaxseries._taylor.precautions.runs import ONE_RUN, Marks, Runs, twice
 from jaxseries._taylor.reading import recognition
 from jaxseries._taylor.reading.forecast import Forecast, forecast
 from jaxseries._taylor.reading.outlook import Trait, of_operand
@@ -72,18 +76,22 @@ def _operand(algebra: WholeSeries, x: Value, n: int) -> Value:
     )
 
 
-def _run(job: Job, needs: Forecast, xs: Sequence[Value], length: int) -> list[Array]:
-    """Expands to this length, and returns the stored coefficients up to the job's."""
+def _results(
+    job: Job, needs: Forecast, xs: Sequence[Value], length: int, runs: Runs
+) -> list[Array]:
+    """Takes one run to this length, and returns the stored coefficients that the job needs."""
     n = job.algebra.length
     short = length <= SHORT or (n <= _LONGEST and needs.products * length**2 <= _BUDGET)
     # Inside another expansion, each step of straight-line code would become a product.
     algebra = job.algebra.changed(unrolled=short and job.outer is None, spare=needs.spare)
+    ys = algebra.changed(runs=runs).run(job.jaxpr, *(_operand(algebra, x, length) for x in xs))
+    return [coefficients(y, min(stored(y), n + needs.noisy)) for y in ys]
 
-    def results(runs: Runs) -> list[Array]:
-        ys = algebra.changed(runs=runs).run(job.jaxpr, *(_operand(algebra, x, length) for x in xs))
-        return [coefficients(y, min(stored(y), n + needs.noisy)) for y in ys]
 
-    with expanding(algebra):
+def _run(job: Job, needs: Forecast, xs: Sequence[Value], length: int) -> list[Array]:
+    """Expands to this length, and returns the stored coefficients up to the job's."""
+    n, results = job.algebra.length, functools.partial(_results, job, needs, xs, length)
+    with expanding(job.algebra):
         if not needs.noisy:
             return results(ONE_RUN)
         both = twice(results, marks=needs.marks)
@@ -96,6 +104,37 @@ def _run(job: Job, needs: Forecast, xs: Sequence[Value], length: int) -> list[Ar
 def of_series(job: Job, xs: Sequence[Value]) -> list[Array]:
     """Returns the stored coefficients of f(*xs), where nothing more is known of the xs."""
     return _run(job, _forecast(job, xs, Trait.STEEP), xs, job.algebra.length)
+
+
+def of_multi_series(job: Job, xs: Sequence[MultiSeries]) -> list[Array]:
+    """Returns the coefficients of f(*xs), checked along `lines` if f chooses or may be noisy."""
+    needs, n, monomials = _forecast(job, xs, Trait.STEEP), job.algebra.length, monomials_of(xs[0])
+    algebra = SeveralVariables(**job.algebra.settings(), monomials=monomials)
+    with expanding(algebra):
+        ys = algebra.run(job.jaxpr, *(x if n > 1 else first(x) for x in xs))
+        ys = [Series(algebra.coefficients(y, n)).stored for y in ys]  # Integers become floats.
+        if not (algebra.choices or needs.noisy):
+            return ys
+        directions = lines.directions(monomials.variables, for_a_kink=bool(algebra.choices))
+        operands = [lines.along_each(x.coeffs, directions, monomials) for x in xs]
+        expected = jax.vmap(functools.partial(_on_a_line, job, needs))(operands)
+        return [
+            lines.checked(y, *pair, directions, monomials, chose=bool(algebra.choices))
+            for y, pair in zip(ys, expected, strict=True)
+        ]
+
+
+def _on_a_line(job: Job, needs: Forecast, xs: Sequence[Array]) -> list[tuple[Array, Array]]:
+    """Returns the coefficients of each result along a line, and how large their rounding may be."""
+    n, (jaxpr, consts) = job.algebra.length, jaxprs.parts(job.jaxpr)
+    consts = [lax.stop_gradient(c) if isinstance(c, jax.core.Tracer) else c for c in consts]
+    job = dataclasses.replace(job, jaxpr=ClosedJaxpr(jaxpr, consts))
+    operands = [series(lax.stop_gradient(x), n) for x in xs]
+    both = twice(
+        functools.partial(_results, job, needs, operands, n), marks=needs.marks | Marks.TIES
+    )
+    both = [Series(fit(y, n)).stored for y in both]
+    return [(noise.checked("taylor", y, n, needs.unstable), ties.rounding(y)[1]) for y in both]
 
 
 def of_polynomials(job: Job, xs: Sequence[Terms]) -> list[Array]:

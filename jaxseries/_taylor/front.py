@@ -15,7 +15,10 @@ from jaxseries._jax.casts import with_casts
 from jaxseries._jax.debugging import as_one_step
 from jaxseries._jax.trees import is_number_list
 from jaxseries._jax.types import PyTree
+from jaxseries._multivariate import call
+from jaxseries._multivariate.series import MultiSeries, wrapped
 from jaxseries._numbers.arrays import fit
+from jaxseries._ops import linear
 from jaxseries._series import Series
 from jaxseries._taylor import expansion, nesting
 from jaxseries._taylor.algebra import USER_RULES, on_series
@@ -32,16 +35,40 @@ from jaxseries._taylor.values import (
 from jaxseries._wide.primitive import widely
 
 
-@with_casts
-def _expand(f: Callable[..., PyTree], xs: list[Value], n: int, method: str, exact: bool) -> PyTree:
-    """Returns n coefficients of each leaf of `f(xs)`, as Series. `exact` xs are polynomials."""
+def _traced(
+    f: Callable[..., PyTree], xs: list[Value], n: int, method: str
+) -> tuple[expansion.Job, PyTree]:
+    """Returns the job of expanding `f(xs)` to n degrees, and the structure of its result."""
     outer = nesting.outer()
     algebra = WholeSeries(method, length=n, wide_one=outer.wide_one if outer else None)
     with nesting.tracing(nesting.Outer(n, algebra.wide_one)):
         jaxpr, shapes = jax.make_jaxpr(f, return_shape=True)(list(map(first, xs)))
+    return expansion.Job(jaxpr, algebra, outer), jax.tree.structure(shapes)
+
+
+@with_casts
+def _expand(f: Callable[..., PyTree], xs: list[Value], n: int, method: str, exact: bool) -> PyTree:
+    """Returns n coefficients of each leaf of `f(xs)`, as Series. `exact` xs are polynomials."""
+    job, structure = _traced(f, xs, n, method)
     expand = expansion.of_polynomials if exact else expansion.of_series
-    ys = as_one_step(lambda: expand(expansion.Job(jaxpr, algebra, outer), xs))
-    return jax.tree.unflatten(jax.tree.structure(shapes), [Series(y, n) for y in ys])
+    return jax.tree.unflatten(
+        structure, [Series(y, n) for y in as_one_step(lambda: expand(job, xs))]
+    )
+
+
+@with_casts
+def _in_several_variables(f: Callable[..., PyTree], xs: list[PyTree], method: str) -> PyTree:
+    """Returns each leaf of `f(xs)` as a `MultiSeries`."""
+    if not all(isinstance(x, MultiSeries) for x in xs):
+        raise TypeError(
+            "taylor: got a Series or an array beside a MultiSeries. Pass only MultiSeries, and let "
+            "f close over any constants."
+        )
+    monomials = call.operands("taylor", {f"operand {i}": x for i, x in enumerate(xs)}).monomials
+    xs = [linear.low(x, monomials.order + 1) if x.order > monomials.order else x for x in xs]
+    job, structure = _traced(f, xs, monomials.order + 1, method)
+    ys = as_one_step(lambda: expansion.of_multi_series(job, xs))
+    return jax.tree.unflatten(structure, [wrapped(y, monomials) for y in ys])
 
 
 def _arrays(tree: PyTree) -> PyTree:
@@ -51,16 +78,17 @@ def _arrays(tree: PyTree) -> PyTree:
 def taylor(f: Callable[..., PyTree], *xs: PyTree, method: str = "auto") -> PyTree:
     """Returns the series of `f(*xs)`, for an ordinary JAX function f.
 
-    It is the series that f has for small z > 0, which decides every comparison and branch.
+    It is the series that f has for small z > 0, which decides every comparison and branch. In
+    several variables, the result is NaN where that series depends on the direction, as at a kink.
 
     Args:
       f: gets arrays shaped like `x[..., 0]`. It may close over traced values.
-      *xs: series, or pytrees of them.
+      *xs: series, or pytrees of them. If one is a `MultiSeries`, all must be.
       method: "auto", "fft" or "direct".
 
     Returns:
       f's pytree, with a last axis on each leaf that is as long as the shortest operand. The
-      leaves are `Series` if any operand is.
+      leaves are `Series` or `MultiSeries` if any operand is.
 
     Examples:
       >>> js.taylor(lambda x, y: jnp.sin(x) * y, js.Series.variable(4), [1, 1, 0, 0])
@@ -69,14 +97,21 @@ def taylor(f: Callable[..., PyTree], *xs: PyTree, method: str = "auto") -> PyTre
     leaves, structure = jax.tree.flatten(xs, is_leaf=is_operand)
     if not leaves:
         raise ValueError("taylor: got no series. Pass at least one after f.")
+    method = checks.method("taylor", method)
+
+    def of_leaves(xs: list[Array]) -> PyTree:
+        return f(*jax.tree.unflatten(structure, xs))
+
+    if any(isinstance(x, MultiSeries) for x in leaves):
+        return _in_several_variables(of_leaves, leaves, method)
     operands = [
         x if varies(x) else Series(read.coefficients("taylor", "an operand", x)) for x in leaves
     ]
-    n, method = min(x.known for x in operands), checks.method("taylor", method)
+    n = min(x.known for x in operands)
 
     def plain(*data: Array) -> PyTree:
         given = [series(fit(v, max(v.shape[-1], 1)), n) for v in data]
-        return _expand(lambda xs: f(*jax.tree.unflatten(structure, xs)), given, n, method, False)
+        return _expand(of_leaves, given, n, method, False)
 
     def widened(one: Array, *data: Array) -> PyTree:
         # As if nested: a wide step is costly too.
@@ -116,8 +151,8 @@ def register_taylor_rule(primitive: Primitive, rule: Callable[..., Value]) -> No
     Args:
       primitive: such as `jax.lax.lgamma_p`.
       rule: called as `rule(*operands, **params)`. An operand that depends on z is a `Series`
-        whose batch shape is the operand's shape; the others are arrays. It returns a `Series`
-        or an array, or a list of them for a primitive with several results.
+        or a `MultiSeries`, whose batch shape is the operand's shape; the others are arrays. It
+        returns a series or an array, or a list of them for a primitive with several results.
 
     Examples:
       >>> twice_p = jax.extend.core.Primitive("twice")

@@ -1,11 +1,11 @@
 """The values of Taylor mode, and what can be read of them without an algebra.
 
 A value that does not depend on z stays a plain array. One that does is a `Series`, whose batch
-shape is the shape in the jaxpr, or else `Terms`.
+shape is the shape in the jaxpr, or else `Terms`. In several variables it is a `MultiSeries`.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, TypeAlias
 
 import jax
@@ -14,17 +14,19 @@ from jax import Array
 
 from jaxseries._jax.trees import is_number_list
 from jaxseries._jax.types import PyTree
+from jaxseries._multivariate.series import MultiSeries
 from jaxseries._numbers.arrays import constant_term, fit, with_constant
 from jaxseries._series import Series
+from jaxseries._series_array import SeriesArray
 
-Value: TypeAlias = Any  # An array, a `Series` or `Terms`. Rules tell them apart by `varies`.
+Value: TypeAlias = Any  # An array, a series or `Terms`. Rules tell them apart by `varies`.
 
 # Up to this length, any function becomes straight-line code, which compiles faster than loops.
 SHORT = 9
 
 
 class NotAtHand(Exception):
-    """A rule has asked for all the coefficients of a value that cannot give them."""
+    """A rule has asked for all the coefficients in z of a value that cannot give them."""
 
 
 @jax.tree_util.register_dataclass
@@ -55,12 +57,12 @@ class Terms:
 
 def varies(x: Value) -> bool:
     """Says whether x depends on z."""
-    return isinstance(x, Series | Terms)
+    return isinstance(x, SeriesArray | Terms)
 
 
 def is_operand(x: PyTree) -> bool:
     """Says whether a node of a caller's pytree is one operand, whose parts are not leaves."""
-    return isinstance(x, Series) or is_number_list(x)
+    return isinstance(x, SeriesArray) or is_number_list(x)
 
 
 def known(*xs: Value) -> int:
@@ -69,8 +71,14 @@ def known(*xs: Value) -> int:
 
 
 def stored(*xs: Value) -> int:
-    """Returns the longest stored length."""
-    return max(x.stored if isinstance(x, Terms) else x.nonzero if varies(x) else 1 for x in xs)
+    """Returns the longest stored length. In several variables, it counts the degrees."""
+
+    def length(x: Value) -> int:
+        if isinstance(x, MultiSeries):
+            return x.known
+        return x.stored if isinstance(x, Terms) else x.nonzero if varies(x) else 1
+
+    return max(map(length, xs))
 
 
 def first(x: Value) -> Array:
@@ -82,15 +90,18 @@ def first(x: Value) -> Array:
 
 def terms_of(x: Value, length: int | None = None) -> tuple[Array, ...]:
     """Returns the arrays of `Terms` or the stored coefficients, cut or padded to any length."""
-    terms = (
-        x.terms if isinstance(x, Terms) else jnp.unstack(x.stored, axis=-1) if varies(x) else [x]
-    )
+    if isinstance(x, Terms):
+        terms: Sequence[Array] = x.terms
+    else:
+        terms = jnp.unstack(coefficients(x), axis=-1) if varies(x) else [x]
     missing = (length or 0) - len(terms)
     return (*terms[:length], *([jnp.zeros_like(terms[0])] * missing if missing > 0 else ()))
 
 
 def coefficients(x: Value, length: int | None = None) -> Array:
     """Returns the stored coefficients, or this many, on a last axis. It may raise `NotAtHand`."""
+    if isinstance(x, MultiSeries):
+        raise NotAtHand("taylor: this step has a rule only for series in one variable.")
     if isinstance(x, Terms):
         data = x.stacked(length)
     else:
@@ -108,27 +119,20 @@ def packed(x: Value) -> Value:
     return series(coefficients(x), x.known) if isinstance(x, Terms) else x
 
 
-def as_series(x: Value, n: int) -> Series:
-    """Returns x as a `Series`. A constant gets n known coefficients."""
-    return packed(x) if varies(x) else series(coefficients(x), n)
-
-
 def each_term(f: Callable[[Array], PyTree], x: Value) -> Value:
     """Applies a linear function of an array, or one that gives several, to every coefficient."""
     if isinstance(x, Terms):
         return jax.tree.map(lambda *ys: x.with_terms(ys), *map(f, x.terms))
-    return jax.tree.map(lambda y: series(y, x.known), jax.vmap(f, -1, -1)(x.stored))
+    return jax.tree.map(x._with, jax.vmap(f, -1, -1)(x.stored))
 
 
 def with_coefficients(x: Value, data: Array) -> Value:
     """Returns these coefficients in the form that x has."""
-    return (
-        x.with_terms(jnp.unstack(data, axis=-1)) if isinstance(x, Terms) else series(data, x.known)
-    )
+    return x.with_terms(jnp.unstack(data, axis=-1)) if isinstance(x, Terms) else x._with(data)
 
 
 def with_head(x: Value, head: Array) -> Value:
     """Returns x with another constant term."""
     if isinstance(x, Terms):
         return x.with_terms((head, *x.terms[1:]))
-    return series(with_constant(x.stored, head), x.known) if varies(x) else head
+    return x._with(with_constant(x.stored, head)) if varies(x) else head

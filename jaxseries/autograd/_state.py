@@ -11,7 +11,7 @@ from jax import Array
 from jaxseries._jax.jaxprs import is_key
 from jaxseries._jax.trees import split
 from jaxseries._jax.types import PyTree
-from jaxseries._series import Series
+from jaxseries._series_array import SeriesArray
 from jaxseries.autograd._variable import Variable, is_variable, path_name, shaped_like, stored
 
 
@@ -65,7 +65,7 @@ def _restored(what: str, saved: PyTree, old: PyTree) -> PyTree:
                 "the dtype that it was saved from."
             )
         saved = saved.view(dtype)
-    if not isinstance(saved, Series | jax.core.Tracer) and not is_key(saved):
+    if not isinstance(saved, SeriesArray | jax.core.Tracer) and not is_key(saved):
         saved = _exactly(what, np.asarray(saved), old.dtype)
     return shaped_like(what, saved, old)
 

@@ -19,7 +19,7 @@ from jaxseries._jax import serialization
 from jaxseries._jax.jaxprs import is_inexact, is_key
 from jaxseries._jax.trees import split
 from jaxseries._jax.types import PyTree
-from jaxseries._series import Series
+from jaxseries._series_array import SeriesArray
 
 _FLAGS = ("stop_gradient", "persistable")
 
@@ -61,7 +61,9 @@ class Variable:
                 "Variable: got a wide Series, which has no gradient of its own shape. Hold the "
                 "logs from s.slog(), and rebuild the series with js.from_log."
             )
-        if not isinstance(self.value, Series | jax.ShapeDtypeStruct) and not is_key(self.value):
+        if not isinstance(self.value, SeriesArray | jax.ShapeDtypeStruct) and not is_key(
+            self.value
+        ):
             object.__setattr__(
                 self, "value", _strong(read.keeping_integers("Variable", "value", self.value))
             )
@@ -121,7 +123,7 @@ def _strong(value: PyTree) -> Array:
 
 def stored(value: PyTree) -> PyTree:
     """Returns the array that a value stores."""
-    return value.stored if isinstance(value, Series) else value
+    return value.stored if isinstance(value, SeriesArray) else value
 
 
 def shaped_like(what: str, new: PyTree, old: PyTree, dtype: DTypeLike | None = None) -> PyTree:
@@ -235,7 +237,7 @@ def _direction(cotangent: PyTree, result: PyTree) -> PyTree:
         zeros = jax.tree.map(jnp.zeros_like, y)
         return jax.tree.map(jnp.add, shaped_like("backward: the cotangent", ct, y), zeros)
 
-    return jax.tree.map(cast, result, cotangent, is_leaf=lambda y: isinstance(y, Series))
+    return jax.tree.map(cast, result, cotangent, is_leaf=lambda y: isinstance(y, SeriesArray))
 
 
 def values(tree: PyTree, *, tracked_only: bool = False) -> PyTree:

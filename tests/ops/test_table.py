@@ -22,6 +22,7 @@ TYPICAL = {name: OPS[name] for name in _TYPICAL.split()}
 class TableTest(absltest.TestCase):
     def test_lists_every_public_op(self):
         others = {"Series", "autograd", "tensor", "register_taylor_rule"}
+        others |= {"MultiSeries", "variables"}  # multivariate/ has a table of its own.
         others |= {"wide", "from_log"}  # wide/test_ops.py takes the table through these.
         self.assertSameElements(
             {name.split("/")[0] for name in SERIES_OPS}, set(js.__all__) - others

@@ -7,6 +7,7 @@ from jaxseries._kernels.plan.settings import (
     Device,
     DirectSums,
     LongSolves,
+    MultivariateTiles,
     ParallelSolves,
     Plan,
     ShortSeries,
@@ -62,6 +63,7 @@ GPU = Plan(
         max_level_ratio=64,
     ),
     parallel=ParallelSolves(is_used=True, max_straight_line=64),
+    multivariate=MultivariateTiles(tiles_of_a_product=1, tiles_per_degree=1, max_chunks=2**16),
 )
 
 # A TPU runs its loops on the chip, so short recurrences go a few coefficients at a time.

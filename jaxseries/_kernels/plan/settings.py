@@ -249,6 +249,24 @@ class WideTiles:
 
 
 @dataclasses.dataclass(frozen=True)
+class MultivariateTiles:
+    """Sizes for the sums over pairs of monomials, in several variables.
+
+    Attributes:
+      tiles_of_a_product: about how many steps a product takes.
+      tiles_per_degree: about how many a solve takes for each degree. With fewer, more of each
+        degree's last tile is padding.
+      max_chunks: the largest tile, which bounds the memory of a step.
+      lanes: with rows in turn, the most that run side by side.
+    """
+
+    tiles_of_a_product: int = 32
+    tiles_per_degree: int = 4
+    max_chunks: int = 2048
+    lanes: int = 16
+
+
+@dataclasses.dataclass(frozen=True)
 class Plan:
     """All the settings of the kernels, for one kind of device."""
 
@@ -260,6 +278,7 @@ class Plan:
     parallel: ParallelSolves = ParallelSolves()
     online: OnlineProducts = OnlineProducts()
     wide: WideTiles = WideTiles()
+    multivariate: MultivariateTiles = MultivariateTiles()
 
     def changed(self, **records: Mapping[str, Any]) -> "Plan":
         """Returns the plan with other values in some fields, as in `changed(sums={"tile": 8})`."""

@@ -15,7 +15,15 @@ from jaxseries._taylor.precautions import noise, poles, ties
 from jaxseries._taylor.precautions.runs import Marks
 from jaxseries._taylor.reading import outline
 from jaxseries._taylor.reading.outline import Step
-from jaxseries._taylor.values import Terms, Value, coefficients, first, series, stored, varies
+from jaxseries._taylor.values import (
+    Terms,
+    Value,
+    coefficients,
+    first,
+    stored,
+    varies,
+    with_coefficients,
+)
 
 # Their results may leave the range of floats, although their operands are in it.
 _LEAVING_THE_RANGE = {"cosh", "div", "erfc", "exp", "exp2", "expm1", "logistic", "mul", "sinh"}
@@ -117,5 +125,5 @@ def _typed(x: Value, aval: ShapedArray) -> Value:
         return typed(coefficients(x, 1)[..., 0])
     if isinstance(x, Terms):
         return x.with_terms(map(typed, x.terms))
-    data = typed(x.stored, x.nonzero)
-    return x if data is x.stored else series(data, x.known)
+    data = typed(x.stored, x.stored.shape[-1])
+    return x if data is x.stored else with_coefficients(x, data)

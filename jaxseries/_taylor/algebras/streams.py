@@ -8,7 +8,7 @@ known beforehand, such as the variable, stays a whole `Series`.
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -65,7 +65,7 @@ class Streams(WholeSeries):
     is_whole = False
 
     def whole(self) -> WholeSeries:
-        return WholeSeries(**_settings(self))
+        return WholeSeries(**self.settings())
 
     def in_terms(self, *xs: Value) -> bool:
         return True
@@ -318,10 +318,6 @@ def _has_low_degree(x: Value) -> bool:
     return isinstance(x, Series) and x.nonzero <= _LOW_DEGREE
 
 
-def _settings(algebra: Algebra) -> dict[str, Any]:
-    return {field.name: getattr(algebra, field.name) for field in dataclasses.fields(Algebra)}
-
-
 def record(
     algebra: Algebra,
     f: Callable[[Algebra, list[Value]], Sequence[Value]],
@@ -335,7 +331,7 @@ def record(
     """
 
     def on_tape(tape: Tape, xs: list[Value]) -> tuple[Sequence[Value], list[Array]]:
-        streams = Streams(**_settings(algebra.changed(unrolled=True)), tape=tape)
+        streams = Streams(**algebra.changed(unrolled=True).settings(), tape=tape)
         ys = f(streams, xs)
         return ys, [streams.terms_of(y, 2)[1] for y in ys if jaxprs.is_inexact(first(y))]
 

@@ -28,7 +28,6 @@ from jaxseries._taylor.algebras.expanding import Expanding
 from jaxseries._taylor.values import (
     Terms,
     Value,
-    as_series,
     coefficients,
     first,
     known,
@@ -79,7 +78,7 @@ class WholeSeries(Expanding):
         n = known(*operands)
         lengths = [min(stored(x), n) for x in start]
         while True:
-            conform = functools.partial(_with_lengths, lengths, n)
+            conform = functools.partial(self._with_lengths, lengths, n)
             out = jax.eval_shape(lambda conform=conform: advance(conform(start)))
             grown = [
                 old if stored(y) <= old else min(stored(y), n) if old == 1 else n
@@ -94,8 +93,13 @@ class WholeSeries(Expanding):
     ) -> Conform[Value]:
         n, results = known(*operands), [jax.eval_shape(branch, *operands) for branch in branches]
         return functools.partial(
-            _with_lengths, [min(stored(*ys), n) for ys in zip(*results, strict=True)], n
+            self._with_lengths, [min(stored(*ys), n) for ys in zip(*results, strict=True)], n
         )
+
+    def _with_lengths(self, lengths: Sequence[int], n: int, xs: Sequence[Value]) -> list[Value]:
+        """Gives each value a stored length, where 1 means a plain array."""
+        pairs = zip(xs, lengths, strict=True)
+        return [x if m == 1 else self.series(self.coefficients(x, m), n) for x, m in pairs]
 
     def scan(self, eqn: JaxprEqn, operands: list[Value]) -> Sequence[Value]:
         return super().scan(eqn, list(map(packed, operands)))
@@ -125,12 +129,12 @@ class WholeSeries(Expanding):
         """Each pass gains one coefficient."""
 
         def step(ys: list[Array], k: Array) -> tuple[list[Array], None]:
-            new = (coefficients(y, n) for y in improve(self, [series(y, n) for y in ys]))
-            return [select(indices(y) == k, v, y) for v, y in zip(new, ys, strict=True)], None
+            new = (self.coefficients(y, n) for y in improve(self, [self.series(y, n) for y in ys]))
+            return [select(self.degrees(y) == k, v, y) for v, y in zip(new, ys, strict=True)], None
 
-        start = [coefficients(head, n) for head in heads]
-        start = [select(indices(y) == 1, np.nan, y) for y in start] if checked else start
-        return [series(y, n) for y in scan(step, start, jnp.arange(1, n, dtype=jnp.int32))[0]]
+        start = [self.coefficients(head, n) for head in heads]
+        start = [select(self.degrees(y) == 1, np.nan, y) for y in start] if checked else start
+        return [self.series(y, n) for y in scan(step, start, jnp.arange(1, n, dtype=jnp.int32))[0]]
 
     # Arithmetic.
 
@@ -152,7 +156,7 @@ class WholeSeries(Expanding):
             return of_arrays(a, b)
         n = known(a, b)
         if not self.in_terms(a, b):
-            return of_series(as_series(a, n), as_series(b, n))
+            return of_series(self.as_series(a, n), self.as_series(b, n))
         x, y = self.terms_of(a), self.terms_of(b)
         terms = [*map(of_arrays, x, y), *x[len(y) :], *map(of_second_alone, y[len(x) :])]
         return self.from_terms([jnp.broadcast_to(v, terms[0].shape) for v in terms], n)
@@ -185,7 +189,7 @@ class WholeSeries(Expanding):
         n = known(*xs)
         unrolls = f.recurrence and not (f.real and jnp.iscomplexobj(first(xs[0])))
         if not (unrolls and self.in_terms(*xs) and min(stored(*xs), n) > 1):
-            return f.op(*(as_series(x, n) for x in xs), *numbers, method=self.method)
+            return f.op(*(self.as_series(x, n) for x in xs), *numbers, method=self.method)
         job = _Unrolled(f.name, f, n, self.method, numbers, tuple(options.items()))
         return self.from_terms(compiled(_unrolled, job)(*(terms_of(x)[:n] for x in xs)), n)
 
@@ -201,7 +205,7 @@ class WholeSeries(Expanding):
         if stored(x) == 2:
             return evaluation.rescale(series(table, n), terms_of(x)[1])
         return composition.compose(
-            series(table, n), as_series(x, n), method=self.method, polynomial=True
+            series(table, n), self.as_series(x, n), method=self.method, polynomial=True
         )
 
     def choose(self, condition: Array, a: Value, b: Value) -> Value:
@@ -214,12 +218,15 @@ class WholeSeries(Expanding):
             pairs = zip(self.terms_of(a, length), self.terms_of(b, length), strict=True)
             return self.from_terms([jnp.where(condition, x, y) for x, y in pairs], n)
         length = min(length, n)
-        return series(
-            jnp.where(condition[..., None], coefficients(a, length), coefficients(b, length)), n
+        return self.series(
+            jnp.where(
+                condition[..., None], self.coefficients(a, length), self.coefficients(b, length)
+            ),
+            n,
         )
 
     def spoil(self, x: Value, rows: Array) -> Value:
-        return series(select(rows[..., None], jnp.nan, coefficients(x, x.known)), x.known)
+        return self.series(select(rows[..., None], jnp.nan, self.coefficients(x, x.known)), x.known)
 
     # Linear algebra.
 
@@ -231,8 +238,8 @@ class WholeSeries(Expanding):
             once = jax.jit(f, inline=True)  # It is traced once for all the terms.
             tails = map(once, *(self.terms_of(x, length)[1:] for x in xs))
             return [self.from_terms(terms, n) for terms in zip(heads, *tails, strict=True)]
-        data = jax.vmap(f, -1, -1)(*(coefficients(x, min(length, n)) for x in xs))
-        return [with_head(series(y, n), head) for y, head in zip(data, heads, strict=True)]
+        data = jax.vmap(f, -1, -1)(*(self.coefficients(x, min(length, n)) for x in xs))
+        return [with_head(self.series(y, n), head) for y, head in zip(data, heads, strict=True)]
 
     def bilinear(self, times: Callable[[Array, Array], Array], a: Value, b: Value) -> Value:
         n = known(a, b)
@@ -269,13 +276,6 @@ class WholeSeries(Expanding):
             return self.from_terms([head, *(v / k for k, v in enumerate(terms_of(rate), 1))], n)
         y = linear.integral(series(coefficients(rate, min(stored(rate), n - 1)), n - 1), head)
         return series(y.stored, n)
-
-
-def _with_lengths(lengths: Sequence[int], n: int, xs: Sequence[Value]) -> list[Value]:
-    """Gives each value a stored length, where 1 means a plain array."""
-    return [
-        x if m == 1 else series(coefficients(x, m), n) for x, m in zip(xs, lengths, strict=True)
-    ]
 
 
 class _Unrolled(NamedTuple):

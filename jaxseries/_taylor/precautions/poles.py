@@ -18,7 +18,7 @@ from jaxseries._taylor.comparison import leading
 from jaxseries._taylor.nesting import expanding
 from jaxseries._taylor.precautions.runs import Marks
 from jaxseries._taylor.reading.outline import Step
-from jaxseries._taylor.values import Value, as_series, first, varies, with_coefficients, with_head
+from jaxseries._taylor.values import Value, first, varies, with_coefficients, with_head
 
 # The steps that are infinite at a zero, and which operand has it.
 _POLES = {"div": 1, "integer_pow": 0, "log": 0, "pow": 0, "rsqrt": 0, "triangular_solve": 0}
@@ -91,7 +91,11 @@ def root(algebra: Algebra, power: Callable[[Algebra, Value], Value], x: Value, p
         y = raised(*xs)
         with expanding(algebra):
             data = _root_tangent(
-                algebra, as_series(y, n), as_series(xs[0], n), as_series(ts[0], n), p
+                algebra,
+                algebra.as_series(y, n),
+                algebra.as_series(xs[0], n),
+                algebra.as_series(ts[0], n),
+                p,
             )
         return y, with_coefficients(y, data)
 
@@ -104,7 +108,7 @@ def _root_tangent(algebra: Algebra, y: Series, x: Series, change: Series, p: flo
     lower = root(algebra, lambda algebra, x: algebra.power(x, p - 1), x, p - 1) if p > 1 else y
 
     def scaled(v: Series) -> Array:
-        product = products.mul(as_series(lower, x.known), v, method=method)
+        product = products.mul(algebra.as_series(lower, x.known), v, method=method)
         if p > 1:
             return p * product.stored
         # What v moves in the product may lie beyond its known terms, which then all stand still.

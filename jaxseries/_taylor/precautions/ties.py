@@ -33,13 +33,18 @@ def thresholds(algebra: Algebra, data: Array) -> tuple[Array, Array]:
     """Returns the first run's coefficients, and the size up to which each is only rounding."""
     if not algebra.runs.are_two:
         return data, jnp.zeros_like(data.real)
-    value, other = algebra.runs.of_both_runs(data)
+    return rounding(algebra.runs.of_both_runs(data))
+
+
+def rounding(both: Array) -> tuple[Array, Array]:
+    """Is `thresholds`, given the coefficients of both runs on a first axis."""
+    value, other = both
     distance = magnitude(finite_part(other - value))
     # A term that has overflowed in one run may be left of a cancellation too, and has no sign.
     value = select((jnp.isinf(value) | jnp.isinf(other)) & (indices(value) > 0), np.nan, value)
     # A distance that is small by chance is seldom so beside its neighbours too.
     later = jnp.maximum(distance, envelope(_with_next(distance))[..., :-1] / 4)
-    scale = noise.scale(data.dtype)
+    scale = noise.scale(value.dtype)
     return value, with_constant(later * scale.later_tie, distance[..., 0] * scale.constant_tie)
 
 

@@ -80,7 +80,7 @@ def _(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
     )
     if algebra.in_library or not loop.is_steered:
         return end
-    end, converged = loop.to_its_limit(algebra.runs, advance, end, step, known(*xs))
+    end, converged = loop.to_its_limit(algebra, advance, end, step, known(*xs))
     endless = (last.overtime > _OVERTIME) & ~jnp.asarray(converged)
 
     def spoilt(x: Value) -> Value:

@@ -25,9 +25,10 @@ from jaxseries._jax.guard import guard
 from jaxseries._jax.interpreter import on_entries
 from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries._numbers.arrays import finite_part, select, window
+from jaxseries._taylor.algebra import Algebra
 from jaxseries._taylor.precautions.runs import Runs
 from jaxseries._taylor.reading.outline import Step, literal
-from jaxseries._taylor.values import Value, coefficients, first, series, varies
+from jaxseries._taylor.values import Value, first, varies
 
 _ORDERS, _EQUALITIES = {"lt", "le", "gt", "ge"}, {"eq", "ne"}
 _REACH = 0.02  # A result is near a fixed point if more steps move it by less than this share.
@@ -175,10 +176,15 @@ class Loop(jaxprs.While[Value]):
         return functools.reduce(jnp.logical_or, vanished)
 
     def to_its_limit(
-        self, runs: Runs, advance: Callable[..., list[Value]], end: list[Value], step: Step, n: int
+        self,
+        algebra: Algebra,
+        advance: Callable[..., list[Value]],
+        end: list[Value],
+        step: Step,
+        n: int,
     ) -> tuple[list[Value], Array | bool]:
         """Returns the results, given the carry where the test stopped, and which rows converged."""
-        floats = [jaxprs.is_inexact(first(x)) for x in end]
+        runs, floats = algebra.runs, [jaxprs.is_inexact(first(x)) for x in end]
         results = [a and b for a, b in zip(step.live, floats, strict=True)]
         part, moved = self._sources(results)
         # A body that branches may bisect, or freeze what has converged. More steps would not help.
@@ -197,7 +203,7 @@ class Loop(jaxprs.While[Value]):
         sizes = [size(x[i]).max(initial=0) for i in chosen for x in (self.start, end)]
         scale, candidates = functools.reduce(jnp.maximum, sizes), self._stopped_by_values(runs, end)
         reach = [_REACH * size(end[i]) + _NEGLIGIBLE * scale for i in chosen]
-        limit = _limit(runs, advance, end, chosen, reach, candidates, n)
+        limit = _limit(algebra, advance, end, chosen, reach, candidates, n)
         converged = candidates & self._compares_a_residual(
             runs, end, limit.carry, scale, candidates.ndim
         )
@@ -208,13 +214,13 @@ class Loop(jaxprs.While[Value]):
             raise NotImplementedError(_BISECTS)
         out = list(end)
         for i, near, unsettled in zip(chosen, limit.near, limit.unsettled, strict=True):
-            old, new = coefficients(end[i], n), coefficients(limit.carry[i], n)
+            old, new = algebra.coefficients(end[i], n), algebra.coefficients(limit.carry[i], n)
             # No loop is run to compute 0. This one scales a value down, or this is its residual.
             largest = [runs.of_first_run(abs(v).max(-1)) for v in (old, new)]
             taken = near & on_entries(converged, near) & ~(largest[1] < _NEGLIGIBLE * largest[0])
             lost = taken[..., None] & (unsettled | branches)
             data = select(lost, np.nan, select(taken[..., None], new, old))
-            out[i] = series(guard(data, lost, _UNCONVERGED), n)
+            out[i] = algebra.series(guard(data, lost, _UNCONVERGED), n)
         return out, converged
 
 
@@ -224,7 +230,7 @@ def _in_rows(flags: Array, rank: int) -> Array:
 
 
 def _limit(
-    runs: Runs,
+    algebra: Algebra,
     advance: Callable[..., list[Value]],
     end: list[Value],
     chosen: list[int],
@@ -235,7 +241,8 @@ def _limit(
     """Takes more steps, until each chosen result has settled or has moved beyond its reach."""
 
     def read(carry: list[Value]) -> list[Array]:
-        return [runs.of_first_run(lax.stop_gradient(coefficients(carry[i], n))) for i in chosen]
+        results = (algebra.coefficients(carry[i], n) for i in chosen)
+        return [algebra.runs.of_first_run(lax.stop_gradient(v)) for v in results]
 
     def near(carry: list[Value]) -> list[Array]:
         pairs = zip(read(carry), read(end), reach, strict=True)
@@ -247,7 +254,8 @@ def _limit(
     def calm(old: Array, new: Array, peak: Array, quiet: Array) -> tuple[Array, Array]:
         """Counts the steps since each coefficient last changed, against its size so far."""
         peak = jnp.maximum(peak, abs(new))
-        size = peak + jnp.sqrt(window(peak, -1, n)) * jnp.sqrt(window(peak, 1, n))
+        before, after = (jnp.sqrt(window(peak, i, peak.shape[-1])) for i in (-1, 1))
+        size = peak + before * after
         changed = abs(new - old) > jnp.finfo(new.dtype).eps ** 0.75 * size
         return peak, select(changed, 0, quiet + 1)
 

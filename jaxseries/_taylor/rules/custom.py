@@ -233,7 +233,7 @@ def _agreed(algebra: Algebra, by_body: Value, by_rule: Value, n: int) -> Value:
 
 def _without_tail(algebra: Algebra, y: Value, rows: Array, n: int) -> Value:
     """Returns y with NaN after its constant term, in these rows."""
-    y = y if varies(y) else series(coefficients(y, 2), n)
+    y = y if varies(y) else algebra.series(algebra.coefficients(y, 2), n)
     return with_head(algebra.spoil(y, guard(rows, rows, _DISAGREES)), first(y))
 
 
@@ -244,7 +244,7 @@ def _derivative(step: Step, xs: Sequence[Value]) -> tuple[Jaxpr, bool]:
     return jaxpr, not any(used[i] for i in _moving(xs))
 
 
-@rule("call_hi_primitive", any_form=True)
+@rule("call_hi_primitive", "multivariate_exponential", "multivariate_power", any_form=True)
 def _integrate(algebra: Algebra, step: Step, *xs: Value) -> Sequence[Value]:
     callers, n = algebra.callers, known(*xs)
     for call in callers:

@@ -12,7 +12,7 @@ from jaxseries._jax.scan import scan
 from jaxseries._kernels.product.binary_powers import drift_correction, fixed_power
 from jaxseries._numbers.arrays import finite_part, select
 from jaxseries._online import recurrences
-from jaxseries._ops import composition, elementary, exponentials, linear, powers, prod, products
+from jaxseries._ops import composition, elementary, exponentials, powers, prod, products
 from jaxseries._series import Series
 from jaxseries._taylor.algebra import RULES, Algebra, Function, at_zero, rule
 from jaxseries._taylor.comparison import leading, without_rounded_zeros
@@ -26,6 +26,7 @@ from jaxseries._taylor.values import (
     first,
     packed,
     series,
+    stored,
     varies,
     with_head,
 )
@@ -258,17 +259,18 @@ def _(algebra: Algebra, step: Step, x: Value) -> Value:
 
 @rule("cumprod")
 def _(algebra: Algebra, step: Step, x: Series) -> Series:
-    axis, method = step.params["axis"], algebra.method
+    axis, n = step.params["axis"], x.known
     factors = jnp.moveaxis(x.stored, axis, 0)
-    length = min(x.known, (x.nonzero - 1) * len(factors) + 1)
+    length = min(n, (stored(x) - 1) * len(factors) + 1)
 
     def times(total: Array, factor: Array) -> tuple[Array, Array]:
-        total = products.mul(total, factor, n=length, method=method)
+        operands = (algebra.series(v, length) for v in (total, factor))
+        total = products.mul(*operands, method=algebra.method).stored
         return total, total
 
-    one = linear.constant(jnp.ones(factors.shape[1:-1], x.dtype), length)
+    one = algebra.coefficients(jnp.ones(factors.shape[1:-1], x.dtype), length)
     totals = scan(times, one, factors, reverse=step.params["reverse"])[1]
-    return series(jnp.moveaxis(totals, 0, axis), x.known)
+    return algebra.series(jnp.moveaxis(totals, 0, axis), n)
 
 
 @rule("cumlogsumexp")

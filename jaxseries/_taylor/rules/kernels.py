@@ -10,21 +10,20 @@ from jax import Array, lax
 from jaxseries._jax.scan import scan
 from jaxseries._kernels import primitives, rare
 from jaxseries._kernels.functions.zeros import factored
-from jaxseries._numbers.arrays import degrees, fit, indices, select
+from jaxseries._kernels.multivariate import primitives as multivariate
+from jaxseries._numbers.arrays import fit, indices, select, with_constant
 from jaxseries._online import primitive
 from jaxseries._ops.powers import through_exp_and_log
 from jaxseries._series import Series
 from jaxseries._taylor.algebra import Algebra, at_zero, rule
 from jaxseries._taylor.reading.outline import Step
-from jaxseries._taylor.rules.solves import divide, recurrence
+from jaxseries._taylor.rules.solves import divide
 from jaxseries._taylor.values import (
     Value,
-    as_series,
-    coefficients,
     each_term,
     first,
     known,
-    series,
+    stored,
     varies,
 )
 
@@ -38,7 +37,7 @@ def _times(step: Step) -> Callable[[Array, Array], Array]:
 
 @rule("series_quotient")
 def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Series:
-    padded = each_term(lambda v: fit(v, step.params["n"]), as_series(a, known(a, b)))
+    padded = each_term(lambda v: fit(v, step.params["n"]), algebra.as_series(a, known(a, b)))
     return divide(algebra, step, b, padded, _times(step), -1)
 
 
@@ -56,7 +55,7 @@ def _(algebra: Algebra, step: Step, r: Value, b: Value) -> Series:
         algebra,
         step,
         b,
-        as_series(r, known(r, b)),
+        algebra.as_series(r, known(r, b)),
         functools.partial(primitives.product_p.bind, **options),
         -1,
     )
@@ -70,12 +69,12 @@ def _(algebra: Algebra, step: Step, a: Value, b: Value, lengths: Array) -> Serie
         return primitives.cancelled_p.bind(fit(a, size), b, n=n, method=method, late=False)
 
     (start,) = at_zero(step, a, b, lengths)
-    y = as_series(algebra.expand(plain, a, b), known(a, b))
+    y = algebra.as_series(algebra.expand(plain, a, b), known(a, b))
     zeros = primitives.leading_zeros(first(b))
     end = jnp.isfinite(start).sum(-1, keepdims=True, dtype=np.int32)
     # If this variable moves the zeros, each of its degrees leaves more inner terms undetermined.
-    degree = jnp.arange(y.nonzero, dtype=np.float32)
-    moving = coefficients(b, y.nonzero) != 0
+    degree = algebra.degrees(y.stored).astype(np.float32)
+    moving = algebra.coefficients(b, stored(y)) != 0
     depths = select(moving, jnp.maximum(zeros - indices(first(b)), 0)[..., None], 0)
     speed = (depths / jnp.maximum(degree, 1)).max((-2, -1), keepdims=True)
     unknown = (zeros > 0)[..., None] & (
@@ -83,7 +82,7 @@ def _(algebra: Algebra, step: Step, a: Value, b: Value, lengths: Array) -> Serie
     )
     unknown |= ~jnp.isfinite(start)[..., None]
     pole = _leaves_a_remainder(algebra, a, b, y, zeros, method) & ~unknown[..., :1, :]
-    return series(select(unknown | pole.any(-1, keepdims=True), jnp.nan, y.stored), y.known)
+    return algebra.series(select(unknown | pole.any(-1, keepdims=True), jnp.nan, y.stored), y.known)
 
 
 def _leaves_a_remainder(
@@ -97,11 +96,11 @@ def _leaves_a_remainder(
             fit(b, count), fit(y, count), count, method
         )
 
-    operands = [series(coefficients(lax.stop_gradient(v)), n) for v in (a, b, y)]
-    sizes = [series(abs(v.stored), n) for v in operands]
+    operands = [algebra.series(algebra.coefficients(lax.stop_gradient(v)), n) for v in (a, b, y)]
+    sizes = [algebra.series(abs(v.stored), n) for v in operands]
     expand = algebra.undisturbed().expand
-    miss = coefficients(expand(low_terms, *operands, sign=-1), y.nonzero)
-    size = coefficients(expand(low_terms, *sizes, sign=1), y.nonzero)
+    miss = algebra.coefficients(expand(low_terms, *operands, sign=-1), stored(y))
+    size = algebra.coefficients(expand(low_terms, *sizes, sign=1), stored(y))
     parted = abs(miss) > jnp.finfo(miss.dtype).eps ** 0.5 * size.max(-2, keepdims=True)
     return (parted & (indices(miss, -2) < zeros[..., None])).any(-2, keepdims=True)
 
@@ -140,8 +139,11 @@ def _(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
 @rule("series_exponential")
 def _(algebra: Algebra, step: Step, x: Series) -> Series:
     (start,), times = at_zero(step, x), _times(step)
-    taps, rhs = -degrees(x.stored) * x.stored, jnp.zeros_like(start)[..., None]
-    return recurrence(
+    taps, rhs = (
+        -algebra.degrees(x.stored).astype(x.dtype) * x.stored,
+        jnp.zeros_like(start)[..., None],
+    )
+    return algebra.recurrence(
         start, taps, rhs, x.known, lambda a, y, *_: times(a, y), lambda r, k: r / k.astype(r.dtype)
     )
 
@@ -170,4 +172,25 @@ def _(algebra: Algebra, step: Step, x: Value, p: Value, bits: Array, *lengths: A
         return primitives.quotient(r, first(x), length, method) / k.astype(r.dtype)
 
     (start,) = at_zero(step, x, p, bits)
-    return recurrence(start, x.stored, jnp.zeros_like(start)[..., None], x.known, term, solve)
+    return algebra.recurrence(
+        start, x.stored, jnp.zeros_like(start)[..., None], x.known, term, solve
+    )
+
+
+@rule("multivariate_quotient")
+def _(algebra: Algebra, step: Step, r: Value, a: Value) -> Series:
+    times = functools.partial(multivariate.product_p.bind, **step.params)
+    return divide(algebra, step, a, r, times, -1)
+
+
+@rule("multivariate_substitute")
+def _(algebra: Algebra, step: Step, x: Value, table: Value) -> Series:
+    def horner(x: Array, table: Array) -> Array:
+        def advance(y: Array, term: Array) -> tuple[Array, None]:
+            y = multivariate.product_p.bind(rest, y, transposed=False, cancels=False, **step.params)
+            return with_constant(y, term), None
+
+        rest = with_constant(x, 0)
+        return scan(advance, jnp.zeros_like(x), jnp.moveaxis(table, -1, 0), reverse=True)[0]
+
+    return algebra.expand(horner, x, table)

@@ -92,6 +92,7 @@ def _is_thin(step: Step, a: Value, b: Value) -> bool:
 
 
 @rule("dot_general", "conv_general_dilated", "series_product", "series_contraction", any_form=True)
+@rule("multivariate_product", any_form=True)
 def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Value:
     def times(x: Array, y: Array) -> Array:
         return step.bind(x, y)[0]

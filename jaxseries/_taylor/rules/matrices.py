@@ -13,7 +13,7 @@ from jaxseries._numbers.arrays import indices, magnitude, select
 from jaxseries._numbers.linalg import dot
 from jaxseries._taylor.algebra import Algebra
 from jaxseries._taylor.reading.recognition import Public, means
-from jaxseries._taylor.values import Value, coefficients, first, known, series, stored
+from jaxseries._taylor.values import Value, first, known, stored
 
 # A block this large is expanded by minors, with no division. So a rank may be short by as much.
 _MINORS = 8
@@ -87,7 +87,7 @@ def _determinant(a: Array) -> Array:
 def _(algebra: Algebra, _: Public, a: Value) -> Value:
     n, size = known(a), first(a).shape[-1]
     y = algebra.expand(_determinant, a) if size else jnp.ones(first(a).shape[:-2], first(a).dtype)
-    return series(coefficients(y, min(n, (stored(a) - 1) * size + 1)), n)
+    return algebra.series(algebra.coefficients(y, min(n, (stored(a) - 1) * size + 1)), n)
 
 
 @means(jnp.linalg, "pinv", axes=(2, 2), exact=True)
@@ -104,17 +104,20 @@ def _(algebra: Algebra, f: Public, a: Value) -> Value:
         return [algebra.integral(head, algebra.expand(rate, a, algebra.slope(a), *ps), n)]
 
     (p,) = algebra.fixed_point(improve, [head], n)
-    sizes = [series(abs(coefficients(x)), n) for x in (a, p)]
+    sizes = [algebra.series(abs(algebra.coefficients(x)), n) for x in (a, p)]
     both = (
-        coefficients(algebra.expand(lambda a, p: dot(dot(a, p), a), *xs), n)
+        algebra.coefficients(algebra.expand(lambda a, p: dot(dot(a, p), a), *xs), n)
         for xs in ((a, p), sizes)
     )
     again, bound = lax.stop_gradient(tuple(both))
-    miss = abs(again - coefficients(a, n)).max((-3, -2)) > jnp.finfo(
+    miss = abs(again - algebra.coefficients(a, n)).max((-3, -2)) > jnp.finfo(
         head.dtype
     ).eps ** 0.5 * bound.max((-3, -2))
-    return series(
-        select(miss.any(-1)[..., None, None, None] & (indices(p.stored) > 0), np.nan, p.stored), n
+    return algebra.series(
+        select(
+            miss.any(-1)[..., None, None, None] & (algebra.degrees(p.stored) > 0), np.nan, p.stored
+        ),
+        n,
     )
 
 

@@ -7,31 +7,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxseries._jax import jaxprs
-from jaxseries._jax.types import PyTree
 from jaxseries._numbers.arrays import window
 from jaxseries._numbers.linalg import dot
-from jaxseries._online import bilinear
 from jaxseries._series import Series
 from jaxseries._taylor.algebra import Algebra, at_zero, rule
 from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.values import (
     Value,
-    coefficients,
     each_term,
     first,
     known,
     packed,
-    series,
     stored,
     varies,
 )
-
-
-def recurrence(
-    start: PyTree, taps: PyTree, rhs: PyTree, n: int, *steps: Callable[..., PyTree]
-) -> PyTree:
-    """Returns the series of `bilinear.solve`."""
-    return jax.tree.map(lambda y: series(y, n), bilinear.solve(start, taps, rhs, n, *steps))
 
 
 def divide(
@@ -54,8 +43,13 @@ def divide(
 
         return algebra.fixed_point(improve, [solve(first(rhs))], n)[0]
     matrix = packed(matrix)
-    return recurrence(
-        solve(first(rhs)), matrix.stored, coefficients(rhs), n, lambda a, y, *_: times(a, y), solve
+    return algebra.recurrence(
+        solve(first(rhs)),
+        matrix.stored,
+        algebra.coefficients(rhs),
+        n,
+        lambda a, y, *_: times(a, y),
+        solve,
     )
 
 
@@ -87,8 +81,10 @@ def _(algebra: Algebra, step: Step, *xs: Value) -> Series:
     def solve(r: Array, _: object = None) -> Array:
         return step.bind(*map(first, bands), r)[0]
 
-    taps = [coefficients(band, max(stored(*bands), 2)) for band in bands]
-    return recurrence(solve(first(rhs)), taps, coefficients(rhs), known(*xs), times, solve)
+    taps = [algebra.coefficients(band, max(stored(*bands), 2)) for band in bands]
+    return algebra.recurrence(
+        solve(first(rhs)), taps, algebra.coefficients(rhs), known(*xs), times, solve
+    )
 
 
 @rule("custom_linear_solve", any_form=True)
@@ -105,16 +101,16 @@ def _(algebra: Algebra, step: Step, *xs: Value) -> Sequence[Value]:
 
     def along(taps: list[Array], y: list[Array]) -> list[Value]:
         lines = [
-            series(jnp.stack([first(matrix[i]), tap], -1), 3)
+            algebra.series(jnp.stack([first(matrix[i]), tap], -1), 3)
             for i, tap in zip(moving, taps, strict=True)
         ]
         return algebra.run(matvec, *jaxprs.replaced(matrix, moving, lines), *y)
 
     def times(taps: list[Array], y: list[Array], *_: object) -> list[Array]:
-        return [coefficients(v, 2)[..., 1] for v in along(taps, y)]
+        return [algebra.coefficients(v, 2)[..., 1] for v in along(taps, y)]
 
     def solved(data: list[Array]) -> list[Series]:
-        return [series(v, n) for v in jax.vmap(solve, -1, -1)(data)]
+        return [algebra.series(v, n) for v in jax.vmap(solve, -1, -1)(data)]
 
     def improve(algebra: Algebra, y: list[Value]) -> list[Value]:
         misses = list(map(algebra.sub, rhs, algebra.run(matvec, *matrix, *y)))
@@ -123,10 +119,10 @@ def _(algebra: Algebra, step: Step, *xs: Value) -> Sequence[Value]:
     if not algebra.is_whole:
         y = algebra.fixed_point(improve, start, n)
     elif not moving:
-        y = solved([coefficients(b, stored(*rhs)) for b in rhs])
+        y = solved([algebra.coefficients(b, stored(*rhs)) for b in rhs])
     elif stored(*jax.eval_shape(along, [first(matrix[i]) for i in moving], start)) > 2:
         y = algebra.fixed_point(improve, start, n)  # matvec is not linear in what it closes over.
     else:
-        taps = [coefficients(matrix[i], stored(*matrix)) for i in moving]
-        y = recurrence(start, taps, [coefficients(b) for b in rhs], n, times, solve)
+        taps = [algebra.coefficients(matrix[i], stored(*matrix)) for i in moving]
+        y = algebra.recurrence(start, taps, [algebra.coefficients(b) for b in rhs], n, times, solve)
     return [*y, *heads[len(rhs) :]]

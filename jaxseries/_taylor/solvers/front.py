@@ -9,17 +9,21 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._core import read
+from jaxseries._jax import jaxprs
 from jaxseries._jax.batches import zeros_of
 from jaxseries._jax.casts import with_casts
 from jaxseries._jax.guard import guard
 from jaxseries._jax.types import PyTree
+from jaxseries._multivariate.series import MultiSeries
 from jaxseries._numbers.arrays import select
+from jaxseries._series import Series
 from jaxseries._taylor.algebra import Algebra
 from jaxseries._taylor.algebras.streams import record
+from jaxseries._taylor.front import taylor
 from jaxseries._taylor.precautions import noise
 from jaxseries._taylor.solvers import newton, online, singular
 from jaxseries._taylor.solvers.equation import Data, Equation, for_equations, solve
-from jaxseries._taylor.values import Terms, first
+from jaxseries._taylor.values import Terms, first, is_operand
 
 _NO_SERIES = (
     "jaxseries.{}: f has no power series at the start. It has a pole or a branch point there, or "
@@ -35,7 +39,8 @@ def ode(f: Callable[[PyTree, Array], PyTree], x0: PyTree, n: int, *, t0: PyTree 
     Args:
       f: any function that `taylor` can expand. It returns a pytree with the shapes of x0.
       x0: an array or a pytree of them. A constant `Series` gives `Series` results, and a wide one
-        wide results.
+        wide results. With a `MultiSeries`, each leaf of the result is one too: the flow as a series
+        in the start, with the powers of time as its last batch axis.
       n: the length of a new last axis on each leaf.
       t0: the time of the start.
 
@@ -43,7 +48,19 @@ def ode(f: Callable[[PyTree, Array], PyTree], x0: PyTree, n: int, *, t0: PyTree 
       >>> print(js.ode(lambda x, t: x**2 + t, 1.0, 4).round(4))
       [1.     1.     1.5    1.3333]
     """
-    return solve("ode", _ode, f, "x0", x0, read.numbers("ode", "t0", t0), n)
+    leaves, structure = jax.tree.flatten(x0, is_operand)
+    places = [i for i, x in enumerate(leaves) if isinstance(x, MultiSeries)]
+    if not places:
+        return solve("ode", _ode, f, "x0", x0, read.numbers("ode", "t0", t0), n)
+    if any(isinstance(x, Series) for x in leaves):
+        raise TypeError("ode: got a Series beside a MultiSeries in x0. Pass constants as arrays.")
+
+    def flow(*starts: Array) -> PyTree:
+        return ode(
+            f, jax.tree.unflatten(structure, jaxprs.replaced(leaves, places, starts)), n, t0=t0
+        )
+
+    return taylor(flow, *(leaves[i] for i in places))
 
 
 @with_casts
@@ -62,6 +79,11 @@ def root(f: Callable[[PyTree, Array], PyTree], y0: PyTree, n: int) -> PyTree:
       >>> print(js.root(lambda y, z: y - 1 - z * y**2, 1.0, 6))  # Catalan's numbers
       [ 1.  1.  2.  5. 14. 42.]
     """
+    if any(isinstance(y, MultiSeries) for y in jax.tree.leaves(y0, is_operand)):
+        raise TypeError(
+            "root: got a MultiSeries in y0, which is only a guess. For a root as a series in some "
+            "parameters, call js.taylor on a function that finds it from them."
+        )
     return solve("root", _root, f, "y0", y0, 0.0, n)
 
 

@@ -1,0 +1,21 @@
+"""Series in several variables: `MultiSeries`, and each public function's form for it.
+
+- `series` has the type, and `call` what each function does around its op.
+- `termwise` has the functions that treat all coefficients alike, and so are those of one variable.
+- `arithmetic`, `elementary` and `calculus` have most of the rest. `tables` substitutes a
+  series in the Taylor coefficients of a function, and `maps` evaluates, composes and inverts.
+
+Importing a file registers its functions as the `overloads` of the public ones.
+"""
+
+from jaxseries._multivariate import (  # noqa: F401
+    arithmetic,
+    calculus,
+    elementary,
+    maps,
+    tables,
+    termwise,
+)
+from jaxseries._multivariate.series import MultiSeries, variables
+
+__all__ = ["MultiSeries", "variables"]

@@ -1,0 +1,98 @@
+"""Substitutes a series in several variables in a *table*: the Taylor coefficients of a function.
+
+So a function of one variable lends its care for branches, domains and range to several.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._core.op import Op
+from jaxseries._jax.batches import broadcast_batches
+from jaxseries._jax.scan import scan
+from jaxseries._kernels.multivariate.primitives import product_transposed, substitute_p
+from jaxseries._numbers.arrays import (
+    differentiate,
+    finite_part,
+    fit,
+    magnitude,
+    nan_like,
+    select,
+    with_constant,
+)
+from jaxseries._numbers.monomials import Monomials
+from jaxseries._numbers.scaling import power_of_two, times_power_of_two
+
+# Gets a series a + b z, and `n=`. It returns n coefficients of a function of that.
+Function = Callable[..., Array]
+
+_substitute = Op.of(substitute_p)
+
+
+@_substitute.pullback
+def _(ct: Array, out: Array, x: Array, table: Array, *, monomials: Monomials) -> list[Array]:
+    rest = with_constant(x, 0)
+
+    def project(ct: Array, _: None) -> tuple[Array, Array]:
+        return product_transposed(ct, rest, monomials), ct[..., 0]
+
+    # The cotangent of entry k is the sum of ct times the coefficients of (x - x[0])^k.
+    sums = scan(project, ct, length=min(table.shape[-1], monomials.order + 1))[1]
+    slope = substitute_p.bind(x, differentiate(table), monomials=monomials)
+    x_ct = product_transposed(ct, _below_the_order(slope, monomials), monomials)
+    return [with_constant(x_ct, 0), fit(jnp.moveaxis(sums, 0, -1), table.shape[-1])]
+
+
+def _below_the_order(x: Array, monomials: Monomials) -> Array:
+    return fit(fit(x, monomials.below(monomials.order)), monomials.count)
+
+
+def substitute(table: Array, x: Array, *, monomials: Monomials) -> Array:
+    """Returns the sum of table[k] (x - x[0])^k."""
+    return _substitute(*broadcast_batches(x, table), monomials=monomials)
+
+
+def _unit(x: Array, radius: Array, monomials: Monomials) -> Array:
+    """Returns the exponent of a power of two u, for a table of f(x[0] + u z).
+
+    If x's terms grow steeply with their degree, the table of f(x[0] + z) may underflow where the
+    result does not. With u, the table grows, and (x - x[0]) / u does not. The `radius` is the scale
+    on which f varies, and the least unit.
+    """
+    x, radius = lax.stop_gradient((with_constant(finite_part(x), 0), magnitude(radius)))
+    least, sizes = finite_part(jnp.log2(radius)), jnp.log2(magnitude(x))
+    degrees = np.maximum(monomials.degrees(), 1).astype(sizes.dtype)
+    growth = ((sizes - least) / lax.expand_dims(degrees, range(x.ndim - 1))).max(-1, keepdims=True)
+    # No term of (x - x[0]) / u may underflow.
+    room = select(x == 0, np.inf, sizes).min(-1, keepdims=True) - jnp.finfo(x.dtype).minexp - 2
+    return jnp.floor(jnp.minimum(least + jnp.maximum(growth, 0), room)).astype(np.int32)
+
+
+def derivative_of(f: Function, x: Array, radius: Array, monomials: Monomials, order: int) -> Array:
+    """Returns f(x) if the order is 0, and f'(x) if it is 1."""
+    octaves = _unit(x, radius, monomials).clip(
+        *(s * (jnp.finfo(x.dtype).maxexp - 17) for s in (-1, 1))
+    )
+    line = jnp.concatenate([x[..., :1], power_of_two(octaves, x.dtype).astype(x.dtype)], -1)
+    table = f(line, n=monomials.order + 1 + order)
+    table = nan_like(times_power_of_two(differentiate(table), -octaves), table) if order else table
+    return substitute(table, times_power_of_two(with_constant(x, 0), -octaves), monomials=monomials)
+
+
+@functools.cache
+def by_table(f: Function) -> Op:
+    """Returns the op for a function that varies on a scale of about 1."""
+
+    def derivative(x: Array, monomials: Monomials, order: int = 0) -> Array:
+        return derivative_of(f, x, jnp.ones_like(x[..., :1]), monomials, order)
+
+    op = Op(derivative)
+    op.pullback(
+        lambda ct, out, x, monomials: [
+            product_transposed(ct, derivative(x, monomials, 1), monomials)
+        ]
+    )
+    return op

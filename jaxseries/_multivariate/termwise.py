@@ -1,0 +1,81 @@
+"""The functions that treat all coefficients alike, but for the constant term.
+
+The monomials of a lower order are a prefix of those of a higher one. So to these functions, a
+`MultiSeries` is a `Series` with one coefficient for each monomial.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxseries._core import checks
+from jaxseries._core.overloads import overload
+from jaxseries._multivariate.call import Operands, operands
+from jaxseries._multivariate.series import MultiSeries, monomials_of, wrapped
+from jaxseries._ops import batches, linear
+from jaxseries._series import Series
+
+
+def _flat(given: Operands) -> list[Series]:
+    count = given.monomials.count
+    return [Series._of(x if x.shape[-1] <= count else x[..., :count], count) for x in given.arrays]
+
+
+def termwise(f: Callable[..., Series], given: Operands) -> MultiSeries:
+    """Applies a function of `Series` to the operands."""
+    return wrapped(f(*_flat(given)).coeffs, given.monomials)
+
+
+@overload(linear.add)
+def _(x: Any, y: Any) -> MultiSeries:
+    return termwise(linear.add, operands("add", {"x": x, "y": y}))
+
+
+@overload(linear.sub)
+def _(x: Any, y: Any) -> MultiSeries:
+    return termwise(linear.sub, operands("sub", {"x": x, "y": y}))
+
+
+@overload(linear.add_scalar)
+def _(x: Any, a: Any) -> MultiSeries:
+    return termwise(linear.add, operands("add_scalar", {"x": x}, {"a": a}))
+
+
+@overload(linear.neg)
+def _(x: MultiSeries) -> MultiSeries:
+    return termwise(linear.neg, operands("neg", {"x": x}))
+
+
+@overload(linear.ldexp)
+def _(x: MultiSeries, exponent: ArrayLike) -> MultiSeries:
+    return termwise(lambda x: linear.ldexp(x, exponent), operands("ldexp", {"x": x}))
+
+
+@overload(linear.low)
+def _(x: MultiSeries, k: int) -> MultiSeries:
+    """Keeps the degrees below k."""
+    if not checks.count("low", "k", k):
+        raise ValueError("low: got k=0, but a MultiSeries keeps its constant term. Pass k >= 1.")
+    monomials = monomials_of(x).up_to(min(x.order, k - 1))
+    return wrapped(linear.low(x.coeffs, monomials.count), monomials)
+
+
+@overload(batches.stacked)
+def _(*series: Any, axis: int) -> MultiSeries:
+    given = operands("stack", {}, {f"series[{i}]": x for i, x in enumerate(series)})
+    return termwise(lambda *xs: batches.stacked(*xs, axis=axis), given)
+
+
+@overload(batches.where)
+def _(condition: ArrayLike, x: Any, y: Any) -> MultiSeries:
+    if isinstance(condition, MultiSeries):
+        raise TypeError("where: got a MultiSeries as the condition. Pass an array of booleans.")
+    given = operands("where", {}, {"x": x, "y": y})
+    return termwise(lambda x, y: batches.where(condition, x, y), given)
+
+
+@overload(batches.equal)
+def _(x: Any, y: Any) -> Array:
+    return batches.equal(*_flat(operands("==", {"x": x, "y": y})))

@@ -1,0 +1,88 @@
+"""Restricts series in several variables to lines through the point, where they have one variable.
+
+The order of series, and all the precautions, are those of one variable. So an expansion in several
+variables makes each choice as it holds along one line, and its result is then checked against
+expansions of f along others. They differ if f has a kink or a jump, and they are NaN where noise
+has drowned them.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxseries._core.unknown import nan_where
+from jaxseries._jax.guard import guard
+from jaxseries._multivariate.calculus import taken
+from jaxseries._numbers.arrays import magnitude
+from jaxseries._numbers.monomials import Monomials
+from jaxseries._taylor.precautions import noise
+
+# So many lines in general position look for a kink, each in both directions. Noise shows on any.
+_FOR_A_KINK, _FOR_NOISE = 16, 1
+_NO_SERIES = (
+    "jaxseries.taylor: f has no series in several variables here: it has another one along some "
+    "lines through the point than along others, as at a kink or a jump. Or rounding noise has "
+    "drowned these coefficients. Expand beside the kink, or write f without what cancels."
+)
+
+
+def directions(variables: int, for_a_kink: bool) -> np.ndarray:
+    """Returns the directions of the lines, as rows. They are the same in every call.
+
+    The axes are among them, since a variable's terms may be too small to show on any other line.
+    """
+    count = _FOR_A_KINK if for_a_kink else _FOR_NOISE
+    general = np.random.default_rng(0).normal(size=(count, variables))
+    lines = np.concatenate([general / abs(general).max(-1, keepdims=True), np.eye(variables)])
+    return np.concatenate([lines, -lines]) if for_a_kink else lines
+
+
+def deciding_direction(variables: int) -> np.ndarray:
+    """Returns the direction that decides ties. No simple relation holds among its entries."""
+    entries = np.random.default_rng(1).uniform(0.7, 1, variables)
+    return entries / entries.max()
+
+
+def along(x: Array, direction: Array | np.ndarray, monomials: Monomials) -> Array:
+    """Returns the coefficients in z of x(z direction)."""
+    parent, variable = monomials.tree()
+    steps = jnp.asarray(direction, jnp.finfo(x.dtype).dtype)[variable].at[0].set(1)
+    # A monomial is the product of the steps up the tree, and each pass doubles how many it has.
+    for _ in range(monomials.order.bit_length()):
+        steps, parent = steps * steps[parent], parent[parent]
+    terms = x * lax.expand_dims(steps, range(x.ndim - 1)).astype(x.dtype)
+    sums = jnp.zeros_like(x[..., : monomials.order + 1])
+    return sums.at[..., monomials.degrees()].add(terms, indices_are_sorted=True, mode="clip")
+
+
+def along_each(x: Array, lines: np.ndarray, monomials: Monomials) -> Array:
+    """Is `along` for each of some directions, on a new first axis."""
+    return jax.vmap(lambda direction: along(x, direction, monomials))(lines)
+
+
+def checked(
+    y: Array, expected: Array, rounding: Array, lines: np.ndarray, monomials: Monomials, chose: bool
+) -> Array:
+    """Returns y, with NaN from the first degree at which its lines are not as expected.
+
+    Args:
+      y: the coefficients of a result.
+      expected: for each line, the expansion of f along it.
+      rounding: the size up to which an error in each of those coefficients is only rounding.
+      lines: the directions.
+      monomials: those of y.
+      chose: whether f made a choice. Other coefficients than expected then show a kink, and all
+        are NaN.
+    """
+    fixed = lax.stop_gradient(y)
+    found, sizes = (
+        along_each(fixed, lines, monomials),
+        along_each(magnitude(fixed), abs(lines), monomials),
+    )
+    own_rounding = noise.scale(y.dtype).roundings * float(jnp.finfo(y.dtype).eps) * sizes
+    differs = (magnitude(found - expected) > rounding + own_rounding).any(0)
+    differs = differs.any(-1, keepdims=True) if chose else differs
+    drowned = (jnp.isnan(expected) & jnp.isfinite(found)).any(0)
+    lost = taken((differs | drowned).cumsum(-1) > 0, monomials.degrees())
+    return guard(nan_where(lost, y), lost, _NO_SERIES)

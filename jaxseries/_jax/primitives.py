@@ -101,6 +101,8 @@ def _lower(
     devices = getattr(context.module_context.axis_context, "num_devices", 1)
     types = [cast(Sequence[ShapedArray], v) for v in (context.avals_in, context.avals_out)]
     function, x64 = lower(Target(platform, devices, *types), **params)
+    if any(jax.export.is_symbolic_dim(size) for a in types[0] for size in a.shape):
+        x64 |= jax.config.jax_enable_x64  # The integers that hold such sizes must keep their type.
     with contextlib.ExitStack() as scope:
         # Indices are no wider than the data. A program may also switch x64 on around one call.
         scope.enter_context(jax.enable_x64(x64))

@@ -69,7 +69,8 @@ def _answers(algebra: Algebra, program: Program, watched: Sequence[Array], n: in
     def whole(x: Value) -> Value:
         return series(_joined(first(x), next(tails)), n) if isinstance(x, Terms) else x
 
-    return [ask(algebra, *lax.stop_gradient(list(map(whole, xs)))) for ask, xs in program.decisions]
+    # No `stop_gradient` hides the operands, since an outer expansion may break a tie among them.
+    return [ask(algebra, *map(whole, xs)) for ask, xs in program.decisions]
 
 
 def _outcome(

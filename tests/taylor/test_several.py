@@ -1,0 +1,257 @@
+"""`taylor` and `ode` in several variables, against JAX's nested derivatives and closed forms."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl.testing import absltest
+from jax import lax
+from jax.experimental import checkify
+from jax.scipy import linalg, special
+
+import jaxseries as js
+from benchmarks.rule_catalog import with_vjp
+from jaxseries import testing
+from tests.multivariate.reference import exponents
+from tests.sampling import generator, sampled, slow
+from tests.taylor.test_sweep import CASES
+
+
+def by_nested_derivatives(f, at, order):
+    """Returns the coefficients of f, a function of a vector, from `jax.jacfwd`."""
+    tensors = [f]
+    for _ in range(order):
+        tensors.append(jax.jacfwd(tensors[-1]))
+    values = jax.jit(lambda at: [tensor(at) for tensor in tensors])(at)
+    terms = (
+        np.asarray(values[sum(e)])[..., *np.repeat(range(len(at)), e)]
+        / math.prod(map(math.factorial, e))
+        for e in exponents(len(at), order)
+    )
+    return np.stack(list(terms), -1)
+
+
+def expansion(f, at, order=3):
+    return js.taylor(f, js.variables(at, order=order)).coeffs
+
+
+def matrix(v):
+    return jnp.outer(v, v)[:2, 1:] + jnp.array([[3.0, 1], [0.5, 2]]) + v[0] * jnp.eye(2)
+
+
+def symmetric(v):
+    return matrix(v) @ matrix(v).T
+
+
+@jax.custom_jvp
+def rough_exp(x):
+    return lax.stop_gradient(jnp.exp(x))
+
+
+rough_exp.defjvps(lambda t, y, x: t * rough_exp(x))
+
+SMOOTH = {
+    "elementary": lambda v: jnp.sin(v[0] * v[1]) / jnp.sqrt(1 + v @ v) + v[2] ** v[0],
+    "special": lambda v: special.gammaln(v.sum()) * special.erfinv(v[0] * v[1]) + special.i0(v[2]),
+    "away from kinks": lambda v: (
+        jnp.sort(abs(v - 0.45)) * jnp.where(v[0] > v[1], v[2], v.max() ** 2)
+    ),
+    "products of entries": lambda v: jnp.cumprod(v) * v.prod() + jnp.polyval(v, v[0]),
+    "convolution": lambda v: jnp.convolve(v, v * v),
+    "scan": lambda v: lax.scan(lambda c, x: (jnp.tanh(c * x + v[0]), c), 1.0, v)[1],
+    "cond": lambda v: lax.cond(v[0] > 0, lambda: v * v[1], lambda: jnp.ones(3)),
+    "while": lambda v: lax.while_loop(lambda x: x < 5, lambda x: x * (1 + v[1]) + v[2], v[0]),
+    "complex": lambda v: abs(jnp.fft.fft(jnp.exp(1j * v))) + jnp.angle(v[0] + 1j * v[1]),
+    "solve": lambda v: jnp.linalg.solve(matrix(v), v[:2]) * jnp.linalg.det(matrix(v)),
+    "cholesky": lambda v: jnp.linalg.cholesky(symmetric(v)),
+    "qr": lambda v: jnp.concatenate(jnp.linalg.qr(matrix(v))),
+    "lu": lambda v: jnp.concatenate(linalg.lu(matrix(v))[1:]),
+    "eigh": lambda v: jnp.linalg.eigh(symmetric(v))[1] ** 2 * jnp.linalg.eigvalsh(symmetric(v)),
+    "svd": lambda v: jnp.linalg.svd(matrix(v), compute_uv=False),
+    "pinv": lambda v: jnp.linalg.pinv(jnp.stack([v, v * v + 1])),
+    "tridiagonal": lambda v: lax.linalg.tridiagonal_solve(
+        v.at[0].set(0), 3 + v, v.at[2].set(0), v[:, None]
+    ),
+    "custom_jvp": lambda v: rough_exp(v[0] * v[1]) * v[2],
+    "this library": lambda v: js.exp(v) + js.div(v, v[::-1]) + js.pow(v, 1.5) + js.log(v),
+    "several variables inside": lambda v: (
+        (lambda s: js.exp(s) / js.sqrt(s) + js.sin(s))(js.MultiSeries(v, 2)).coeffs
+    ),
+    "root": lambda v: js.root(lambda y, z: y**3 + v[0] * y - v[1] - z * v[2], 0.5, 2),
+}
+AT = np.array([0.3, 0.5, 0.7])
+
+# At the origin, each has the series of the second function.
+SMOOTH_AT_A_TIE = {
+    "softplus": (
+        lambda v: jax.nn.softplus(v[0] - v[1]),
+        lambda v: jnp.log(1 + jnp.exp(v[0] - v[1])),
+    ),
+    "logsumexp": (jax.nn.logsumexp, lambda v: jnp.log(jnp.exp(v).sum())),
+    "by hand": (
+        lambda v: (jnp.maximum(v, 0) + jnp.log1p(jnp.exp(-abs(v)))).prod(),
+        lambda v: jnp.log(1 + jnp.exp(v)).prod(),
+    ),
+    "a square": (lambda v: abs(v[0] + v[1]) ** 2, lambda v: (v[0] + v[1]) ** 2),
+    "a definite sign": (lambda v: abs(v @ v), lambda v: v @ v),
+    "a sorted sum": (lambda v: jnp.exp(jnp.sort(v)).sum(), lambda v: jnp.exp(v).sum()),
+    "hypot": (lambda v: jnp.hypot(1 + v[0], 1 + v[1]), lambda v: ((1 + v[:2]) ** 2).sum() ** 0.5),
+}
+KINKS = {
+    "abs": lambda v: abs(v[0]),
+    "maximum": lambda v: jnp.maximum(v[0], v[1]),
+    "where": lambda v: jnp.where(v[1] > 0, v[1], 0),
+    "an even kink": lambda v: abs(v[0] * v[1]),
+    "two kinks": lambda v: abs(v[0]) * abs(v[1]),
+    "one octant": lambda v: jnp.where((v[0] > 0) & (v[1] < 0) & (v[2] > 0), 1.0, 0),
+    "a narrow cone": lambda v: jnp.maximum(v[0] ** 2, 1e-9 * v[1] ** 2),
+    "a faint kink": lambda v: 1e-30 * abs(v[0]) + v[1],
+    "a late kink": lambda v: abs(v[0]) ** 3 + jnp.exp(v[1]),
+    "floor": lambda v: jnp.floor(v[0] + v[2]),
+    "argmax": lambda v: jnp.argmax(v),
+    "cond": lambda v: lax.cond(v[0] > v[1], jnp.sin, jnp.cos, v[2]),
+    "in a scan": lambda v: lax.scan(lambda c, x: (c + jax.nn.relu(x), None), 0.0, v)[0],
+    "a norm": jnp.linalg.norm,
+    "a pole": lambda v: v[0] / v[1],
+    "a hidden pole": lambda v: jnp.nan_to_num(v[0] / v[1]),
+}
+
+
+class TaylorTest(testing.TestCase):
+    @sampled(SMOOTH, quick=1, ci=6)
+    def test_against_nested_derivatives(self, f):
+        found = jax.jit(functools.partial(expansion, f))(AT)
+        self.assert_close(found, by_nested_derivatives(f, AT, 3), rtol=1e-9, atol=1e-10)
+
+    @sampled(list(CASES), quick=0, ci=8)
+    def test_every_function_has_the_series_of_each_line(self, key):
+        f, at = CASES[key].function_and_point()
+        rng = generator(key)
+        if "Scalar" not in type(CASES[key]).__name__:
+            at = rng.normal(size=at.shape)
+        slopes, direction = rng.normal(size=(2, *at.shape)), rng.normal(size=2)
+
+        def both(at):
+            def g(v):
+                return f(at + v[0] * slopes[0] + v[1] * slopes[1])
+
+            line = direction * js.Series.variable(4)
+            return js.taylor(g, js.variables([0.0, 0], order=3))(line), js.taylor(g, line)
+
+        found, expected = (np.asarray(y.coeffs) for y in jax.jit(both)(at))
+        size = abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(initial=0)
+        finite = np.isfinite(expected).all(-1)
+        self.assert_close(found[finite], expected[finite], rtol=1e-8, atol=1e-10 * size)
+
+    @sampled(SMOOTH_AT_A_TIE, quick=1, ci=3)
+    def test_a_smooth_function_is_right_however_it_is_written(self, f, smooth):
+        found = jax.jit(functools.partial(expansion, f))(np.zeros(3))
+        self.assert_close(found, by_nested_derivatives(smooth, np.zeros(3), 3), atol=1e-14)
+
+    @sampled(KINKS, quick=1, ci=6)
+    def test_a_kink_is_nan_in_its_own_row(self, f):
+        checked = jax.jit(checkify.checkify(jax.vmap(functools.partial(expansion, f))))
+        error, (at_the_kink, beside) = checked(np.stack([0 * AT, AT * 0.9]))
+        self.assertIn("jaxseries.", error.get())
+        self.assertTrue(np.isnan(at_the_kink[1:]).all())
+        self.assertTrue(np.isfinite(beside).all())
+
+    @slow
+    def test_eigenvalues_that_cross_have_no_series(self):
+        found = expansion(lambda v: jnp.linalg.eigvalsh(v[np.array([[0, 1], [1, 2]])]), 0 * AT)
+        self.assertTrue(np.isnan(found[:, 1:]).all())
+
+    @slow
+    def test_a_kink_has_no_gradient(self):
+        slope = jax.jit(jax.grad(lambda at: expansion(lambda v: abs(v[0]) * v[1], at)[0]))
+        self.assertTrue(np.isnan(slope(np.array([0.0, 2]))).any())
+        self.assert_close(slope(np.array([-3.0, 2])), [-2, 3])
+
+    @slow
+    def test_noise_is_nan(self):
+        found = expansion(lambda v: jnp.sin(v[0]) / v[0] * jnp.exp(v[1]), np.array([1e-3, 0]), 8)
+        exact = expansion(lambda v: jnp.sinc(v[0] / np.pi) * jnp.exp(v[1]), np.array([1e-3, 0]), 8)
+        kept = np.isfinite(found)
+        self.assertTrue(kept[:6].all() and not kept[-9:].any())
+        self.assert_close(found[kept], exact[kept], atol=1e-3)
+
+    @slow
+    def test_a_loop_that_converges_has_the_series_of_its_limit(self):
+        def root(v):
+            a = v[0] + v[1] ** 2
+            return lax.while_loop(lambda x: abs(x * x - a) > 1e-6, lambda x: (x + a / x) / 2, 1.0)
+
+        at = np.array([2.0, 1])
+        expected = by_nested_derivatives(lambda v: jnp.sqrt(v[0] + v[1] ** 2), at, 3)
+        self.assert_close(expansion(root, at), expected, rtol=1e-12, atol=1e-15)
+
+    @slow
+    def test_a_custom_vjp_is_checked_against_its_body(self):
+        right, wrong = (with_vjp(lambda x: x**3, lambda g, x, c=c: c * g * x * x) for c in (3, 4))
+        self.assert_close(expansion(right, AT), expansion(lambda x: x**3, AT))
+        self.assertTrue(np.isnan(expansion(wrong, AT)[..., 1:]).all())
+
+    def test_pytrees_constants_and_orders(self):
+        x, y = js.variables([1.0, 2.0], order=3)
+        found = js.taylor(lambda d: {"y": d["a"] * d["b"], "c": 5}, {"a": x, "b": js.low(y, 3)})
+        self.assert_close(found, {"y": js.low(x * y, 3), "c": js.low(5 + 0 * x, 3)})
+        self.assert_close(js.taylor(jnp.exp, js.low(x, 1)).coeffs, [math.e])
+
+    @slow
+    def test_a_rule_of_the_user_gets_a_multi_series(self):
+        cube_p = jax.extend.core.Primitive("cube")
+        cube_p.def_abstract_eval(lambda x: x)
+        js.register_taylor_rule(cube_p, lambda x: x * js.sqr(x))
+        self.assert_close(expansion(cube_p.bind, AT), expansion(lambda v: v**3, AT))
+
+
+class JetTransportTest(testing.TestCase):
+    def test_a_flow_and_its_gradient_in_closed_form(self):
+        """x' = a x^2 and y' = x y give x0 / (1 - a x0 t), and y0 times that base to the -1/a."""
+
+        def flow(a):
+            return js.ode(
+                lambda v, t: v[0] * v * jnp.stack([a, 1]), js.variables([0.5, 2], order=3), 5
+            )
+
+        def exact(a, v):
+            k = jnp.arange(5)
+            rising = jnp.cumprod(jnp.append(1, (1 + a * k[:-1]) / k[1:]))
+            powers = jnp.stack([v[0] ** i for i in range(5)])
+            return jnp.stack([v[0] * a**k * powers, v[1] * rising * powers])
+
+        def expected(a):
+            return by_nested_derivatives(functools.partial(exact, a), np.array([0.5, 2]), 3)
+
+        found = jax.jit(flow)(0.7)
+        self.assertEqual((found.shape, found.order), ((2, 5), 3))
+        self.assert_close(found.coeffs, expected(0.7), atol=1e-14)
+        slope = jax.jit(jax.grad(lambda a: flow(a).coeffs.sum()))(0.7)
+        self.assert_close(
+            slope, (expected(0.7 + 1e-5) - expected(0.7 - 1e-5)).sum() / 2e-5, rtol=1e-8
+        )
+
+    @slow
+    def test_a_start_with_constants_and_a_time(self):
+        (k,) = js.variables([2.0], order=2)
+        x, _ = js.ode(lambda v, t: (v[1] * v[0] * t, 0 * v[1]), (1.0, k), 3, t0=1)
+        self.assert_close(x, js.stack([1 + 0 * k, k, (k + k * k) / 2]))
+
+    @slow
+    def test_a_kink_at_the_start_is_nan(self):
+        flow = jax.jit(lambda at: js.ode(lambda v, t: abs(v[::-1]), js.variables(at, order=2), 3))
+        self.assertTrue(np.isnan(flow(np.array([1.0, 0]))[0, 1].coeffs).all())
+        self.assert_close(flow(np.array([1.0, -2]))[0, 1].coeffs, [2, 0, -1, 0, 0, 0])
+
+    @slow
+    def test_in_one_variable_the_start_decides_a_tie_before_time_does(self):
+        def flow(z):
+            return js.ode(lambda v, t: abs(v[::-1]), jnp.stack([1, -z]), 2)[0, 1]
+
+        self.assert_close(js.taylor_coefficients(flow, 0.0, 2), [0, 1])
+
+
+if __name__ == "__main__":
+    absltest.main()

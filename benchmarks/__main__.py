@@ -15,6 +15,7 @@ from benchmarks import (
     core,
     counts,
     functions,
+    multivariate,
     offline,
     plots,
     series,
@@ -33,7 +34,7 @@ SECTIONS = {
         *(functions.further, composition.composition, functions.taylor, functions.tensors),
         *(solvers.ode_steps, solvers.long_solves, solvers.integrator),
         *(series.matrices, series.cancelling, series.derivatives),
-        *(wide.wide_overhead, wide.wide_envelopes),
+        *(wide.wide_overhead, wide.wide_envelopes, multivariate.several_variables),
         *(checkers.scoreboard, checkers.checker_times),
         *(
             plots.scaling_plot,

@@ -79,6 +79,13 @@ class ExamplesTest(testing.TestCase):
         speeds = numbers(r"speed (\S+)", text)
         self.assert_close(speeds[[0, -1]], -2.00158510637908252 - np.array([0.002, 0]), rtol=1e-13)
 
+    def test_kepler_orbit(self):
+        text = self.run_example("kepler_orbit", saves=["kepler_orbit.png"])
+        np.testing.assert_array_less(numbers(r"orbit by (\S+)", text), [1e-2, 1e-4, 1e-8])
+        found, sampled = numbers(r": (\S+), sampled (\S+)", text).T
+        self.assertLen(found, 2)
+        self.assert_close(found, sampled, rtol=0.015)  # Three standard errors of 20,000 samples.
+
     def test_train_model(self):
         text = self.run_example("train_model")
         self.assertIn("ceiling = 2.0\nfeedback = [-0.9  0.4]\ngain = 0.5", text)

@@ -2,8 +2,9 @@
 
 - `series` has the type, and `call` what each function does around its op.
 - `termwise` has the functions that treat all coefficients alike, and so are those of one variable.
-- `arithmetic`, `elementary` and `calculus` have most of the rest. `tables` substitutes a
-  series in the Taylor coefficients of a function, and `maps` evaluates, composes and inverts.
+- `arithmetic`, `elementary`, `calculus`, `composition` and `reversion` have the rest.
+- `tables` puts a series in the Taylor coefficients of a function, and `horner` puts anything in a
+  series.
 
 Importing a file registers its functions as the `overloads` of the public ones.
 """
@@ -11,8 +12,9 @@ Importing a file registers its functions as the `overloads` of the public ones.
 from jaxseries._multivariate import (  # noqa: F401
     arithmetic,
     calculus,
+    composition,
     elementary,
-    maps,
+    reversion,
     tables,
     termwise,
 )

@@ -12,8 +12,10 @@ from jax.typing import ArrayLike
 
 from jaxseries._core import checks
 from jaxseries._core.overloads import overload
+from jaxseries._jax.batches import vary_alike
 from jaxseries._multivariate.call import Operands, operands
 from jaxseries._multivariate.series import MultiSeries, monomials_of, wrapped
+from jaxseries._numbers.monomials import Monomials
 from jaxseries._ops import batches, linear
 from jaxseries._series import Series
 
@@ -25,7 +27,11 @@ def _flat(given: Operands) -> list[Series]:
 
 def termwise(f: Callable[..., Series], given: Operands) -> MultiSeries:
     """Applies a function of `Series` to the operands."""
-    return wrapped(f(*_flat(given)).coeffs, given.monomials)
+    return given.run(_on_arrays, broadcast=vary_alike, f=f)
+
+
+def _on_arrays(*arrays: Array, monomials: Monomials, f: Callable[..., Series]) -> Array:
+    return f(*(Series._of(x, monomials.count) for x in arrays)).coeffs
 
 
 @overload(linear.add)
@@ -50,7 +56,7 @@ def _(x: MultiSeries) -> MultiSeries:
 
 @overload(linear.ldexp)
 def _(x: MultiSeries, exponent: ArrayLike) -> MultiSeries:
-    return termwise(lambda x: linear.ldexp(x, exponent), operands("ldexp", {"x": x}))
+    return wrapped(linear.ldexp(x.coeffs, exponent), monomials_of(x))
 
 
 @overload(linear.low)
@@ -65,7 +71,7 @@ def _(x: MultiSeries, k: int) -> MultiSeries:
 @overload(batches.stacked)
 def _(*series: Any, axis: int) -> MultiSeries:
     given = operands("stack", {}, {f"series[{i}]": x for i, x in enumerate(series)})
-    return termwise(lambda *xs: batches.stacked(*xs, axis=axis), given)
+    return wrapped(batches.stacked(*_flat(given), axis=axis).coeffs, given.monomials)
 
 
 @overload(batches.where)
@@ -73,7 +79,7 @@ def _(condition: ArrayLike, x: Any, y: Any) -> MultiSeries:
     if isinstance(condition, MultiSeries):
         raise TypeError("where: got a MultiSeries as the condition. Pass an array of booleans.")
     given = operands("where", {}, {"x": x, "y": y})
-    return termwise(lambda x, y: batches.where(condition, x, y), given)
+    return wrapped(batches.where(condition, *_flat(given)).coeffs, given.monomials)
 
 
 @overload(batches.equal)

@@ -6,7 +6,6 @@ expansions of f along others. They differ if f has a kink or a jump, and they ar
 has drowned them.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -20,6 +19,7 @@ from jaxseries._taylor.precautions import noise
 
 # So many lines in general position look for a kink, each in both directions. Noise shows on any.
 _FOR_A_KINK, _FOR_NOISE = 16, 1
+_TERMS_AT_ONCE = 2**16  # In each entry of a batch, over the lines that are taken side by side.
 _NO_SERIES = (
     "jaxseries.taylor: f has no series in several variables here: it has another one along some "
     "lines through the point than along others, as at a kink or a jump. Or rounding noise has "
@@ -58,7 +58,8 @@ def along(x: Array, direction: Array | np.ndarray, monomials: Monomials) -> Arra
 
 def along_each(x: Array, lines: np.ndarray, monomials: Monomials) -> Array:
     """Is `along` for each of some directions, on a new first axis."""
-    return jax.vmap(lambda direction: along(x, direction, monomials))(lines)
+    at_once = max(_TERMS_AT_ONCE // monomials.count, 1)
+    return lax.map(lambda direction: along(x, direction, monomials), lines, batch_size=at_once)
 
 
 def checked(

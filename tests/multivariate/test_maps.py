@@ -48,6 +48,18 @@ class CompositionTest(parameterized.TestCase):
             size = abs(exact)(*map(abs, at))
             self.assertLessEqual(abs(found[i, j, 0] - float(exact(*at))), 1e-14 * size)
 
+    @slow
+    def test_many_points_take_little_memory(self):
+        z, points = (
+            js.variables(np.zeros(4), order=8),
+            np.linspace(-1, 1, 120_012).reshape(3, -1, 4),
+        )
+        s = js.stack([(1 + z.sum()) ** 8, z[0] * z[3]])
+        compiled = jax.jit(lambda s, points: s(points)).lower(s, points).compile()
+        expected = (1 + points.sum(-1)) ** 8, points[..., 0] * points[..., 3]
+        np.testing.assert_allclose(compiled(s, points), expected, rtol=1e-12, atol=1e-9)
+        self.assertLess(compiled.memory_analysis().temp_size_in_bytes, 2**25)
+
     @sampled(
         [(2, 3, 2, 3), (3, 2, 2, 4), (2, 4, 3, 2), (2, 0, 1, 2), (1, 2, 2, 0), (2, 7, 2, 7)],
         quick=1,

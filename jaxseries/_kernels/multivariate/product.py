@@ -7,7 +7,6 @@ from jaxseries._jax.scan import scan
 from jaxseries._kernels.multivariate import tiles
 from jaxseries._kernels.multivariate.tiles import Table, Tile, gathered
 from jaxseries._kernels.plan.settings import Plan
-from jaxseries._kernels.slices import put
 from jaxseries._numbers.arrays import reverse, select
 from jaxseries._numbers.monomials import Monomials
 
@@ -32,10 +31,12 @@ def multiply(
             return times(gathered(taps, left), gathered(others, right), cancels)
 
         def step(y: Array, tile: Tile) -> tuple[Array, None]:
-            return put(y, tiles.sums(term, tile, width), tile.start, 0), None
+            outputs = y.at[tile.start + tile.output]
+            chunks = tiles.chunk_sums(term, tile)
+            return outputs.add(chunks, indices_are_sorted=True, mode="promise_in_bounds"), None
 
-        rest = tiles.from_slots(scan(step, jnp.zeros_like(others), steps)[0], monomials.count)
-        return times(a[..., :1], b, cancels) + order(rest)
+        y = scan(step, times(taps[1:2], others, cancels), steps)[0]
+        return order(tiles.from_slots(y, monomials.count))
 
     def product(a: Array, b: Array) -> Array:
         y = sums(a, b, False)

@@ -133,10 +133,14 @@ def by_output(combine: Callable[..., Array], chunks: Array, tile: Tile, width: i
     return combine(chunks, tile.output, width, indices_are_sorted=True, mode="promise_in_bounds")
 
 
+def chunk_sums(term: Callable[[Table, Table], Array], tile: Tile) -> Array:
+    """Returns the sum of `term(left, right)` over the pairs of each chunk."""
+    return functools.reduce(jnp.add, map(term, tile.left, tile.right))
+
+
 def sums(term: Callable[[Table, Table], Array], tile: Tile, width: int) -> Array:
-    """Returns the sum of `term(left, right)` over the pairs of each output, and then zeros."""
-    chunks = functools.reduce(jnp.add, map(term, tile.left, tile.right))
-    return by_output(jax.ops.segment_sum, chunks, tile, width)
+    """Returns that over the pairs of each output, and then zeros."""
+    return by_output(jax.ops.segment_sum, chunk_sums(term, tile), tile, width)
 
 
 def in_groups_of_rows(f: Callable[..., Array], *xs: Array, n: int, plan: Plan) -> Array:

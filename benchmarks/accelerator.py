@@ -22,6 +22,8 @@ def check(dtype: type) -> None:
             testing.assert_devices_agree(
                 f, *(operand(n, 2, seed=i).astype(dtype) for i in range(count))
             )
+        several = (js.MultiSeries(operand(924, 2, seed=i).astype(dtype), 6) for i in range(count))
+        testing.assert_devices_agree(getattr(js, name), *several)
         print(f"{name} agrees with the CPU in {dtype.__name__}", flush=True)
 
 

@@ -9,6 +9,8 @@ from absl.testing import absltest, parameterized
 
 import jaxseries as js
 from benchmarks import counts, hlo, offline
+from tests.multivariate.table import CALLS as MULTIVARIATE
+from tests.multivariate.table import on_arrays
 from tests.op_table import OPS, TENSOR_OPS, ops, with_gradient
 from tests.sampling import sampled, very_slow
 from tests.taylor import programs
@@ -113,6 +115,11 @@ class CompilerTest(parameterized.TestCase):
     def test_the_solvers_compile(self, n, dtype):
         compiled = compile_for(functools.partial(programs.solvers, n=n), (5, 2), dtype=dtype)
         self.assertEqual("f64[" in compiled.as_text(), dtype == np.float64)
+
+    @sampled(MULTIVARIATE, quick=0, ci=1, always=["exp"])
+    def test_several_variables_compile(self, call):
+        compiled = compile_for(with_gradient(on_arrays(call)), (4, 21), (4, 21))
+        self.assertNotIn("f64[", compiled.as_text())
 
     @on_gpu
     def test_the_mandelbrot_example_fits_an_h100(self):

@@ -36,6 +36,10 @@ class FormatsTest(testing.TestCase):
         s = pickle.loads((STORED / "wide_series.pickle").read_bytes())
         self.assert_close(js.ldexp(s, 5000).to_array(), np.float32([1.5, 0, -3, *[0] * 5]), rtol=0)
 
+    def test_a_pickled_multi_series(self):
+        s = pickle.loads((STORED / "multi_series.pickle").read_bytes())
+        self.assert_close(s, js.variables(np.float32([1.5, -2]), order=2), rtol=0)
+
 
 if __name__ == "__main__":
     absltest.main()

@@ -1,10 +1,9 @@
 """The elementary functions in several variables.
 
-The exponential, the log and most powers have recurrences, as do the inverse functions, which
-integrate a power. The rest substitute their argument in a table.
+The exponential, the log and most powers have recurrences. The rest substitute their argument in a
+table.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -101,8 +100,24 @@ def _log1p(x: Array, *, monomials: Monomials) -> Array:
 _define(exponentials.exp, _exp, None)
 _define(exponentials.log, _log, _LOG)
 _define(exponentials.log1p, _log1p, _LOG_1P)
-for _name in ("cos", "cosh", "erf", "log1p_exp", "sin", "sinh", "tan", "tanh"):
-    _define(getattr(elementary, _name), tables.by_table(getattr(elementary, _name)), _ANY)
+
+
+def _distance_from(point: complex) -> Callable[[Array], Array]:
+    """Returns the radius of a function whose singularities are this point and its negative."""
+
+    def radius(x: Array) -> Array:
+        return jnp.hypot(abs(x.real) - point.real, abs(x.imag) - point.imag)
+
+    return radius
+
+
+for _names, _radius in {
+    ("cos", "cosh", "erf", "log1p_exp", "sin", "sinh", "tan", "tanh"): jnp.ones_like,
+    ("arccos", "arccosh", "arcsin", "arctanh"): _distance_from(1),
+    ("arcsinh", "arctan"): _distance_from(1j),
+}.items():
+    for _function in (getattr(elementary, name) for name in _names):
+        _define(_function, tables.by_table(_function, _radius), _ANY)
 
 
 _by_recurrence = Op.of(power_p)
@@ -188,40 +203,3 @@ def _to_series(x: Array, p: Array, *, monomials: Monomials) -> Array:
     else:
         exponent = times(p, _log(x, monomials=monomials), monomials=monomials)
     return select(vanishes, 0, _exp(exponent, monomials=monomials))
-
-
-@dataclasses.dataclass(frozen=True)
-class _Inverse:
-    """An inverse function, whose slope is a multiple of a power of the quadratic in `own`.
-
-    Attributes:
-      function: the public one. It gives the value and the slope at x[0], and so the branch.
-      own: its description for one variable.
-    """
-
-    function: Callable[..., Array]
-    own: elementary.Inverse
-
-    def slope(self, x: Array, monomials: Monomials) -> tuple[Array, Array, Array]:
-        """Returns f(x[0]), and f'(x) as a series times a number that keeps the series in range."""
-        base, shrink = self.own.base(x, lambda v: square(v, monomials=monomials))
-        start = self.function(jnp.concatenate([x[..., :1], 1 / shrink], -1))
-        if self.own.branch is None:
-            return start[..., :1], nan_like(over(shrink, base, monomials=monomials), start), shrink
-        return start[..., :1], _power(base, start[..., 1:], monomials=monomials, p=-0.5), shrink
-
-    def value(self, x: Array, *, monomials: Monomials) -> Array:
-        first, slope, shrink = self.slope(x, monomials)
-        rate = times(times_degrees(x * shrink, monomials), slope, monomials=monomials)
-        return with_constant(over_degrees(rate, monomials), constant_term(first))
-
-    def pullback(self, ct: Array, out: Array, x: Array, *, monomials: Monomials) -> list[Array]:
-        _, slope, shrink = self.slope(x, monomials)
-        return [product_transposed(ct, slope, monomials) * shrink]
-
-
-for _function, _own in elementary.INVERSES.items():
-    _inverse = _Inverse(_function, _own)
-    _op = Op(_inverse.value)
-    _op.pullback(_inverse.pullback)
-    _define(_function, _op, _ANY)

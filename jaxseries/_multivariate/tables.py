@@ -3,7 +3,6 @@
 So a function of one variable lends its care for branches, domains and range to several.
 """
 
-import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -24,7 +23,7 @@ from jaxseries._numbers.arrays import (
     with_constant,
 )
 from jaxseries._numbers.monomials import Monomials
-from jaxseries._numbers.scaling import power_of_two, times_power_of_two
+from jaxseries._numbers.scaling import power_of_two, reach, times_power_of_two
 
 # Gets a series a + b z, and `n=`. It returns n coefficients of a function of that.
 Function = Callable[..., Array]
@@ -68,31 +67,30 @@ def _unit(x: Array, radius: Array, monomials: Monomials) -> Array:
     growth = ((sizes - least) / lax.expand_dims(degrees, range(x.ndim - 1))).max(-1, keepdims=True)
     # No term of (x - x[0]) / u may underflow.
     room = select(x == 0, np.inf, sizes).min(-1, keepdims=True) - jnp.finfo(x.dtype).minexp - 2
-    return jnp.floor(jnp.minimum(least + jnp.maximum(growth, 0), room)).astype(np.int32)
+    octaves = jnp.floor(jnp.minimum(least + jnp.maximum(growth, 0), room))
+    return octaves.clip(-reach(x.dtype), reach(x.dtype)).astype(np.int32)
 
 
 def derivative_of(f: Function, x: Array, radius: Array, monomials: Monomials, order: int) -> Array:
     """Returns f(x) if the order is 0, and f'(x) if it is 1."""
-    octaves = _unit(x, radius, monomials).clip(
-        *(s * (jnp.finfo(x.dtype).maxexp - 17) for s in (-1, 1))
-    )
+    octaves = _unit(x, radius, monomials)
     line = jnp.concatenate([x[..., :1], power_of_two(octaves, x.dtype).astype(x.dtype)], -1)
     table = f(line, n=monomials.order + 1 + order)
-    table = nan_like(times_power_of_two(differentiate(table), -octaves), table) if order else table
+    if order:
+        table = nan_like(times_power_of_two(differentiate(table), -octaves), table)
     return substitute(table, times_power_of_two(with_constant(x, 0), -octaves), monomials=monomials)
 
 
-@functools.cache
-def by_table(f: Function) -> Op:
-    """Returns the op for a function that varies on a scale of about 1."""
+def by_table(f: Function, radius: Callable[..., Array]) -> Op:
+    """Returns the op for a function. `radius` gives the scale on which it varies about a point."""
 
     def derivative(x: Array, monomials: Monomials, order: int = 0) -> Array:
-        return derivative_of(f, x, jnp.ones_like(x[..., :1]), monomials, order)
+        return derivative_of(f, x, radius(lax.stop_gradient(x[..., :1])), monomials, order)
 
     op = Op(derivative)
-    op.pullback(
-        lambda ct, out, x, monomials: [
-            product_transposed(ct, derivative(x, monomials, 1), monomials)
-        ]
-    )
+
+    @op.pullback
+    def _(ct: Array, out: Array, x: Array, *, monomials: Monomials) -> list[Array]:
+        return [product_transposed(ct, derivative(x, monomials, 1), monomials)]
+
     return op

@@ -18,7 +18,7 @@ from jaxseries._numbers.monomials import Monomials
 from jaxseries._taylor.precautions import noise
 
 # So many lines in general position look for a kink, each in both directions. Noise shows on any.
-_FOR_A_KINK, _FOR_NOISE = 16, 1
+_FOR_A_KINK, _FOR_NOISE = 32, 1
 _TERMS_AT_ONCE = 2**16  # In each entry of a batch, over the lines that are taken side by side.
 _NO_SERIES = (
     "jaxseries.taylor: f has no series in several variables here: it has another one along some "
@@ -34,6 +34,9 @@ def directions(variables: int, for_a_kink: bool) -> np.ndarray:
     """
     count = _FOR_A_KINK if for_a_kink else _FOR_NOISE
     general = np.random.default_rng(0).normal(size=(count, variables))
+    # The lines pass through every orthant of up to six variables.
+    signs = 1 - 2 * (np.arange(count)[:, None] >> np.arange(min(variables, 6)) & 1)
+    general[:, :6] = signs * abs(general[:, :6])
     lines = np.concatenate([general / abs(general).max(-1, keepdims=True), np.eye(variables)])
     return np.concatenate([lines, -lines]) if for_a_kink else lines
 

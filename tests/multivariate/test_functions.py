@@ -50,6 +50,12 @@ def exponential(at, order):
     return [mpmath.exp(at) / mpmath.factorial(k) for k in range(order + 1)]
 
 
+def arctangent(at, order):
+    with mpmath.workdps(200):
+        later = [((-1) ** k / (at + 1j) ** k).imag / k for k in range(1, order + 1)]
+    return [mpmath.atan(at), *later]
+
+
 class ArithmeticTest(parameterized.TestCase):
     @sampled(SIZES, quick=1)
     @trials(2, 5)
@@ -159,6 +165,7 @@ class RangeTest(parameterized.TestCase):
             "root of distant units": (js.sqrt, binomial(0.5), 1, 1e-120, 1e70),
             "table of a tiny base": (lambda x: x**2.5, binomial(2.5), 1e-100, 1e-100, 1e-110),
             "table of a huge base": (lambda x: x**1.5, binomial(1.5), 1e150, 1e150, 1e140),
+            "table of a huge argument": (js.arctan, arctangent, 1e100, 1e100, 1e90),
             "table of distant units": (js.sin, None, 1, 1e-120, 1e70),
         },
         quick=1,

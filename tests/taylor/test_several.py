@@ -1,6 +1,7 @@
 """`taylor` and `ode` in several variables, against JAX's nested derivatives and closed forms."""
 
 import functools
+import itertools
 import math
 
 import jax
@@ -157,6 +158,14 @@ class TaylorTest(testing.TestCase):
         self.assertIn("jaxseries.", error.get())
         self.assertTrue(np.isnan(at_the_kink[1:]).all())
         self.assertTrue(np.isfinite(beside).all())
+
+    @slow
+    def test_a_kink_in_any_one_orthant_is_seen(self):
+        def in_orthant(signs):
+            return expansion(lambda v: jax.nn.relu(signs * v).min(), np.zeros(6), 1)
+
+        every = np.array(list(itertools.product([-1.0, 1], repeat=6)))
+        self.assertTrue(np.isnan(jax.jit(jax.vmap(in_orthant))(every)).all())
 
     @slow
     def test_eigenvalues_that_cross_have_no_series(self):

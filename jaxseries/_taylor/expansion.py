@@ -131,7 +131,8 @@ def _on_a_line(job: Job, needs: Forecast, xs: Sequence[Array]) -> list[tuple[Arr
     job = dataclasses.replace(job, jaxpr=ClosedJaxpr(jaxpr, consts))
     operands = [series(lax.stop_gradient(x), n) for x in xs]
     both = twice(
-        functools.partial(_results, job, needs, operands, n), marks=needs.marks | Marks.TIES
+        functools.partial(_results, job, needs, operands, n),
+        marks=needs.marks | Marks.TIES | Marks.BOTH_SIDES,
     )
     both = [Series(fit(y, n)).stored for y in both]
     return [(noise.checked("taylor", y, n, needs.unstable), ties.rounding(y)[1]) for y in both]

@@ -13,13 +13,14 @@ from jax import Array, lax
 from jaxseries._core.unknown import nan_where
 from jaxseries._jax.guard import guard
 from jaxseries._multivariate.calculus import taken
-from jaxseries._numbers.arrays import magnitude
+from jaxseries._numbers.arrays import finite_part, magnitude, select
 from jaxseries._numbers.monomials import Monomials
 from jaxseries._taylor.precautions import noise
 
 # So many lines in general position look for a kink, each in both directions. Noise shows on any.
 _FOR_A_KINK, _FOR_NOISE = 32, 1
 _TERMS_AT_ONCE = 2**16  # In each entry of a batch, over the lines that are taken side by side.
+_BY_CHANCE = 64  # The estimate of one line's rounding may be so many times too small.
 _NO_SERIES = (
     "jaxseries.taylor: f has no series in several variables here: it has another one along some "
     "lines through the point than along others, as at a kink or a jump. Or rounding noise has "
@@ -80,12 +81,15 @@ def checked(
         are NaN.
     """
     fixed = lax.stop_gradient(y)
-    found, sizes = (
-        along_each(fixed, lines, monomials),
-        along_each(magnitude(fixed), abs(lines), monomials),
-    )
-    own_rounding = noise.scale(y.dtype).roundings * float(jnp.finfo(y.dtype).eps) * sizes
-    differs = (magnitude(found - expected) > rounding + own_rounding).any(0)
+    found = along_each(fixed, lines, monomials)
+    sizes = along_each(magnitude(fixed), abs(lines), monomials)
+    rounding += noise.scale(y.dtype).roundings * float(jnp.finfo(y.dtype).eps) * sizes
+    # Terms may cancel along one line, so that its own rounding is less than that of y. On an axis
+    # they do not, and its rounding may be far below that of the other variables.
+    is_axis = lax.expand_dims(np.count_nonzero(lines, -1) == 1, range(1, found.ndim))
+    most = finite_part(rounding).max(0, keepdims=True)
+    allowed = select(is_axis, jnp.minimum(_BY_CHANCE * rounding, most), most)
+    differs = (magnitude(found - expected) > allowed).any(0)
     differs = differs.any(-1, keepdims=True) if chose else differs
     drowned = (jnp.isnan(expected) & jnp.isfinite(found)).any(0)
     lost = taken((differs | drowned).cumsum(-1) > 0, monomials.degrees())

@@ -24,6 +24,9 @@ class Marks(enum.Flag):
     NONE = 0
     POLES = enum.auto()  # f may make something finite of a pole, as a comparison or arctan does.
     TIES = enum.auto()  # f may compare sums that differ only by rounding.
+    BOTH_SIDES = (
+        enum.auto()
+    )  # The runs must differ by the rounding of either operand of a tied max.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

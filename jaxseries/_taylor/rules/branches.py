@@ -12,6 +12,7 @@ from jaxseries._kernels.functions.zeros import ENDLESS
 from jaxseries._numbers.arrays import indices, select
 from jaxseries._taylor.algebra import Algebra, at_zero, rule
 from jaxseries._taylor.comparison import difference, is_undetermined, leading
+from jaxseries._taylor.precautions.runs import Marks
 from jaxseries._taylor.reading import outline
 from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.reading.recognition import Public, means
@@ -41,6 +42,8 @@ def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Value:
         gap = difference(algebra, a, b) if step.name == "max" else difference(algebra, b, a)
         # If a NaN hides the order, the result is the operand that has it.
         wins = select(jnp.isnan(gap), _has_nan_first(a, b), gap >= 0)
+        if algebra.runs.keep_track_of(Marks.BOTH_SIDES):
+            wins = algebra.runs.in_doubt(gap == 0, wins)
         return lax.optimization_barrier(wins)  # Or XLA computes it again for each coefficient.
 
     return algebra.choose(algebra.decide(first_wins, a, b), a, b)

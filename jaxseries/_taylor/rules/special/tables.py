@@ -93,7 +93,7 @@ def zeta(s: Array, x: Array, n: int) -> tuple[Array, Array]:
     )
     sign = 1 - 2 * (lax.stop_gradient(s.real + k) % 2)
     sums = select(left[..., None], right + sign * near - sign * far, right)
-    return running_product(-jnp.ones_like(x), -(s + k) / (k + 1)) * sums, unit
+    return running_product(-jnp.ones_like(x.real), -(s + k) / (k + 1)) * sums, unit
 
 
 def _ratios(

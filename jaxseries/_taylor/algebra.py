@@ -15,13 +15,13 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.typing import ArrayLike
 
 from jaxseries._jax.interpreter import Interpreter
 from jaxseries._jax.types import Jaxpr, PyTree
-from jaxseries._numbers.arrays import indices
 from jaxseries._online import bilinear
 from jaxseries._taylor import values
 from jaxseries._taylor.precautions.runs import ONE_RUN, Runs
@@ -96,6 +96,7 @@ class Algebra(Interpreter[Value], abc.ABC):
       in_library: the code is this library's own, whose loops are all meant as written.
       in_equation: the code is a solver's f, in which `stop_gradient` changes nothing.
       in_check: the code is the rule of a `custom_vjp`, which is being checked against its body.
+      is_repeat: f has been run before, so a step that only has a side effect is left out.
       callers: the calls whose `custom_jvp` rules are being expanded, the outermost first.
     """
 
@@ -108,6 +109,7 @@ class Algebra(Interpreter[Value], abc.ABC):
     in_library: bool = False
     in_equation: bool = False
     in_check: bool = False
+    is_repeat: bool = False
     callers: tuple[Any, ...] = ()
 
     # Whether each value has all its coefficients, in one variable. A rule may then take a shortcut.
@@ -153,8 +155,10 @@ class Algebra(Interpreter[Value], abc.ABC):
         return packed(x) if varies(x) else self.series(self.coefficients(x), n)
 
     def degrees(self, data: Array) -> Array:
-        """Returns the degree of each of these coefficients."""
-        return indices(data)
+        """Returns the degree of each of these coefficients, with axes of length 1 for the batch."""
+        return lax.broadcasted_iota(
+            np.int32, (1,) * (data.ndim - 1) + data.shape[-1:], data.ndim - 1
+        )
 
     def cross(
         self, times: Callable[[Array, Array], Array], a: Array, history: Array, k: Array

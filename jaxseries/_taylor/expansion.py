@@ -128,7 +128,7 @@ def _on_a_line(job: Job, needs: Forecast, xs: Sequence[Array]) -> list[tuple[Arr
     """Returns the coefficients of each result along a line, and how large their rounding may be."""
     n, (jaxpr, consts) = job.algebra.length, jaxprs.parts(job.jaxpr)
     consts = [lax.stop_gradient(c) if isinstance(c, jax.core.Tracer) else c for c in consts]
-    job = dataclasses.replace(job, jaxpr=ClosedJaxpr(jaxpr, consts))
+    job = Job(ClosedJaxpr(jaxpr, consts), job.algebra.changed(is_repeat=True), job.outer)
     operands = [series(lax.stop_gradient(x), n) for x in xs]
     both = twice(
         functools.partial(_results, job, needs, operands, n),

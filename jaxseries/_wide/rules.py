@@ -5,7 +5,7 @@ A value is wide if it depends on a wide operand.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries._kernels import primitives, rare
 from jaxseries._kernels.compose import brent_kung, tail
 from jaxseries._kernels.functions import reruns, zeros
+from jaxseries._kernels.multivariate import primitives as multivariate
 from jaxseries._kernels.plan.settings import Plan
 from jaxseries._kernels.product.binary_powers import fixed_power
 from jaxseries._numbers import transcendental, wide
@@ -111,6 +112,14 @@ def _expand(plan: Plan, f: Callable[..., Array], *xs: Number) -> Any:
 def _on_floats(plan: Plan, eqn: JaxprEqn, *xs: Number) -> list[Number]:
     """Serves any other primitive. It gets NaN for a number that no float can hold."""
     return list(map(widened, bind(eqn, list(map(as_floats, xs)))))
+
+
+@_rule(" ".join(multivariate.FUNCTIONS))
+def _(plan: Plan, eqn: JaxprEqn, *xs: Number) -> NoReturn:
+    raise NotImplementedError(
+        "jaxseries: a MultiSeries cannot be wide, and this one depends on a wide Series. Start "
+        "from a plain one."
+    )
 
 
 @_rule(_MOVES)

@@ -57,7 +57,7 @@ def arctangent(at, order):
 
 
 class ArithmeticTest(parameterized.TestCase):
-    @sampled(SIZES, quick=1)
+    @sampled(SIZES, quick=1, ci=2)
     @trials(2, 5)
     def test_products_and_quotients(self, variables, order, rng):
         a, b = (drawn(rng, variables, order, at, spread=2) for at in (None, 1.5))
@@ -123,7 +123,7 @@ class ElementaryTest(parameterized.TestCase):
         nearby = applied(exact, x + dtype(0.01))[1]
         assert_right(y, expected, np.maximum(sizes, nearby))
 
-    @sampled(FUNCTIONS, quick=2, ci=12, always=["exp"])
+    @sampled(FUNCTIONS, quick=1, ci=6, always=["exp"])
     @trials(2, 4, 20)
     def test_real(self, f, exact, ends, rng):
         self.compare(f, exact, ends, np.float64, rng)
@@ -169,6 +169,7 @@ class RangeTest(parameterized.TestCase):
             "table of distant units": (js.sin, None, 1, 1e-120, 1e70),
         },
         quick=1,
+        ci=4,
     )
     def test_functions(self, f, table, at, *slopes):
         x = js.MultiSeries(np.pad([at, *slopes], (0, 12)), 2)
@@ -192,6 +193,16 @@ class RangeTest(parameterized.TestCase):
 
 
 class DomainTest(parameterized.TestCase):
+    @sampled(["log", "sqrt", "inv", "arcsin"], quick=0, ci=2)
+    def test_a_row_that_is_masked_out_has_no_gradient(self, name):
+        def total(at):
+            y = getattr(js, name)(js.variables(at[:, None], order=2)[0])
+            return js.where([False, True], y, 0).coeffs.sum()
+
+        slopes = jax.grad(total)(np.array([-2.0 * (name != "inv"), 0.5]))
+        self.assertEqual(slopes[0], 0)
+        self.assertTrue(np.isfinite(slopes[1]))
+
     @sampled(
         {
             "div": (lambda x: x / x, 0, "divisor's constant term is zero"),

@@ -154,6 +154,13 @@ class ErrorTest(parameterized.TestCase):
         with self.assertRaisesRegex((TypeError, ValueError), message):
             call(js.variables([0.0, 0.0], order=3)[0])
 
+    def test_a_wide_series_cannot_reach_one(self):
+        def f(a):
+            return js.exp(js.MultiSeries(a * np.ones(2), 1)).coeffs
+
+        with self.assertRaisesRegex(NotImplementedError, "cannot be wide"):
+            js.taylor(f, js.wide(js.Series.variable(1)))
+
     @parameterized.parameters((6, 16), (8, 12), (10, 10), (2, 165))
     def test_the_limits_allow(self, variables, order):
         s = jax.eval_shape(lambda at: js.exp(js.variables(at, order=order)), np.zeros(variables))

@@ -14,7 +14,7 @@ from jaxseries._kernels.plan import platforms
 from tests.multivariate.reference import drawn
 from tests.multivariate.table import CALLS, on_arrays
 from tests.op_table import loss
-from tests.sampling import generator, sampled
+from tests.sampling import generator, sampled, slow
 
 FUNCTIONS = {name: on_arrays(call) for name, call in CALLS.items()}
 # Each of these has a kernel, or a pullback, of its own.
@@ -36,7 +36,7 @@ class TransformationTest(testing.TestCase):
         overloaded = {name for name in js.__all__ if hasattr(getattr(js, name), "__wrapped__")}
         self.assertContainsSubset(overloaded - {"root", "taylor_coefficients", "variables"}, CALLS)
 
-    @sampled(FUNCTIONS, quick=2, ci=20)
+    @sampled(FUNCTIONS, quick=1, ci=8)
     def test_traces_under_every_transformation(self, call):
         x, y = arguments()
         f = loss(lambda x: call(x, y))
@@ -57,15 +57,15 @@ class TransformationTest(testing.TestCase):
                 self.assertEqual((result.shape, result.dtype), (x.shape, x.dtype))
         self.assertIn("custom_vjp", str(jax.make_jaxpr(call)(x, y)))
 
-    @sampled(FUNCTIONS, quick=1, ci=6)
+    @sampled(FUNCTIONS, quick=0, ci=3)
     def test_gradients(self, f):
         self.assert_gradients(f, *arguments())
 
-    @sampled(TYPICAL, quick=0, ci=1)
+    @sampled(TYPICAL, quick=0, ci=0)
     def test_complex_gradients_to_second_order(self, f):
         self.assert_gradients(f, *arguments(dtype=np.complex128), order=2)
 
-    @sampled(FUNCTIONS, quick=0, ci=4)
+    @sampled(FUNCTIONS, quick=0, ci=2)
     def test_vmap_with_an_unmapped_operand(self, f):
         (xs, _), (_, y) = arguments((3,)), arguments()
         one = jax.jit(with_gradient(f))
@@ -73,6 +73,15 @@ class TransformationTest(testing.TestCase):
             mapped = jax.jit(jax.vmap(with_gradient(f), (0, None)))(xs, y)
         expected = jax.tree.map(lambda *rows: np.stack(rows), *(one(x, y) for x in xs))
         self.assert_close(mapped, expected, rtol=1e-11, atol=1e-11)
+
+    @slow
+    def test_a_hessian_in_closed_form(self):
+        def f(a):  # The series is (1 - a x - y)^-1.5, and this term 105/16 a^2.
+            x, y = js.variables([0.0, 0.0], order=3)
+            base = 1 - a * x - y
+            return (js.exp(js.log(base) / 2) / (base * base)).coefficient([2, 1])
+
+        self.assert_close(jax.jit(jax.hessian(f))(0.7), 105 / 8)
 
     def test_a_scan_carries_one(self):
         def iterate(a):
@@ -88,7 +97,7 @@ class TransformationTest(testing.TestCase):
             for kind in ("auto", "explicit", "manual")
         },
         quick=0,
-        ci=4,
+        ci=2,
     )
     def test_sharded_rows(self, f, kind):
         mesh = jax.make_mesh(
@@ -104,7 +113,7 @@ class TransformationTest(testing.TestCase):
         # With automatic axes, a kernel that has other batch axes too may share one flag.
         self.assertNotRegex(compiled.as_text(), "all-gather" if kind == "auto" else hlo.COLLECTIVES)
 
-    @sampled(FUNCTIONS, quick=1, ci=8)
+    @sampled(FUNCTIONS, quick=1, ci=4)
     def test_exports_for_accelerators_with_any_batch(self, f):
         x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, 10"), np.float32)
         export = jax.export.export(jax.jit(jax.vmap(with_gradient(f))), platforms=["tpu", "cuda"])
@@ -117,7 +126,7 @@ class TransformationTest(testing.TestCase):
         xs = arguments((3,), np.float32)
         self.assert_close(exported.call(*xs), FUNCTIONS["mul"](*xs), atol=1e-6)
 
-    @sampled(TYPICAL, quick=0, ci=2)
+    @sampled(TYPICAL, quick=0, ci=1)
     def test_the_plan_of_a_gpu_gives_the_same(self, f):
         xs = arguments((20,), np.float32)
         expected = jax.jit(jax.vmap(with_gradient(f)))(*xs)

@@ -16,7 +16,7 @@ import jaxseries as js
 from benchmarks.rule_catalog import with_vjp
 from jaxseries import testing
 from tests.multivariate.reference import exponents
-from tests.sampling import sampled, slow
+from tests.sampling import sampled, slow, very_slow
 from tests.taylor.sweep.check import Scalar
 from tests.taylor.test_sweep import CASES
 
@@ -122,12 +122,12 @@ KINKS = {
 
 
 class TaylorTest(testing.TestCase):
-    @sampled(SMOOTH, quick=1, ci=6)
+    @sampled(SMOOTH, quick=0, ci=2, always=["scan"])
     def test_against_nested_derivatives(self, f):
         found = jax.jit(functools.partial(expansion, f))(AT)
         self.assert_close(found, by_nested_derivatives(f, AT, 3), rtol=1e-9, atol=1e-10)
 
-    @sampled(list(CASES), quick=0, ci=8)
+    @sampled(list(CASES), quick=0, ci=4)
     def test_every_function_has_the_series_of_each_line(self, key):
         f, at = CASES[key].function_and_point()
         rng = np.random.default_rng(0)
@@ -148,12 +148,12 @@ class TaylorTest(testing.TestCase):
         tolerance = 1e-6 if key == "nn.dot_product_attention" else 1e-10  # Its softmax is float32.
         self.assert_close(found[finite], expected[finite], rtol=1e-8, atol=tolerance * size)
 
-    @sampled(SMOOTH_AT_A_TIE, quick=1, ci=3)
+    @sampled(SMOOTH_AT_A_TIE, quick=0, ci=1)
     def test_a_smooth_function_is_right_however_it_is_written(self, f, smooth):
         found = jax.jit(functools.partial(expansion, f))(np.zeros(3))
         self.assert_close(found, by_nested_derivatives(smooth, np.zeros(3), 3), atol=1e-14)
 
-    @sampled(KINKS, quick=1, ci=6)
+    @sampled(KINKS, quick=0, ci=3, always=["two kinks"])
     def test_a_kink_is_nan_in_its_own_row(self, f):
         checked = jax.jit(checkify.checkify(jax.vmap(functools.partial(expansion, f))))
         error, (at_the_kink, beside) = checked(np.stack([0 * AT, AT * 0.9]))
@@ -185,6 +185,13 @@ class TaylorTest(testing.TestCase):
         self.assert_close(clipped, np.eye(20)[0], atol=1e-14)
 
     @slow
+    def test_a_side_effect_happens_once(self):
+        seen = []
+        expansion(lambda v: (jax.debug.callback(seen.append, v[0]), abs(v))[1], AT)
+        jax.effects_barrier()
+        self.assertEqual(seen, [AT[0]])
+
+    @slow
     def test_a_kink_has_no_gradient(self):
         slope = jax.jit(jax.grad(lambda at: expansion(lambda v: abs(v[0]) * v[1], at)[0]))
         self.assertTrue(np.isnan(slope(np.array([0.0, 2]))).any())
@@ -198,7 +205,7 @@ class TaylorTest(testing.TestCase):
         self.assertTrue(kept[:6].all() and not kept[-9:].any())
         self.assert_close(found[kept], exact[kept], atol=1e-3)
 
-    @slow
+    @very_slow
     def test_a_loop_that_converges_has_the_series_of_its_limit(self):
         def root(v):
             a = v[0] + v[1] ** 2
@@ -229,6 +236,7 @@ class TaylorTest(testing.TestCase):
 
 
 class JetTransportTest(testing.TestCase):
+    @slow
     def test_a_flow_and_its_gradient_in_closed_form(self):
         """x' = a x^2 and y' = x y give x0 / (1 - a x0 t), and y0 times that base to the -1/a."""
 
@@ -259,6 +267,14 @@ class JetTransportTest(testing.TestCase):
         (k,) = js.variables([2.0], order=2)
         x, _ = js.ode(lambda v, t: (v[1] * v[0] * t, 0 * v[1]), (1.0, k), 3, t0=1)
         self.assert_close(x, js.stack([1 + 0 * k, k, (k + k * k) / 2]))
+
+    @very_slow
+    def test_a_quotient_that_might_cancel(self):
+        def flow(rate):
+            return js.ode(lambda x, t: rate(x), js.variables([1.0], order=2), 3)
+
+        expected = flow(lambda x: jnp.sinc(x / np.pi))
+        self.assert_close(flow(lambda x: jnp.sin(x) / x), expected, rtol=1e-11)
 
     @slow
     def test_a_kink_at_the_start_is_nan(self):

@@ -119,9 +119,10 @@ def _may_have_left_the_range(a: Array, r: Array, y: Array, order: int, plan: Pla
         v.min(-1, keepdims=True)
         for v in (least(with_constant(a, 0)), least(r), select(jnp.isfinite(y), least(y), 0))
     )
-    smallest = jnp.minimum(given, select(found == 0, 0, tap * found))
+    smallest = jnp.minimum(given, tap * found)
     divisor = jnp.maximum(magnitude(a[..., :1]) * (order + 1), 1)
-    return smallest / divisor < plan.tiny(a.dtype) / float(jnp.finfo(a.dtype).eps)
+    is_near = smallest / divisor < plan.tiny(a.dtype) / float(jnp.finfo(a.dtype).eps)
+    return is_near | (found == 0)
 
 
 def _solve(

@@ -40,6 +40,8 @@ class Expanding(Algebra):
     ) -> list[Value]:
         program, values = Values.at_the_start(jaxpr, operands, self.constant)
         for step in outline.steps(program, live, self.in_equation):
+            if self.is_repeat and not step.eqn.outvars:
+                continue
             xs = values.read(step.invars)
             if any(step.live) and any(map(varies, xs)):
                 ys = self.take(step, xs)

@@ -49,16 +49,16 @@ def ode(f: Callable[[PyTree, Array], PyTree], x0: PyTree, n: int, *, t0: PyTree 
       [1.     1.     1.5    1.3333]
     """
     leaves, structure = jax.tree.flatten(x0, is_operand)
+    t0 = read.numbers("ode", "t0", t0)
     places = [i for i, x in enumerate(leaves) if isinstance(x, MultiSeries)]
     if not places:
-        return solve("ode", _ode, f, "x0", x0, read.numbers("ode", "t0", t0), n)
+        return solve("ode", _ode, f, "x0", x0, t0, n)
     if any(isinstance(x, Series) for x in leaves):
         raise TypeError("ode: got a Series beside a MultiSeries in x0. Pass constants as arrays.")
 
     def flow(*starts: Array) -> PyTree:
-        return ode(
-            f, jax.tree.unflatten(structure, jaxprs.replaced(leaves, places, starts)), n, t0=t0
-        )
+        start = jax.tree.unflatten(structure, jaxprs.replaced(leaves, places, starts))
+        return solve("ode", _regular_ode, f, "x0", start, t0, n)
 
     return taylor(flow, *(leaves[i] for i in places))
 
@@ -113,6 +113,11 @@ def _ode(f: Equation, data: Data, starts: Sequence[Array], n: int, removable: bo
             moving = (x[..., 1:] != 0).any(-1, keepdims=True)
             ys[i] = guard(select(moving, np.nan, ys[i]), moving, _NOT_CONSTANT)
     return _checked("ode", ys)
+
+
+def _regular_ode(f: Equation, data: Data, starts: Sequence[Array], n: int, _: bool) -> list[Array]:
+    """Expects no 0/0 at the start, since no zeros cancel in several variables."""
+    return _ode(f, data, starts, n, removable=False)
 
 
 def _root(f: Equation, data: Data, starts: Sequence[Array], n: int, removable: bool) -> list[Array]:

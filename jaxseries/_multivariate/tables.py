@@ -68,7 +68,7 @@ def _unit(x: Array, radius: Array, monomials: Monomials) -> Array:
     # No term of (x - x[0]) / u may underflow.
     room = select(x == 0, np.inf, sizes).min(-1, keepdims=True) - jnp.finfo(x.dtype).minexp - 2
     octaves = jnp.floor(jnp.minimum(least + jnp.maximum(growth, 0), room))
-    return octaves.clip(-reach(x.dtype), reach(x.dtype)).astype(np.int32)
+    return octaves.clip(-int(reach(x.dtype)), int(reach(x.dtype))).astype(np.int32)
 
 
 def derivative_of(f: Function, x: Array, radius: Array, monomials: Monomials, order: int) -> Array:

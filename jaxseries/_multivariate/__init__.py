@@ -2,7 +2,8 @@
 
 - `series` has the type, and `call` what each function does around its op.
 - `termwise` has the functions that treat all coefficients alike, and so are those of one variable.
-- `arithmetic`, `elementary`, `calculus`, `composition` and `reversion` have the rest.
+- `arithmetic`, `exponentials`, `powers`, `elementary`, `calculus`, `composition` and `reversion`
+  have the rest.
 - `tables` puts a series in the Taylor coefficients of a function, and `horner` puts anything in a
   series.
 
@@ -14,6 +15,8 @@ from jaxseries._multivariate import (  # noqa: F401
     calculus,
     composition,
     elementary,
+    exponentials,
+    powers,
     reversion,
     tables,
     termwise,

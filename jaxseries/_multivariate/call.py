@@ -1,5 +1,6 @@
 """What a function of a `MultiSeries` does around its op: check, promote, and cut to one order."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,26 @@ from jax import Array
 from jaxseries._core import checks, read
 from jaxseries._core.domains import Domain
 from jaxseries._core.op import compiled
+from jaxseries._core.overloads import overload
 from jaxseries._core.truncated import Truncated, data_of
 from jaxseries._jax.batches import broadcast_batches
 from jaxseries._jax.guard import guard
 from jaxseries._multivariate.series import MultiSeries, monomials_of, wrapped
 from jaxseries._numbers.monomials import Monomials
+
+
+def _has_failed(out: Array, *xs: Array) -> Array:
+    """Marks the rows whose operands are finite, and whose result has NaN or starts with inf."""
+    finite = functools.reduce(jnp.logical_and, (jnp.isfinite(x).all(-1) for x in xs))
+    return finite & (jnp.isnan(out).any(-1) | jnp.isinf(out[..., 0]))
+
+
+ANY_CAUSE = Domain(
+    _has_failed,
+    "the constant term is outside the domain, or at a pole or a branch point, where in several "
+    "variables no zeros cancel. Or the coefficients overflow. A real series stays real, so a root "
+    "of a negative number needs a complex dtype.",
+)
 
 
 class Operands(NamedTuple):
@@ -143,3 +159,12 @@ def _execute(job: _Job, *values: Array) -> Array:
         message = f"jaxseries.{job.name}: {job.domain.cause}"
         out = guard(out, job.domain.outside(out, *arrays), message)
     return out.astype(dtype)
+
+
+def define(function: Callable[..., Any], op: Callable[..., Array], domain: Domain | None) -> None:
+    """Overloads a function of one series with an op."""
+
+    @overload(function)
+    def _(x: MultiSeries, *shift: int, **options: Any) -> MultiSeries:
+        options |= dict(zip(["shift"], shift, strict=False))
+        return operands(function.__name__, {"x": x}, **options).run(op, domain=domain)

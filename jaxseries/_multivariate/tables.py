@@ -1,6 +1,6 @@
 """Substitutes a series in several variables in a *table*: the Taylor coefficients of a function.
 
-So a function of one variable lends its care for branches, domains and range to several.
+So a function of one variable lends its care for rounding and range to several.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from jaxseries._numbers.arrays import (
     finite_part,
     fit,
     magnitude,
-    nan_like,
+    one,
     select,
     with_constant,
 )
@@ -71,26 +71,23 @@ def _unit(x: Array, radius: Array, monomials: Monomials) -> Array:
     return octaves.clip(-int(reach(x.dtype)), int(reach(x.dtype))).astype(np.int32)
 
 
-def derivative_of(f: Function, x: Array, radius: Array, monomials: Monomials, order: int) -> Array:
-    """Returns f(x) if the order is 0, and f'(x) if it is 1."""
+def applied(
+    f: Function, x: Array, radius: Array, monomials: Monomials, slope: bool = False
+) -> Array:
+    """Returns f(x) or, for its `slope`, f'(x). The radius is as in `_unit`."""
     octaves = _unit(x, radius, monomials)
     line = jnp.concatenate([x[..., :1], power_of_two(octaves, x.dtype).astype(x.dtype)], -1)
-    table = f(line, n=monomials.order + 1 + order)
-    if order:
-        table = nan_like(times_power_of_two(differentiate(table), -octaves), table)
+    table = f(line, n=monomials.order + 1 + slope)
+    table = times_power_of_two(differentiate(table), -octaves) if slope else table
     return substitute(table, times_power_of_two(with_constant(x, 0), -octaves), monomials=monomials)
 
 
-def by_table(f: Function, radius: Callable[..., Array]) -> Op:
-    """Returns the op for a function. `radius` gives the scale on which it varies about a point."""
-
-    def derivative(x: Array, monomials: Monomials, order: int = 0) -> Array:
-        return derivative_of(f, x, radius(lax.stop_gradient(x[..., :1])), monomials, order)
-
-    op = Op(derivative)
+def by_table(f: Function) -> Op:
+    """Returns the op for a function that varies on a scale of about 1."""
+    op = Op(lambda x, monomials: applied(f, x, one(x), monomials))
 
     @op.pullback
     def _(ct: Array, out: Array, x: Array, *, monomials: Monomials) -> list[Array]:
-        return [product_transposed(ct, derivative(x, monomials, 1), monomials)]
+        return [product_transposed(ct, applied(f, x, one(x), monomials, slope=True), monomials)]
 
     return op

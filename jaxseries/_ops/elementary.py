@@ -288,7 +288,7 @@ def _square(x: Array, n: int, method: str) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Inverse:
+class Inverse:
     """A function `first` with the slope `sign / (a + b x^2)`, where a, b and sign are 1 or -1.
 
     Or, if `branch` is given, with the slope `sign / sqrt(a + b x^2)`. That root is then
@@ -301,7 +301,7 @@ class _Inverse:
     branch: Callable[[Array], Array] | None = None
     sign: int = 1
 
-    def _base(self, x: Array, n: int, method: str) -> tuple[Array, Array]:
+    def base(self, x: Array, square: Callable[[Array], Array]) -> tuple[Array, Array]:
         """Returns (a + b x^2) s^2 and s, a power of two that keeps it finite for a large x."""
         size = lax.stop_gradient(jnp.maximum(arrays.magnitude(x[..., :1] / 2), 1))
         shrink = power_of_two(-exponent_of(size), size.dtype).astype(x.dtype)
@@ -311,7 +311,7 @@ class _Inverse:
             first = self.a * (unit - u) * (unit + u)
         else:
             first = (u - 1j * unit) * (u + 1j * unit) if jnp.iscomplexobj(u) else u * u + unit**2
-        return with_constant(self.b * _square(x, n, method), first), shrink
+        return with_constant(self.b * square(x), first), shrink
 
     def _root(self, base: Array, x: Array, n: int, method: str) -> Array:
         assert self.branch is not None
@@ -325,7 +325,7 @@ class _Inverse:
 
     def value(self, x: Array, n: int, method: str) -> Array:
         # The slope may underflow where its product with x' does not.
-        base, shrink = self._base(x, n, method)
+        base, shrink = self.base(x, lambda v: _square(v, n, method))
         rate = differentiate(x * shrink)
         if self.branch is None:
             rate = quotient(lax.optimization_barrier(rate) * shrink, base, n, method)
@@ -335,14 +335,19 @@ class _Inverse:
         return nan_like(y, y)
 
     def slope(self, out: Array, x: Array, n: int, method: str) -> Scaled:
-        base, shrink = self._base(x, n, method)
+        base, shrink = self.base(x, lambda v: _square(v, n, method))
         if self.branch is None:
             return Scaled(nan_like(quotient(shrink, base, n, method), out), shrink)
         return Scaled(nan_like(self._root(base, x, n, method), out), shrink)
 
 
-def _inverse(name: str, f: _Inverse, example: str, needs: str, at: float = 0) -> _Function:
-    return _define(name, with_slope(Op(f.value))(f.slope), example, needs, at)
+INVERSES: dict[_Function, Inverse] = {}
+
+
+def _inverse(name: str, f: Inverse, example: str, needs: str, at: float = 0) -> _Function:
+    function = _define(name, with_slope(Op(f.value))(f.slope), example, needs, at)
+    INVERSES[function] = f
+    return function
 
 
 _INSIDE = "not be 1 or -1, and if real must lie between them"
@@ -350,22 +355,22 @@ _ABOVE = "not be 1 or -1, and if real must exceed 1"
 _NOT_I = "not be i or -i"
 
 arcsin = _inverse(
-    "arcsin", _Inverse(jnp.arcsin, a=1, b=-1, branch=jnp.cos), "z + 0.166667 z^3", _INSIDE
+    "arcsin", Inverse(jnp.arcsin, a=1, b=-1, branch=jnp.cos), "z + 0.166667 z^3", _INSIDE
 )
 arccos = _inverse(
     "arccos",
-    _Inverse(jnp.arccos, a=1, b=-1, branch=jnp.sin, sign=-1),
+    Inverse(jnp.arccos, a=1, b=-1, branch=jnp.sin, sign=-1),
     "1.5708 - z - 0.166667 z^3",
     _INSIDE,
 )
-arctan = _inverse("arctan", _Inverse(jnp.arctan, a=1, b=1), "z - 0.333333 z^3", _NOT_I)
+arctan = _inverse("arctan", Inverse(jnp.arctan, a=1, b=1), "z - 0.333333 z^3", _NOT_I)
 arcsinh = _inverse(
-    "arcsinh", _Inverse(jnp.arcsinh, a=1, b=1, branch=jnp.cosh), "z - 0.166667 z^3", _NOT_I
+    "arcsinh", Inverse(jnp.arcsinh, a=1, b=1, branch=jnp.cosh), "z - 0.166667 z^3", _NOT_I
 )
-arctanh = _inverse("arctanh", _Inverse(jnp.arctanh, a=1, b=-1), "z + 0.333333 z^3", _INSIDE)
+arctanh = _inverse("arctanh", Inverse(jnp.arctanh, a=1, b=-1), "z + 0.333333 z^3", _INSIDE)
 arccosh = _inverse(
     "arccosh",
-    _Inverse(jnp.arccosh, a=-1, b=1, branch=jnp.sinh),
+    Inverse(jnp.arccosh, a=-1, b=1, branch=jnp.sinh),
     "0.693147 + 1.33333 z - 1.48148 z^2 + 2.89712 z^3",
     _ABOVE,
     1.25,

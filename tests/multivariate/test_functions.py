@@ -152,6 +152,18 @@ class ElementaryTest(parameterized.TestCase):
             np.testing.assert_allclose(found, f(js.Series.variable(5, at)).coeffs, rtol=1e-13)
 
 
+class StabilityTest(parameterized.TestCase):
+    """At a high order, the Taylor series of these functions would be sums of huge terms."""
+
+    @sampled(["arctan", "arcsinh", "tanh", "log1p_exp", "power 2.5", "traced power"], quick=0, ci=2)
+    def test_against_mpmath(self, name):
+        f, exact, _ = FUNCTIONS[name]
+        x = js.MultiSeries(np.pad([1.0, 0.9, 0.3], (0, 38)), 1)
+        expected = abs(wanted := applied(exact, x)[0])
+        sizes = np.maximum(expected, np.pad(np.sqrt(expected[:-2] * expected[2:]), 1))
+        assert_right(f(x), wanted, sizes, roundings=10_000)
+
+
 class RangeTest(parameterized.TestCase):
     """A coefficient in range is right, although others on the way to it are not."""
 
@@ -163,9 +175,10 @@ class RangeTest(parameterized.TestCase):
             "inverse that overflows": (js.inv, binomial(-1), 1e-100, 1e-100, 1e-160),
             "power that underflows": (lambda x: x**-2, binomial(-2), 1e200, 1e260, 1e230),
             "root of distant units": (js.sqrt, binomial(0.5), 1, 1e-120, 1e70),
-            "table of a tiny base": (lambda x: x**2.5, binomial(2.5), 1e-100, 1e-100, 1e-110),
-            "table of a huge base": (lambda x: x**1.5, binomial(1.5), 1e150, 1e150, 1e140),
-            "table of a huge argument": (js.arctan, arctangent, 1e100, 1e100, 1e90),
+            "power of a tiny base": (lambda x: x**2.5, binomial(2.5), 1e-100, 1e-100, 1e-110),
+            "power of a huge base": (lambda x: x**1.5, binomial(1.5), 1e150, 1e150, 1e140),
+            "arctan of a huge argument": (js.arctan, arctangent, 1e100, 1e100, 1e90),
+            "whole power of a huge base": (lambda x: x**9, binomial(9), 1e30, 1e30, 1e-40),
             "table of distant units": (js.sin, None, 1, 1e-120, 1e70),
         },
         quick=1,

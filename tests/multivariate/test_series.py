@@ -98,11 +98,11 @@ class StorageTest(testing.TestCase):
 
     def test_a_variable_holds_one(self):
         x = js.variables([3.0, 0.0], order=1)[0]
-        _, (found,) = autograd.backward(lambda s: (s * s).coefficient([1, 0]), autograd.Variable(x))
+        variable = autograd.Variable(x, persistable=True)
+        _, (found,) = autograd.backward(lambda s: (s * s).coefficient([1, 0]), variable)
         self.assert_close(found.grad, js.MultiSeries([2.0, 6, 0], 2))
-        self.assert_close(
-            autograd.load_state({"s": found}, autograd.state({"s": found}))["s"].value, x
-        )
+        blank = {"s": autograd.Variable(0 * x, persistable=True)}
+        self.assert_close(autograd.load_state(blank, autograd.state({"s": found}))["s"].value, x)
 
     def test_a_jacobian_is_not_taken_for_coefficients(self):
         jacobian = jax.jacfwd(lambda c: js.MultiSeries(c, 2))(np.ones(3))

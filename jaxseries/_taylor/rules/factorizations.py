@@ -77,11 +77,8 @@ def _(algebra: Algebra, step: Step, a: Series) -> Series:
 @_factorization("lu")
 def _(algebra: Algebra, step: Step, a: Series) -> list[Value]:
     start, pivots, order = at_zero(step, a)
-    terms, size, back = (
-        _terms(algebra, a, a.known),
-        min(a.shape[-2:]),
-        jnp.argsort(order)[..., None],
-    )
+    terms, size = _terms(algebra, a, a.known), min(a.shape[-2:])
+    back = jnp.argsort(order)[..., None]
     push = jax.linearize(lambda x: step.bind(x)[0], first(a))[1]
 
     def times(x: Array, y: Array) -> Array:
@@ -145,9 +142,8 @@ def _eigenpairs(
     inverse = 1 / select(own | close, 1, gaps)
 
     def advance(k: Array, ws: Array, vs: Array) -> list[Array]:
-        rest = algebra.cross(times, terms, vs, k) - algebra.cross(
-            lambda v, w: v * w[..., None, :], vs, ws, k
-        )
+        rest = algebra.cross(times, terms, vs, k)
+        rest -= algebra.cross(lambda v, w: v * w[..., None, :], vs, ws, k)
         inner = dot(dual, rest)
         change = dot(basis, select(own, 0, inner * inverse))
         if basis.shape[-2] > basis.shape[-1]:
@@ -181,16 +177,8 @@ def _(algebra: Algebra, step: Step, a: Series) -> list[Value]:
         )
     options = {"compute_left_eigenvectors": False, "enable_eigvec_derivs": True}
     w, v = lax.linalg.eig(first(a), **options)  # type: ignore[arg-type]
-    ws = _eigenpairs(
-        algebra,
-        dot,
-        _terms(algebra, a).astype(v.dtype),
-        w,
-        v,
-        jnp.linalg.inv(v),
-        a.shape[-1],
-        a.known,
-    )[0]
+    terms, dual = _terms(algebra, a).astype(v.dtype), jnp.linalg.inv(v)
+    ws, _ = _eigenpairs(algebra, dot, terms, w, v, dual, a.shape[-1], a.known)
     return [algebra.series(ws, a.known), *at_zero(step, a)[1:]]
 
 

@@ -1,0 +1,119 @@
+"""Roots and powers in several variables."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxseries._core import read
+from jaxseries._core.op import Op
+from jaxseries._core.overloads import overload
+from jaxseries._kernels.multivariate.primitives import (
+    cotangent_of_dividend,
+    power_p,
+    product_transposed,
+)
+from jaxseries._kernels.primitives import all_zero, entrywise
+from jaxseries._kernels.product.binary_powers import fixed_power
+from jaxseries._multivariate import tables
+from jaxseries._multivariate.arithmetic import inverse, square, times
+from jaxseries._multivariate.call import ANY_CAUSE, define, operands
+from jaxseries._multivariate.exponentials import exp, log
+from jaxseries._multivariate.series import MultiSeries
+from jaxseries._numbers.arrays import constant_term, fit, one, select
+from jaxseries._numbers.monomials import Monomials
+from jaxseries._ops import powers
+from jaxseries._ops.linear import part
+
+# Whole powers up to this one are multiplied out.
+_SMALL_POWER = 8
+
+
+_by_recurrence = Op.of(power_p)
+
+
+@_by_recurrence.pullback
+def _(
+    ct: Array, out: Array, x: Array, first: Array, p: Array, *, monomials: Monomials
+) -> list[Array | None]:
+    # The derivative is p x^p dx / x. That of the first term is part of it, and p is a constant.
+    ct = product_transposed(ct, out, monomials)
+    return [p * cotangent_of_dividend(ct, x, monomials, False), None, None]
+
+
+def power(x: Array, first: Array, *, monomials: Monomials, p: float) -> Array:
+    """Returns x^p by its recurrence, on the branch that starts with `first`, which is x[0]^p."""
+    return _by_recurrence(x, lax.stop_gradient(first), p * one(x), monomials=monomials)
+
+
+def _root(x: Array, *, monomials: Monomials, p: float) -> Array:
+    root = jnp.sqrt(x[..., :1])
+    return power(x, root if p > 0 else 1 / root, monomials=monomials, p=p)
+
+
+define(powers.sqrt, functools.partial(_root, p=0.5), ANY_CAUSE)
+define(powers.rsqrt, functools.partial(_root, p=-0.5), ANY_CAUSE)
+
+
+@overload(powers.pow)
+def _(x: Any, p: Any, **options: Any) -> MultiSeries:
+    given = operands("pow", {"x": x}, {"p": p}, **options)
+    if isinstance(p, MultiSeries) and given.monomials.order:
+        return given.run(_to_series, domain=ANY_CAUSE)
+    number: Any = None if isinstance(p, MultiSeries) else read.numbers("pow", "p", p)
+    if isinstance(number, float) and (number % 1 or number <= _SMALL_POWER):
+        return given.run(_to_fixed_number, domain=ANY_CAUSE, p=float(number))
+    return given.run(_to_number, domain=ANY_CAUSE)
+
+
+def _to_fixed_number(x: Array, _: Array, *, monomials: Monomials, p: float) -> Array:
+    """Uses the static exponent. The array only took part in promotion."""
+
+    def multiply(a: Array, b: Array) -> Array:
+        return square(a, monomials=monomials) if a is b else times(a, b, monomials=monomials)
+
+    if p == -1:
+        return inverse(x, monomials=monomials)
+    if p < 0 or not p.is_integer():
+        return power(x, x[..., :1] ** p, monomials=monomials, p=p)
+    return part(fixed_power(x, int(p), multiply) if p else one(x), n=monomials.count)
+
+
+@Op
+def _to_number(x: Array, p: Array, *, monomials: Monomials) -> Array:
+    """Returns x^p, where p may be traced.
+
+    A whole power is its finite binomial series, which needs no division and keeps exact zeros.
+    """
+
+    def binomials(line: Array, n: int) -> Array:
+        return powers.pow(line, constant_term(select(is_whole, p, 0)), n=n)
+
+    is_whole = (p == jnp.round(p.real)) & (p.real >= 0)
+    # The rows that do not use the recurrence give it a base that is never solved again.
+    base = select(is_whole, fit(one(x), x.shape[-1]), x)
+    fractional = _by_recurrence(base, base[..., :1] ** p, p, monomials=monomials)
+    return select(is_whole, tables.applied(binomials, x, x[..., :1], monomials), fractional)
+
+
+@_to_number.pullback
+def _(ct: Array, out: Array, x: Array, p: Array, *, monomials: Monomials) -> list[Array]:
+    # For every p > 0, 0^p is 0, and so has the slope 0.
+    base = select(all_zero(x) & (p.real > 0), fit(one(x), x.shape[-1]), x)
+    in_p = times(out, log(base, monomials=monomials), monomials=monomials)
+    # The slope is 0 for p = 0, even where x has no inverse.
+    lower = _to_number(x, select((p == 0) & (x[..., :1] == 0), 0, p - 1), monomials=monomials)
+    x_ct = product_transposed(ct, p * lower, monomials)
+    return [x_ct, entrywise(ct, in_p, (True, True)).sum(-1, keepdims=True)]
+
+
+def _to_series(x: Array, p: Array, *, monomials: Monomials) -> Array:
+    """Returns exp(p log(x)). A base that is 0 has no log, but 0^(1 + z) is 0."""
+    vanishes = all_zero(x) & (p[..., :1].real > 0)
+    x = select(vanishes, fit(one(x), x.shape[-1]), x)
+    if x.shape[-1] == 1:
+        exponent = p * jnp.log(x)
+    else:
+        exponent = times(p, log(x, monomials=monomials), monomials=monomials)
+    return select(vanishes, 0, exp(exponent, monomials=monomials))

@@ -88,10 +88,16 @@ class ParallelTestCase(testing.TestCase):
         rtol, least = (3 * PROMISE[32], 1e-30) if info.bits == 32 else (1e-9, 1e-280)
         self.assert_close(actual, turned(exact, actual.dtype), rtol=rtol, atol=least)
 
-    def assert_as_accurate_as_the_cpu(self, x, r):
-        """For an ill-conditioned quotient, whose error is many roundings by any method."""
-        exact = signal.lfilter([1], x.astype(np.clongdouble), r.astype(x.dtype))
-        gpu, cpu = (abs(solve(name, "quotient", x, r) - exact).max() for name in ("gpu", "cpu"))
+    def assert_as_accurate_as_the_cpu(self, x, *rs):
+        """For an ill-conditioned quotient, whose error is many roundings by any method.
+
+        Of several dividends it compares the worst errors, since one may be small by chance.
+        """
+        exact = signal.lfilter([1], x.astype(np.clongdouble), np.array(rs).astype(x.dtype))
+        gpu, cpu = (
+            abs(np.array([solve(name, "quotient", x, r) for r in rs]) - exact).max()
+            for name in ("gpu", "cpu")
+        )
         self.assertLessEqual(gpu, 10 * cpu + PROMISE[np.finfo(x.dtype).bits] * abs(exact).max())
 
 
@@ -124,12 +130,13 @@ class NewtonTest(ParallelTestCase):
 
     @sampled(DTYPES, quick=0, ci=2, always=[1])
     def test_padded_filters(self, dtype):
-        noise = generator("noise").normal(size=N)
+        noises = generator("noise").normal(size=(8, N))
         # In float32, rounding leaves no digit of so many terms with a triple pole.
         pole = np.poly([1] * (2 if np.finfo(dtype).bits == 32 else 3))
         for x in (pole, [1, -1], *(signal.butter(*v)[1] for v in ((4, 0.2), (6, 0.25)))):
-            for r in (IMPULSE, noise, np.roll(IMPULSE, 2000)):
-                self.assert_as_accurate_as_the_cpu(turned(padded(x), dtype), turned(r, dtype))
+            for rs in ([IMPULSE], noises, [np.roll(IMPULSE, 2000)]):
+                dividends = (turned(r, dtype) for r in rs)
+                self.assert_as_accurate_as_the_cpu(turned(padded(x), dtype), *dividends)
 
     @sampled([np.float64, np.complex128], quick=0, ci=1)
     def test_a_padded_poisson_law(self, dtype):

@@ -5,7 +5,7 @@
 - `arithmetic`, `exponentials`, `powers`, `elementary`, `calculus`, `composition` and `reversion`
   have the rest.
 - `tables` puts a series in the Taylor coefficients of a function, and `horner` puts anything in a
-  series.
+  series. `units` keeps a function of several steps in range.
 
 Importing a file registers its functions as the `overloads` of the public ones.
 """

@@ -20,7 +20,7 @@ from jaxseries._kernels.multivariate.primitives import (
     product_transposed,
     quotient_p,
 )
-from jaxseries._multivariate.call import operands, refuse_options
+from jaxseries._multivariate.call import operands
 from jaxseries._multivariate.series import MultiSeries
 from jaxseries._multivariate.termwise import termwise
 from jaxseries._numbers.arrays import constant_term, fit, one, with_constant
@@ -96,8 +96,8 @@ def _(x: MultiSeries, **options: Any) -> MultiSeries:
 
 
 @overload(products.mul1p)
-def _(x: Any, y: Any, shift: int = 0, *, n: int | None = None, method: str = "auto") -> MultiSeries:
-    refuse_options("mul1p", n, method, shift)
+def _(x: Any, y: Any, shift: int = 0, **options: Any) -> MultiSeries:
+    operands("mul1p", {"x": x, "y": y}, shift=shift, **options)
     return x + products.mul(x, y)
 
 
@@ -115,9 +115,8 @@ def _(x: MultiSeries, **options: Any) -> MultiSeries:
 
 
 @overload(quotients.div1p)
-def _(a: Any, b: Any, shift: int = 0, *, n: int | None = None, method: str = "auto") -> MultiSeries:
-    refuse_options("div1p", n, method, shift)
-    operands("div1p", {"a": a, "b": b})
+def _(a: Any, b: Any, shift: int = 0, **options: Any) -> MultiSeries:
+    operands("div1p", {"a": a, "b": b}, shift=shift, **options)
     return quotients.div(a, 1 + b)
 
 

@@ -1,7 +1,7 @@
 """Derivatives and integrals in several variables. The pullback of each is its transpose."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxseries._core.op import linear
 from jaxseries._core.overloads import overload
 from jaxseries._multivariate import call
 from jaxseries._multivariate.series import MultiSeries, monomials_of, wrapped
-from jaxseries._numbers.arrays import select
+from jaxseries._numbers.arrays import select, with_constant
 from jaxseries._numbers.monomials import Monomials
 from jaxseries._numbers.scaling import times_power_of_two
 from jaxseries._ops import linear as of_one_variable
@@ -28,6 +28,18 @@ def for_terms(numbers: np.ndarray, x: Array, dtype: np.dtype | None = None) -> A
 def taken(x: Array, terms: np.ndarray) -> Array:
     """Returns the coefficients with these numbers."""
     return jnp.take(x, terms.astype(np.int32), -1, mode="clip")
+
+
+def over_factors(
+    combine: Callable[[Array, Array], Array], neutral: int, values: Array, monomials: Monomials
+) -> Array:
+    """Adds or multiplies the values of each monomial's factors, given one for each variable."""
+    parent, variable = monomials.tree()
+    totals = with_constant(taken(values, variable), neutral)
+    # The factors lie on the way up the tree, and each pass doubles how many a monomial has.
+    for _ in range(max(monomials.order - 1, 0).bit_length()):
+        totals, parent = combine(totals, taken(totals, parent)), parent[parent]
+    return totals
 
 
 def times_degrees(x: Array, monomials: Monomials) -> Array:

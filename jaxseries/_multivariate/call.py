@@ -57,10 +57,13 @@ class Operands(NamedTuple):
         """Applies an op, which gets the arrays cut to the order, `monomials` and the options."""
         if broadcast is broadcast_batches:
             checks.batch_shape(self.name, [x.shape[:-1] for x in self.arrays])
-        count = self.monomials.count
-        arrays = [x if x.shape[-1] <= count else x[..., :count] for x in self.arrays]
         options["monomials"] = self.monomials
-        return wrapped(run(self.name, op, arrays, domain, broadcast, **options), self.monomials)
+        return wrapped(run(self.name, op, self.cut(), domain, broadcast, **options), self.monomials)
+
+    def cut(self) -> list[Array]:
+        """Returns the arrays, without the terms beyond the lowest order."""
+        count = self.monomials.count
+        return [x if x.shape[-1] <= count else x[..., :count] for x in self.arrays]
 
 
 def operands(
@@ -165,6 +168,5 @@ def define(function: Callable[..., Any], op: Callable[..., Array], domain: Domai
     """Overloads a function of one series with an op."""
 
     @overload(function)
-    def _(x: MultiSeries, *shift: int, **options: Any) -> MultiSeries:
-        options |= dict(zip(["shift"], shift, strict=False))
-        return operands(function.__name__, {"x": x}, **options).run(op, domain=domain)
+    def _(x: MultiSeries, shift: int = 0, **options: Any) -> MultiSeries:
+        return operands(function.__name__, {"x": x}, shift=shift, **options).run(op, domain=domain)

@@ -21,6 +21,7 @@ from jaxseries._multivariate.arithmetic import inverse, square, times
 from jaxseries._multivariate.call import ANY_CAUSE, define, operands
 from jaxseries._multivariate.exponentials import exp, log
 from jaxseries._multivariate.series import MultiSeries
+from jaxseries._multivariate.units import in_larger_units
 from jaxseries._numbers.arrays import constant_term, fit, one, select
 from jaxseries._numbers.monomials import Monomials
 from jaxseries._ops import powers
@@ -69,15 +70,34 @@ def _(x: Any, p: Any, **options: Any) -> MultiSeries:
 
 def _to_fixed_number(x: Array, _: Array, *, monomials: Monomials, p: float) -> Array:
     """Uses the static exponent. The array only took part in promotion."""
-
-    def multiply(a: Array, b: Array) -> Array:
-        return square(a, monomials=monomials) if a is b else times(a, b, monomials=monomials)
-
     if p == -1:
         return inverse(x, monomials=monomials)
     if p < 0 or not p.is_integer():
         return power(x, x[..., :1] ** p, monomials=monomials, p=p)
-    return part(fixed_power(x, int(p), multiply) if p else one(x), n=monomials.count)
+    return _to_whole_number(x, monomials=monomials, p=int(p))
+
+
+def _multiplied_out(x: Array, *, monomials: Monomials, p: int) -> Array:
+    def multiply(a: Array, b: Array) -> Array:
+        return square(a, monomials=monomials) if a is b else times(a, b, monomials=monomials)
+
+    return part(fixed_power(x, p, multiply) if p else one(x), n=monomials.count)
+
+
+def _to_whole_number(x: Array, *, monomials: Monomials, p: int) -> Array:
+    return (_in_several_products if p > 2 else _multiplied_out)(x, monomials=monomials, p=p)
+
+
+@Op
+def _in_several_products(x: Array, *, monomials: Monomials, p: int) -> Array:
+    product = functools.partial(_multiplied_out, p=p)
+    return in_larger_units(product, x, radius=one(x), monomials=monomials)
+
+
+@_in_several_products.pullback
+def _(ct: Array, out: Array, x: Array, *, monomials: Monomials, p: int) -> list[Array]:
+    lower = _to_whole_number(x, monomials=monomials, p=p - 1)
+    return [product_transposed(ct, p * lower, monomials)]
 
 
 @Op
@@ -90,11 +110,16 @@ def _to_number(x: Array, p: Array, *, monomials: Monomials) -> Array:
     def binomials(line: Array, n: int) -> Array:
         return powers.pow(line, constant_term(select(is_whole, p, 0)), n=n)
 
+    def whole(x: Array, *, monomials: Monomials) -> Array:
+        return tables.applied(binomials, x, x[..., :1], monomials)
+
     is_whole = (p == jnp.round(p.real)) & (p.real >= 0)
     # The rows that do not use the recurrence give it a base that is never solved again.
     base = select(is_whole, fit(one(x), x.shape[-1]), x)
     fractional = _by_recurrence(base, base[..., :1] ** p, p, monomials=monomials)
-    return select(is_whole, tables.applied(binomials, x, x[..., :1], monomials), fractional)
+    return select(
+        is_whole, in_larger_units(whole, x, radius=one(x), monomials=monomials), fractional
+    )
 
 
 @_to_number.pullback
@@ -113,7 +138,21 @@ def _to_series(x: Array, p: Array, *, monomials: Monomials) -> Array:
     vanishes = all_zero(x) & (p[..., :1].real > 0)
     x = select(vanishes, fit(one(x), x.shape[-1]), x)
     if x.shape[-1] == 1:
-        exponent = p * jnp.log(x)
-    else:
-        exponent = times(p, log(x, monomials=monomials), monomials=monomials)
-    return select(vanishes, 0, exp(exponent, monomials=monomials))
+        return select(vanishes, 0, exp(p * jnp.log(x), monomials=monomials))
+    return select(vanishes, 0, _series_to_series(x, p, monomials=monomials))
+
+
+def _by_the_log(x: Array, p: Array, *, monomials: Monomials) -> Array:
+    return exp(times(p, log(x, monomials=monomials), monomials=monomials), monomials=monomials)
+
+
+@Op
+def _series_to_series(x: Array, p: Array, *, monomials: Monomials) -> Array:
+    return in_larger_units(_by_the_log, x, p, radius=x[..., :1], monomials=monomials)
+
+
+@_series_to_series.pullback
+def _(ct: Array, out: Array, x: Array, p: Array, *, monomials: Monomials) -> list[Array]:
+    ct = product_transposed(ct, out, monomials)
+    x_ct = cotangent_of_dividend(product_transposed(ct, p, monomials), x, monomials, False)
+    return [x_ct, product_transposed(ct, log(x, monomials=monomials), monomials)]

@@ -13,6 +13,7 @@ from jaxseries._core.op import Op
 from jaxseries._jax.batches import broadcast_batches
 from jaxseries._jax.scan import scan
 from jaxseries._kernels.multivariate.primitives import product_transposed, substitute_p
+from jaxseries._multivariate.units import in_larger_units
 from jaxseries._numbers.arrays import (
     differentiate,
     finite_part,
@@ -84,7 +85,11 @@ def applied(
 
 def by_table(f: Function) -> Op:
     """Returns the op for a function that varies on a scale of about 1."""
-    op = Op(lambda x, monomials: applied(f, x, one(x), monomials))
+
+    def value(x: Array, *, monomials: Monomials) -> Array:
+        return applied(f, x, one(x), monomials)
+
+    op = Op(lambda x, monomials: in_larger_units(value, x, radius=one(x), monomials=monomials))
 
     @op.pullback
     def _(ct: Array, out: Array, x: Array, *, monomials: Monomials) -> list[Array]:

@@ -21,8 +21,7 @@ from jaxseries._series import Series
 
 
 def _flat(given: Operands) -> list[Series]:
-    count = given.monomials.count
-    return [Series._of(x if x.shape[-1] <= count else x[..., :count], count) for x in given.arrays]
+    return [Series._of(x, given.monomials.count) for x in given.cut()]
 
 
 def termwise(f: Callable[..., Series], given: Operands) -> MultiSeries:

@@ -96,6 +96,11 @@ class Monomials:
             exponents[own] = exponents[parent[own]] + (variable[own] == wanted)
         return exponents
 
+    def pure_powers(self) -> np.ndarray:
+        """Returns the number of z_i^k at [k - 1, i]."""
+        ranking = self.ranking()[:, 1:]
+        return np.cumsum(ranking, 0, np.int32).T
+
     def factorials(self) -> list[int]:
         """Returns the product of the factorials of each one's exponents, exactly."""
         parents, variables = (v.tolist() for v in self.tree())

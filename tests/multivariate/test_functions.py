@@ -188,6 +188,33 @@ class RangeTest(parameterized.TestCase):
         x = js.MultiSeries(np.pad([at, *slopes], (0, 12)), 2)
         assert_right(f(x), *applied(mpmath.sin, x, table), roundings=2000)
 
+    @sampled(
+        FUNCTIONS
+        | {
+            "power 7": (lambda x: x**7, lambda x: x**7, (-1, 1)),
+            "series exponent": (lambda x: x**x, lambda x: x**x, (0.5, 2)),
+        },
+        quick=0,
+        ci=2,
+    )
+    @trials(1, 2)
+    def test_the_square_of_one_variable_underflows(self, f, exact, ends, rng):
+        """The term in x^2 y^2 is in range. So the units of x must not make it wrong."""
+        dtype, units = [(np.float64, [1e-170, 1e60]), (np.float32, [1e-20, 1e7])][rng.integers(2)]
+        x = drawn(rng, 2, 4, rng.uniform(*ends)).coeffs.at[1:3].set(rng.uniform(0.5, 1, 2))
+        scales = [float(mpmath.fprod(map(mpmath.power, units, e))) for e in exponents(2, 4)]
+        x = np.asarray(x * np.array(scales), dtype)
+        x = js.MultiSeries(np.where(abs(x) < np.finfo(dtype).tiny, 0, x), 2)
+        assert_right(f(x), *applied(exact, x), roundings=2000)
+
+    @slow
+    def test_a_tiny_slope_leaves_the_gradient_as_it_is(self):
+        def cubic_term(coeffs):
+            return js.tan(js.MultiSeries(coeffs, 1)).coefficient([3])
+
+        found = jax.grad(cubic_term)(np.array([0.5, 1e-200, 0, 0]))
+        np.testing.assert_allclose(found[3], math.cos(0.5) ** -2)
+
     @slow
     def test_single_precision_beyond_the_range_of_factorials(self):
         x = js.variables(np.zeros(1, np.float32), order=45)[0] * 16

@@ -17,11 +17,6 @@ def _all_terms(*xs: ShapedArray, monomials: Monomials, **_: object) -> ShapedArr
     return like_the_first(*xs, n=monomials.count)
 
 
-def _always(*_: object) -> bool:
-    """Has each device take its own rows, a few at a time, and decide alone to solve them again."""
-    return True
-
-
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     "multivariate_product": product.multiply,
     "multivariate_quotient": solve.divide,
@@ -29,8 +24,10 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "multivariate_power": solve.raise_to,
     "multivariate_substitute": horner.substitute,
 }
+# Each device always takes its own rows, a few at a time, and decides alone to solve them again.
 product_p, quotient_p, exponential_p, power_p, substitute_p = (
-    define_kernel(name, function, _always, _all_terms) for name, function in FUNCTIONS.items()
+    define_kernel(name, function, lambda *_: True, _all_terms)
+    for name, function in FUNCTIONS.items()
 )
 
 

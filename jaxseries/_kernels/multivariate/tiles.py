@@ -25,9 +25,8 @@ from jaxseries._numbers.lengths import ceil_div
 from jaxseries._numbers.monomials import Monomials, places_in_groups
 
 CHUNK = 8
-Table: TypeAlias = (
-    Any  # Integers: NumPy's in a list of tiles, and traced ones in a step of the loop.
-)
+# Integers: NumPy's in a list of tiles, and traced ones in a step of the loop.
+Table: TypeAlias = Any
 
 
 class Tile(NamedTuple):

@@ -227,7 +227,7 @@ def tangent(x: Terms, order: Order, sign: int) -> list[Array]:
         slope = [1 + y[0] * y[0]]
     else:
         u = 1j * x[0] if sign > 0 else x[0]
-        decay = lax.exp(-2 * select(u.real < 0, -u, u))
+        decay = lax.exp(-2 * select(lax.stop_gradient(u.real) < 0, -u, u))
         slope = [4 * decay / lax.square(1 + decay)]
     for k in range(1, order.n):
         y.append(_next(rates, slope, k, order))
@@ -238,7 +238,8 @@ def tangent(x: Terms, order: Order, sign: int) -> list[Array]:
 def inverse(x: Terms, order: Order, of: str, a: int, b: int, p: float) -> list[Array]:
     """Returns the inverse of a function of `lax`, whose slope is (a + b x^2)^p up to a sign."""
     head = getattr(lax, f"a{of}")(x[0])
-    shrink = (1 / jnp.maximum(lax.abs(x[0]), 1)).astype(head.dtype)  # Lest the square overflow.
+    size = jnp.maximum(lax.abs(lax.stop_gradient(x[0])), 1)
+    shrink = (1 / size).astype(head.dtype)  # Lest the square overflow.
     u = [lax.mul(v, shrink) for v in x]
     start = a * ((1 - x[0]) * shrink) * ((1 + x[0]) * shrink) if a != b else u[0] ** 2 + shrink**2
     base = [start, *(_times(v, b) for v in square(u, order.shorter())[1:])]

@@ -96,6 +96,7 @@ class Algebra(Interpreter[Value], abc.ABC):
       in_library: the code is this library's own, whose loops are all meant as written.
       in_equation: the code is a solver's f, in which `stop_gradient` changes nothing.
       in_check: the code is the rule of a `custom_vjp`, which is being checked against its body.
+      in_smooth_function: the code is JAX's or ours, and all its branches are known to agree.
       is_repeat: f has been run before, so a step that only has a side effect is left out.
       callers: the calls whose `custom_jvp` rules are being expanded, the outermost first.
     """
@@ -109,6 +110,7 @@ class Algebra(Interpreter[Value], abc.ABC):
     in_library: bool = False
     in_equation: bool = False
     in_check: bool = False
+    in_smooth_function: bool = False
     is_repeat: bool = False
     callers: tuple[Any, ...] = ()
 

@@ -28,12 +28,18 @@ from jaxseries._taylor.values import (
 _ROUNDED_ZEROS = 8
 
 
-@traced_once
 def leading(algebra: Algebra, x: Value) -> Array:
     """Returns the first coefficient that is more than rounding, or 0 if there is none.
 
     So it has the sign of x for small z > 0. It is NaN if a NaN comes first, and hides that sign.
     """
+    lead = _leading(algebra, x)
+    # Where either choice is right, an expansion around this one must not find a tie in it.
+    return lax.stop_gradient(lead) if algebra.in_smooth_function else lead
+
+
+@traced_once
+def _leading(algebra: Algebra, x: Value) -> Array:
     if isinstance(x, Terms) and not algebra.runs.are_two:
         lead = x.terms[-1]
         for term in reversed(x.terms[:-1]):
@@ -43,8 +49,15 @@ def leading(algebra: Algebra, x: Value) -> Array:
     degree, n = indices(data), x.known if varies(x) else 1
     # A term that cancelled zeros have left undetermined is like one beyond the last.
     data = select(jnp.isnan(data) & (degree >= max(n - algebra.spare, 2)), 0, data)
-    start = select(magnitude(data) <= tie, data.shape[-1], degree).min(-1, keepdims=True)
-    return select(degree == start, data, 0).sum(-1)
+    return select(degree == _count_zeros(data, tie)[..., None], data, 0).sum(-1)
+
+
+def _count_zeros(data: Array, tie: Array) -> Array:
+    """Returns how many coefficients at the start are only rounding."""
+    is_zero = magnitude(data) <= tie
+    count = select(is_zero, data.shape[-1], indices(data)).min(-1)
+    # This tells an expansion around this one that ties in later terms do not matter.
+    return select(is_zero[..., 0], count, 0)
 
 
 def difference(algebra: Algebra, a: Value, b: Value) -> Array:
@@ -120,7 +133,7 @@ def without_rounded_zeros(algebra: Algebra, divisor: Value, *others: Value) -> l
 
     def zeros(x: Value) -> Array:
         data, tie = ties.thresholds(algebra, coefficients(x, min(stored(x), _ROUNDED_ZEROS)))
-        return select(magnitude(data) <= tie, data.shape[-1], indices(data)).min(-1)
+        return _count_zeros(data, tie)
 
     count = zeros(divisor)
     cleaned = (_cleared(x, jnp.minimum(zeros(x), count)) for x in others)

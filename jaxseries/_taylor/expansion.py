@@ -13,13 +13,14 @@ from jaxseries._jax.casts import with_casts
 from jaxseries._jax.tangents import Tangent
 from jaxseries._jax.types import Jaxpr, PyTree
 from jaxseries._multivariate.series import MultiSeries, monomials_of
-from jaxseries._numbers.arrays import count_nans, fit
+from jaxseries._numbers.arrays import count_nans
 from jaxseries._series import Series
 from jaxseries._taylor import lines
+from jaxseries._taylor.algebras.kink_finder import KinkFinder
 from jaxseries._taylor.algebras.several import SeveralVariables
 from jaxseries._taylor.algebras.whole import WholeSeries
 from jaxseries._taylor.nesting import Outer, expanding
-from jaxseries._taylor.precautions import noise, ties
+from jaxseries._taylor.precautions import noise
 from jaxseries._taylor.precautions.runs import ONE_RUN, Marks, Runs, twice
 from jaxseries._taylor.reading import recognition
 from jaxseries._taylor.reading.forecast import Forecast, forecast
@@ -115,27 +116,29 @@ def of_multi_series(job: Job, xs: Sequence[MultiSeries]) -> list[Array]:
         ys = [Series(algebra.coefficients(y, n)).stored for y in ys]  # Integers become floats.
         if not (algebra.choices or needs.noisy):
             return ys
-        directions = lines.directions(monomials.variables, for_a_kink=bool(algebra.choices))
+        directions = lines.directions(monomials.variables)
         operands = [lines.along_each(x.coeffs, directions, monomials) for x in xs]
-        expected = jax.vmap(functools.partial(_on_a_line, job, needs))(operands)
+        chose = bool(algebra.choices)
+        expected = jax.vmap(functools.partial(_on_a_line, job, needs, chose))(operands)
         return [
-            lines.checked(y, *pair, directions, monomials, chose=bool(algebra.choices))
-            for y, pair in zip(ys, expected, strict=True)
+            lines.checked(y, each, directions, monomials, chose)
+            for y, each in zip(ys, expected, strict=True)
         ]
 
 
-def _on_a_line(job: Job, needs: Forecast, xs: Sequence[Array]) -> list[tuple[Array, Array]]:
-    """Returns the coefficients of each result along a line, and how large their rounding may be."""
+def _on_a_line(job: Job, needs: Forecast, chose: bool, xs: Sequence[Array]) -> list[lines.Expected]:
+    """Expands along a line. If f `chose`, this looks for kinks too."""
     n, (jaxpr, consts) = job.algebra.length, jaxprs.parts(job.jaxpr)
     consts = [lax.stop_gradient(c) if isinstance(c, jax.core.Tracer) else c for c in consts]
-    job = Job(ClosedJaxpr(jaxpr, consts), job.algebra.changed(is_repeat=True), job.outer)
-    operands = [series(lax.stop_gradient(x), n) for x in xs]
+    algebra = (KinkFinder if chose else WholeSeries)(**job.algebra.settings())
+    job = Job(ClosedJaxpr(jaxpr, consts), algebra.changed(is_repeat=True), job.outer)
+    length = max(n, needs.least)  # The terms that break a tie may lie beyond the order.
+    operands = [series(lax.stop_gradient(x), length) for x in xs]
     both = twice(
-        functools.partial(_results, job, needs, operands, n),
-        marks=needs.marks | Marks.TIES | Marks.BOTH_SIDES,
+        functools.partial(_results, job, needs, operands, length),
+        marks=needs.marks | Marks.TIES | (Marks.SIDES if chose else Marks.NONE),
     )
-    both = [Series(fit(y, n)).stored for y in both]
-    return [(noise.checked("taylor", y, n, needs.unstable), ties.rounding(y)[1]) for y in both]
+    return [lines.Expected.of(y, n, needs.unstable, chose) for y in both]
 
 
 def of_polynomials(job: Job, xs: Sequence[Terms]) -> list[Array]:

@@ -79,7 +79,7 @@ def taylor(f: Callable[..., PyTree], *xs: PyTree, method: str = "auto") -> PyTre
     """Returns the series of `f(*xs)`, for an ordinary JAX function f.
 
     It is the series that f has for small z > 0, which decides every comparison and branch. In
-    several variables, the result is NaN where that series depends on the direction, as at a kink.
+    several variables, the result is NaN where a choice depends on the direction, as at a kink.
 
     Args:
       f: gets arrays shaped like `x[..., 0]`. It may close over traced values.

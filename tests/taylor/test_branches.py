@@ -62,6 +62,16 @@ CASES = {
     "cummax": (lambda t: lax.cummax(three(t)), [DIP, ZERO, ZERO, -DIP]),
     "sign": (lambda t: jnp.stack([jnp.sign(v) * abs(v) for v in (-t, dip(t))]), [-LINE, DIP]),
     "a jump": (lambda t: jnp.where(t == 0, 5, t), LINE),
+    "a knot": (
+        lambda t: jnp.interp(jnp.stack([t, -t]), jnp.array([-1.0, 0, 1]), jnp.array([0.0, 0, 1])),
+        [LINE, ZERO],
+    ),
+    "whole edges": (
+        lambda t: jnp.digitize(jnp.stack([dip(t), 0 * t, t]), jnp.arange(2, dtype=np.int8)),
+        [ZERO, ONE, ONE],
+    ),
+    "sign bits": (lambda t: jnp.copysign(1, jnp.stack([dip(t), t, -0.0])), [-ONE, ONE, -ONE]),
+    "a remainder at 0": (lambda t: jnp.fmod(dip(t), 2), DIP),
     "rounding functions": (
         lambda t: jnp.stack(
             [jnp.floor(-t), jnp.ceil(t**4), jnp.round(0.5 + t), (1 - t).astype(int), -t % 2]

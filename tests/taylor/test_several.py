@@ -10,7 +10,7 @@ import numpy as np
 from absl.testing import absltest
 from jax import lax
 from jax.experimental import checkify
-from jax.scipy import linalg, special
+from jax.scipy import linalg, special, stats
 
 import jaxseries as js
 from benchmarks.rule_catalog import with_vjp
@@ -92,16 +92,53 @@ SMOOTH_AT_A_TIE = {
         lambda v: jnp.log(1 + jnp.exp(v[0] - v[1])),
     ),
     "logsumexp": (jax.nn.logsumexp, lambda v: jnp.log(jnp.exp(v).sum())),
-    "by hand": (
-        lambda v: (jnp.maximum(v, 0) + jnp.log1p(jnp.exp(-abs(v)))).prod(),
-        lambda v: jnp.log(1 + jnp.exp(v)).prod(),
+    "the median of a Cauchy law": (
+        lambda v: stats.cauchy.logcdf(v[0] - v[1]),
+        lambda v: jnp.log(0.5 + jnp.arctan(v[0] - v[1]) / np.pi),
+    ),
+    "a frozen maximum": (
+        lambda v: jnp.log(jnp.exp(v - lax.stop_gradient(v.max())).sum()),
+        lambda v: jnp.log(jnp.exp(v).sum()),
     ),
     "a square": (lambda v: abs(v[0] + v[1]) ** 2, lambda v: (v[0] + v[1]) ** 2),
     "a definite sign": (lambda v: abs(v @ v), lambda v: v @ v),
-    "a sorted sum": (lambda v: jnp.exp(jnp.sort(v)).sum(), lambda v: jnp.exp(v).sum()),
+    "a clipped distance": (lambda v: jnp.maximum((v * v).sum(), 0), lambda v: v @ v),
+    "a kink that is only compared": (lambda v: jnp.where(abs(v) < 1, v * v, abs(v)), jnp.square),
+    "a kink that loses": (lambda v: v[0] / jnp.maximum(abs(v[1]), 0.5), lambda v: 2 * v[0]),
+    "a settled and": (lambda v: jnp.where((v[0] > 0) & (v[1] > 1), 1, v[2]), lambda v: v[2]),
+    "beside a tie in a sort": (lambda v: jnp.sort(v + np.array([0, 0, 1]))[2], lambda v: 1 + v[2]),
+    "equal series": (lambda v: jax.nn.relu(v - 1).max() + v[0], lambda v: v[0]),
+    "missing data": (
+        lambda v: jnp.nansum(jnp.where(v > -1, v, 0) * np.array([1, np.nan, 2])),
+        lambda v: v[0] + 2 * v[2],
+    ),
     "hypot": (lambda v: jnp.hypot(1 + v[0], 1 + v[1]), lambda v: ((1 + v[:2]) ** 2).sum() ** 0.5),
 }
+
+
+def in_wedge(v):
+    return (v[1] < v[0]) & (v[0] < 1.001 * v[1])
+
+
+def wedge(v):
+    return jax.nn.relu(v[0] - v[1]) * jax.nn.relu(1.001 * v[1] - v[0])
+
+
 KINKS = {
+    "a wedge": wedge,
+    "a horn": lambda v: jnp.where((v[0] ** 2 < v[1]) & (v[1] < 2 * v[0] ** 2), 1.0, 0),
+    "a wedge in an index": lambda v: jnp.array([1.0, 2])[in_wedge(v).astype(int)],
+    "a wedge in a count": lambda v: lax.scan(lambda c, _: (c + in_wedge(v), None), 0, v)[0] // 2,
+    "a wedge in a branch": lambda v: lax.cond(in_wedge(v), lambda: 1, lambda: 2),
+    "a wedge in a loop": lambda v: lax.while_loop(
+        lambda x: in_wedge(v) & (x < 2), lambda x: x + 1, v[2]
+    ),
+    "a wedge compared again": lambda v: jnp.where(jnp.where(in_wedge(v), 1.0, 0) > 0.5, 1, v[2]),
+    "a wedge compared to 0": lambda v: jnp.where(wedge(v) == 0, 1, v[2]),
+    "a wedge beside NaN": lambda v: jnp.nan_to_num(jnp.log(jnp.where(in_wedge(v), 2.0, -1))),
+    "a tie that breaks beyond the order": lambda v: jnp.sign(v.prod() * v[0] ** 2),
+    "median": jnp.median,
+    "the second largest": lambda v: lax.top_k(v, 2)[0][1],
     "abs": lambda v: abs(v[0]),
     "maximum": lambda v: jnp.maximum(v[0], v[1]),
     "where": lambda v: jnp.where(v[1] > 0, v[1], 0),
@@ -153,7 +190,7 @@ class TaylorTest(testing.TestCase):
         found = jax.jit(functools.partial(expansion, f))(np.zeros(3))
         self.assert_close(found, by_nested_derivatives(smooth, np.zeros(3), 3), atol=1e-14)
 
-    @sampled(KINKS, quick=0, ci=3, always=["two kinks"])
+    @sampled(KINKS, quick=0, ci=2, always=["a wedge"])
     def test_a_kink_is_nan_in_its_own_row(self, f):
         checked = jax.jit(checkify.checkify(jax.vmap(functools.partial(expansion, f))))
         error, (at_the_kink, beside) = checked(np.stack([0 * AT, AT * 0.9]))
@@ -162,12 +199,31 @@ class TaylorTest(testing.TestCase):
         self.assertTrue(np.isfinite(beside).all())
 
     @slow
-    def test_a_kink_in_any_one_orthant_is_seen(self):
+    def test_a_jump_in_any_one_orthant_is_seen(self):
         def in_orthant(signs):
-            return expansion(lambda v: jax.nn.relu(signs * v).min(), np.zeros(6), 1)
+            return expansion(lambda v: (signs * v > 0).all(), np.zeros(10), 1)
 
-        every = np.array(list(itertools.product([-1.0, 1], repeat=6)))
+        every = np.array(list(itertools.product([-1.0, 1], repeat=10)))
         self.assertTrue(np.isnan(jax.jit(jax.vmap(in_orthant))(every)).all())
+
+    @sampled(
+        {
+            "where": lambda u: jnp.where((u > 0) & (u < 9), u, 0),
+            "indicator": lambda u: jnp.where(u > 0, 1.0, 0) * u,
+            "interp": lambda u: jnp.interp(u, jnp.array([-2.0, 0, 2]), jnp.array([0.0, 0, 2])),
+            "sort": lambda u: jnp.sort(jnp.stack([u, 0 * u]), 0)[1],
+        },
+        quick=0,
+        ci=1,
+    )
+    def test_a_kink_leaves_the_other_entries_alone(self, ramp):
+        found = expansion(ramp, np.array([-1.0, 0, 1]), 1)
+        np.testing.assert_array_equal(found, [[0, 0, 0, 0], [np.nan] * 4, [1, 0, 0, 1]])
+
+    @slow
+    def test_the_cause_of_a_kink_is_named(self):
+        error, _ = checkify.checkify(functools.partial(expansion, wedge))(np.zeros(2))
+        self.assertIn("equal at this point", error.get())
 
     @slow
     def test_eigenvalues_that_cross_have_no_series(self):
@@ -275,6 +331,26 @@ class JetTransportTest(testing.TestCase):
 
         expected = flow(lambda x: jnp.sinc(x / np.pi))
         self.assert_close(flow(lambda x: jnp.sin(x) / x), expected, rtol=1e-11)
+
+    @sampled(
+        {
+            "tanh": (jnp.tanh, 0.0),
+            "arctan": (jnp.arctan, 1.0),
+            "softplus": (jax.nn.softplus, 0.0),
+            "sinc": (jnp.sinc, 0.0),
+            "erfcx": (special.erfcx, 0.0),
+        },
+        quick=0,
+        ci=1,
+    )
+    def test_a_threshold_between_equal_formulas_is_no_kink(self, f, at):
+        def flow(at):
+            return js.ode(lambda x, t: f(x), js.variables(at, order=1), 3).coeffs
+
+        checked = jax.jit(checkify.checkify(flow))
+        (error, found), (_, beside) = (checked(np.array([x])) for x in (at, at + 1e-9))
+        error.throw()
+        self.assert_close(found, beside, rtol=0, atol=1e-7)
 
     @slow
     def test_a_kink_at_the_start_is_nan(self):

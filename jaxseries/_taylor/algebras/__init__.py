@@ -2,5 +2,5 @@
 
 `whole` has series whose coefficients are all at hand. `streams` has those of a solver, which arrive
 one at a time, and `tape` takes down what their loop must remember. `several` has series in several
-variables.
+variables, and `kink_finder` checks those along a line.
 """

@@ -48,7 +48,7 @@ class Expanding(Algebra):
                 if self.runs.are_two and step.name not in _EXACT:
                     ys = [self._disturbed(step, xs, y) if varies(y) else y for y in ys]
             else:
-                ys = self._on_constant_terms(step, values.read(step.eqn.invars))
+                ys = self.on_constant_terms(step, values.read(step.eqn.invars))
             values.write(step.eqn, [poles.doubted(self, xs, y) for y in ys])
         return values.read(program.outvars)
 
@@ -89,7 +89,7 @@ class Expanding(Algebra):
             return ties.kept_apart(self, y, terms)
         return poles.marked(self, step, xs, y)
 
-    def _on_constant_terms(self, step: Step, xs: list[Value]) -> list[Value]:
+    def on_constant_terms(self, step: Step, xs: list[Value]) -> list[Value]:
         """Takes a step that needs no series. Of two runs, the first acts and decides for both."""
         freezes = step.name == "stop_gradient" and varies(xs[0])
         decides = freezes or step.name in ("ge", "gt", "le", "lt")

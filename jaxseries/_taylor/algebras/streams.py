@@ -199,7 +199,11 @@ class Streams(WholeSeries):
 
     def decide(self, question: Callable[..., Result], *xs: Value) -> Result:
         """The solver checks each answer once the series are there, and starts again if it must."""
-        return self.tape.decide(self.whole().undisturbed(), question, *xs)
+
+        def ask(algebra: Algebra, *xs: Value) -> Result:
+            return question(algebra.changed(in_smooth_function=self.in_smooth_function), *xs)
+
+        return self.tape.decide(self.whole().undisturbed(), ask, *xs)
 
     def fixed_point(
         self,

@@ -24,9 +24,7 @@ class Marks(enum.Flag):
     NONE = 0
     POLES = enum.auto()  # f may make something finite of a pole, as a comparison or arctan does.
     TIES = enum.auto()  # f may compare sums that differ only by rounding.
-    BOTH_SIDES = (
-        enum.auto()
-    )  # The runs must differ by the rounding of either operand of a tied max.
+    SIDES = enum.auto()  # f has several variables, so a tie may have more than one side.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

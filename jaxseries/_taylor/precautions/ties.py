@@ -39,7 +39,7 @@ def thresholds(algebra: Algebra, data: Array) -> tuple[Array, Array]:
 def rounding(both: Array) -> tuple[Array, Array]:
     """Is `thresholds`, given the coefficients of both runs on a first axis."""
     value, other = both
-    distance = magnitude(finite_part(other - value))
+    distance = magnitude(finite_part(lax.stop_gradient(other - value)))
     # A term that has overflowed in one run may be left of a cancellation too, and has no sign.
     value = select((jnp.isinf(value) | jnp.isinf(other)) & (indices(value) > 0), np.nan, value)
     # A distance that is small by chance is seldom so beside its neighbours too.

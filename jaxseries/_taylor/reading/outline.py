@@ -19,7 +19,7 @@ MOVES = frozenset(
     """
     broadcast_in_dim concatenate conj convert_element_type copy dynamic_slice dynamic_update_slice
     gather imag neg optimization_barrier pad real reshape rev scatter select_n slice split squeeze
-    stack stop_gradient transpose unstack
+    stack stop_gradient transpose unchanged unstack
     """.split()  # noqa: SIM905
 )
 # They choose. The first kind is continuous where it switches, and the second may jump.
@@ -31,20 +31,23 @@ KINKS = frozenset(
 )
 JUMPS = frozenset(
     """
-    approx_top_k argmax argmin ceil eq floor ge gt is_finite le lt ne rem round
-    select_and_gather_add select_and_scatter_add sign sort top_k
+    approx_top_k argmax argmin ceil eq floor ge gt is_finite le lt ne rem round searchsorted
+    select_and_gather_add select_and_scatter_add sign signbit sort top_k
     """.split()  # noqa: SIM905
 )
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 # Their results may be integers, and yet depend on more than the constant terms.
 _DECIDING = {*_COMPARISONS, "argmax", "argmin", "convert_element_type", "is_finite"}
 _DECIDING |= {"cond", "jit", "remat2", "scan", "while"}
-_ELEMENTWISE = """
-    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt clamp complex conj copy
-    convert_element_type cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 fma ge gt imag
-    integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or polynomial pow
-    real rsqrt select_n sign sin sinh sqrt square stop_gradient sub tan tanh
-""".split()  # noqa: SIM905
+ELEMENTWISE = frozenset(
+    """
+    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp complex conj copy
+    convert_element_type cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor fma ge gt
+    imag integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or polynomial
+    pow real rem round rsqrt select_n sign signbit sin sinh sqrt square stop_gradient sub tan tanh
+    xor
+    """.split()  # noqa: SIM905
+)
 _Bounds = tuple[float, float]
 _ANY, _POSITIVE = (-math.inf, math.inf), (1e-150, math.inf)
 _RANGES = {
@@ -66,6 +69,7 @@ class Step:
       cancels: it is a quotient or a power that may meet leading zeros.
       near_zero: for each operand, whether it may vanish close to the point, if not at it.
       is_sum_of_squares: it adds up terms that are never negative.
+      is_fixed: no operand of the jaxpr reaches it.
       match: the JAX function that this equation completes, if one was recognized.
     """
 
@@ -77,6 +81,7 @@ class Step:
     cancels: bool = False
     near_zero: tuple[bool, ...] = (True,)
     is_sum_of_squares: bool = False
+    is_fixed: bool = False
     match: recognition.Match | None = None
 
     @property
@@ -137,6 +142,7 @@ def _bounds(eqns: Sequence[core.JaxprEqn]) -> Callable[[Atom], _Bounds]:
         elif (
             name in ("abs", "sqrt")
             or _is_even(eqn)
+            or _is_inner_square(eqn)
             or (name in ("mul", "reduce_sum") and min(a[0], b[0]) >= 0)
         ):
             found[eqn.outvars[0]] = 0, math.inf
@@ -156,6 +162,13 @@ def exponent(eqn: core.JaxprEqn) -> complex | None:
 def _is_even(eqn: core.JaxprEqn) -> bool:
     p = exponent(eqn)
     return p is not None and not p.imag and p.real % 2 == 0
+
+
+def _is_inner_square(eqn: core.JaxprEqn) -> bool:
+    """Says whether an equation is v @ v, for a vector v."""
+    is_scalar = not jaxprs.types(eqn.outvars)[0].shape
+    is_product = eqn.primitive.name == "dot_general" and eqn.invars[0] is eqn.invars[1]
+    return is_product and is_scalar and jaxprs.types(eqn.invars)[0].ndim == 1
 
 
 def _cancels(eqn: core.JaxprEqn, bounds: Callable[[Atom], _Bounds]) -> bool:
@@ -182,6 +195,30 @@ def _is_sum_of_squares(eqn: core.JaxprEqn, bounds: Callable[[Atom], _Bounds]) ->
     return eqn.primitive.name in ("add", "reduce_sum") and bounds(eqn.outvars[0])[0] == 0
 
 
+def _certain_choice(eqn: core.JaxprEqn, bounds: Callable[[Atom], _Bounds]) -> Atom | None:
+    """Returns x, if an equation takes |x| or max(x, 0) of an x that is never negative."""
+    others = [v for v in eqn.invars if literal(v) != 0]
+    if eqn.primitive.name in ("abs", "max") and len(others) == 1 and bounds(others[0])[0] >= 0:
+        return others[0]
+    return None
+
+
+def _comparison_of_bits(eqn: core.JaxprEqn) -> str | None:
+    """Returns the name of a function of JAX that orders floats with no comparison of them."""
+    name = eqn.params["name"] if eqn.primitive.name == "jit" else None
+    is_such = name in ("searchsorted", "signbit") and recognition.is_from(eqn, "jax")
+    return name if is_such else None
+
+
+def _reached(jaxpr: Jaxpr) -> set[int]:
+    """Returns the ids of the variables that depend on the operands of an open jaxpr."""
+    reached = set(map(id, jaxpr.invars))
+    for eqn in jaxpr.eqns:
+        if not reached.isdisjoint(map(id, eqn.invars)):
+            reached.update(map(id, eqn.outvars))
+    return reached
+
+
 def _is_guard_of_i1e(eqn: core.JaxprEqn, jaxpr: Jaxpr) -> bool:
     """JAX's derivative of `i1e` is a constant unless |x| > eps. That stands for x != 0."""
     if eqn.primitive.name != "gt" or not jaxprs.is_inexact(eqn.invars[1].aval):
@@ -200,7 +237,7 @@ def steps(
     makers: dict[Atom, core.JaxprEqn] = {v: eqn for eqn in jaxpr.eqns for v in eqn.outvars}
     wanted = zip(jaxpr.outvars, live or [True] * len(jaxpr.outvars), strict=True)
     needed, bounds, found = {id(v) for v, used in wanted if used}, _bounds(jaxpr.eqns), []
-    computed = set(needed) if live else set()
+    computed, reached = set(needed) if live else set(), _reached(jaxpr)
     for eqn in reversed(jaxpr.eqns):
         name = eqn.primitive.name
         expands = name in _DECIDING or any(jaxprs.is_inexact(v.aval) for v in eqn.outvars)
@@ -208,15 +245,20 @@ def steps(
         used = tuple(expands and id(v) in needed for v in eqn.outvars)
         near_zero, squares = _near_zero(eqn, bounds), _is_sum_of_squares(eqn, bounds)
         uses = used, tuple(id(v) in computed for v in eqn.outvars)
-        step = Step(eqn, name, eqn.invars, *uses, _cancels(eqn, bounds), near_zero, squares)
+        fixed = reached.isdisjoint(map(id, eqn.invars))
+        step = Step(eqn, name, eqn.invars, *uses, _cancels(eqn, bounds), near_zero, squares, fixed)
         if any(used):
             base = (
                 makers.get(eqn.invars[0])
                 if _is_even(eqn) and literal(eqn.invars[0]) is None
                 else None
             )
-            if base and base.primitive.name == "abs" and _cancels(base, bounds):
+            if base and base.primitive.name == "abs":
                 step = Step(eqn, "even power of a modulus", base.invars, *uses)
+            elif winner := _certain_choice(eqn, bounds):
+                step = Step(eqn, "unchanged", [winner], *uses)
+            elif function := _comparison_of_bits(eqn):
+                step = Step(eqn, function, eqn.invars, *uses)
             elif _is_guard_of_i1e(eqn, jaxpr):
                 zero = core.Literal(np.zeros((), jaxprs.dtype(eqn.invars[1])), eqn.invars[1].aval)
                 step = Step(eqn, "ne", [eqn.invars[0], zero], *uses)
@@ -242,7 +284,7 @@ def is_elementwise(jaxpr: Jaxpr, count: int) -> bool:
                 name = eqn.primitive.name
                 calls = name in jaxprs.CALLS and holds(jaxprs.opened(jaxprs.callee(eqn)), own)
                 alike = all(v.shape in shapes for v in jaxprs.types(eqn.outvars))
-                if not (calls or (name in _ELEMENTWISE and alike)):
+                if not (calls or (name in ELEMENTWISE and alike)):
                     return False
                 moving.update(map(id, eqn.outvars))
         return True

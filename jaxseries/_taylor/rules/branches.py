@@ -36,13 +36,19 @@ def _(algebra: Algebra, step: Step, x: Value) -> list[Array]:
     return at_zero(step, x)
 
 
+@rule("signbit", any_form=True)
+def _(algebra: Algebra, step: Step, x: Value) -> Array:
+    """Only a constant has a signed zero."""
+    return algebra.expand(lambda x: (x < 0) | ((x == 0) & jnp.signbit(lax.stop_gradient(x))), x)
+
+
 @rule("max", "min", any_form=True)
 def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Value:
     def first_wins(algebra: Algebra, a: Value, b: Value) -> Array:
         gap = difference(algebra, a, b) if step.name == "max" else difference(algebra, b, a)
         # If a NaN hides the order, the result is the operand that has it.
         wins = select(jnp.isnan(gap), _has_nan_first(a, b), gap >= 0)
-        if algebra.runs.keep_track_of(Marks.BOTH_SIDES):
+        if algebra.runs.keep_track_of(Marks.SIDES):  # Either operand's rounding may count.
             wins = algebra.runs.in_doubt(gap == 0, wins)
         return lax.optimization_barrier(wins)  # Or XLA computes it again for each coefficient.
 
@@ -124,7 +130,7 @@ def _(algebra: Algebra, step: Step, x: Value) -> Value:
     return _side(algebra, x, jnp.zeros((), first(x).dtype))
 
 
-def _off_the_edge(algebra: Algebra, x: Value, offset: float = 0) -> Array:
+def off_the_edge(algebra: Algebra, x: Value, offset: float = 0) -> Array:
     """Returns a number on x's side of the nearest edge. The edges are integers plus the offset."""
     head = algebra.runs.of_first_run(lax.stop_gradient(first(x)))
     edge = jnp.round(head - offset) + offset
@@ -134,7 +140,7 @@ def _off_the_edge(algebra: Algebra, x: Value, offset: float = 0) -> Array:
 
 @rule("floor", "ceil", "round", any_form=True)
 def _(algebra: Algebra, step: Step, x: Value) -> list[Array]:
-    return step.bind(_off_the_edge(algebra, x, 0.5 if step.name == "round" else 0))
+    return step.bind(off_the_edge(algebra, x, 0.5 if step.name == "round" else 0))
 
 
 @rule("convert_element_type", any_form=True)
@@ -144,7 +150,7 @@ def _(algebra: Algebra, step: Step, x: Value) -> Value:
         return each_term(step.bind, x)
     if result == np.bool_:
         return leading(algebra, x) != 0
-    return step.bind(_off_the_edge(algebra, each_term(jnp.real, x)))
+    return step.bind(off_the_edge(algebra, each_term(jnp.real, x)))
 
 
 @rule("rem", any_form=True)
@@ -152,7 +158,7 @@ def _(algebra: Algebra, step: Step, a: Value, b: Value) -> Value:
     """Takes the remainder at z = 0. If that leaves its range at once, it wraps around."""
 
     def wrapped(rest: Array, a: Array, b: Array) -> Array:
-        sign = jnp.sign(a)
+        sign = jnp.sign(lax.stop_gradient(a))  # Beside a = 0, the remainder is a.
         rest = select(sign * rest < 0, rest + sign * abs(b), rest)
         return select(abs(rest) >= abs(b), rest - sign * abs(b), rest)
 

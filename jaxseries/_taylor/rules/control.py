@@ -13,6 +13,8 @@ from jaxseries._jax import jaxprs
 from jaxseries._jax.guard import guard
 from jaxseries._jax.interpreter import on_entries, repeat
 from jaxseries._taylor.algebra import Algebra, at_zero, rule
+from jaxseries._taylor.precautions import sides
+from jaxseries._taylor.precautions.runs import Marks
 from jaxseries._taylor.reading import recognition
 from jaxseries._taylor.reading.outline import Step
 from jaxseries._taylor.rules.convergence import Loop
@@ -20,6 +22,8 @@ from jaxseries._taylor.values import Value, first, known
 
 # A loop may take so many more steps for small z > 0 than it does at z = 0.
 _OVERTIME = 100
+# These ops may have kinks, or run the user's f. Any other only chooses among equal formulas.
+_CHOOSING = {"argmax_as", "max_as", "ode", "root"}
 _ENDLESS = (
     "jaxseries.taylor: a while_loop ends at the point, but not beside it. Give its test a "
     "tolerance, or a count."
@@ -27,10 +31,17 @@ _ENDLESS = (
 
 
 class _Verdicts(NamedTuple):
-    """Whether a loop goes on, and how often it has where its constant terms would have stopped."""
+    """What the tests of a loop have said so far.
+
+    Attributes:
+      going: it goes on.
+      overtime: how often it has where its constant terms would have stopped.
+      tied: one depended on the side of a tie. It is None unless the runs keep track of those.
+    """
 
     going: Array
     overtime: Array
+    tied: Array | None
 
 
 @rule(*jaxprs.CALLS.keys() - {"custom_jvp_call", "custom_vjp_call"}, any_form=True)
@@ -40,6 +51,9 @@ def body_of(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
     if recognition.is_trusted(step.eqn):
         # In JAX's functions and ours, `stop_gradient` marks what is meant to be a constant.
         algebra = algebra.changed(in_equation=False)
+    name = step.params.get("name", "")
+    if name.startswith(jaxprs.OP_PREFIX) and name.removeprefix(jaxprs.OP_PREFIX) not in _CHOOSING:
+        algebra = algebra.changed(in_smooth_function=True)
     call: Callable[..., list[Value]] = functools.partial(
         algebra.run, jaxprs.callee(step.eqn), live=step.live
     )
@@ -64,23 +78,33 @@ def _(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
     loop = Loop.of(step.eqn, xs)
     start, advance = algebra.steps_of(loop)
 
+    runs = algebra.runs
+
     def test(*operands: Value) -> Array:
-        return algebra.runs.of_first_run(jnp.asarray(algebra.run(loop.test, *operands)[0]))
+        return jnp.asarray(algebra.run(loop.test, *operands)[0])
 
-    def judged(carry: list[Value], overtime: Array) -> tuple[list[Value], _Verdicts]:
+    def judged(carry: list[Value], last: _Verdicts) -> tuple[list[Value], _Verdicts]:
         operands = *loop.test_consts, *carry
-        nearby, at_the_point = test(*operands), test(*map(first, operands))
-        overtime = overtime + (nearby & ~at_the_point)
-        return carry, _Verdicts(nearby & (overtime <= _OVERTIME), overtime)
+        answers = test(*operands), test(*map(first, operands))
+        nearby, at_the_point = map(runs.of_first_run, answers)
+        overtime = last.overtime + (nearby & ~at_the_point)
+        tied = None if last.tied is None else last.tied | sides.has_jump(runs, answers[0])
+        return carry, _Verdicts(nearby & (overtime <= _OVERTIME), overtime, tied)
 
+    def with_jumps(carry: list[Value], rows: Array) -> list[Value]:
+        return [sides.with_jump(runs, x, on_entries(rows, first(x))) for x in carry]
+
+    untied = jnp.zeros((), bool) if runs.keep_track_of(Marks.SIDES) else None
     end, last = repeat(
         lambda state: state[1].going,
-        lambda state: judged(advance(state[0]), state[1].overtime),
-        judged(start, jnp.int32(0)),
+        lambda state: judged(advance(state[0]), state[1]),
+        judged(start, _Verdicts(jnp.ones((), bool), jnp.int32(0), untied)),
     )
     if algebra.in_library or not loop.is_steered:
-        return end
+        return end if last.tied is None else with_jumps(end, last.tied)
     end, converged = loop.to_its_limit(algebra, advance, end, step, known(*xs))
+    if last.tied is not None:  # A limit does not depend on where the loop has stopped.
+        end = with_jumps(end, last.tied & ~jnp.asarray(converged))
     endless = (last.overtime > _OVERTIME) & ~jnp.asarray(converged)
 
     def spoilt(x: Value) -> Value:

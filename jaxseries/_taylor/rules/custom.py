@@ -29,9 +29,8 @@ from jaxseries._taylor.values import Value, coefficients, first, known, series, 
 
 # These functions of JAX have exact bodies, which are quicker, and right at their ties and guards.
 # In JAX 0.10, `expn` is recognized only inside its body, where its order is an operand.
-_AS_WRITTEN = """
-    expn log1mexp logaddexp logaddexp2 logsumexp relu relu6 soft_sign softmax
-""".split()  # noqa: SIM905
+_SMOOTH = ("expn", "log1mexp", "logaddexp", "logaddexp2", "logsumexp", "softmax")
+_AS_WRITTEN = (*_SMOOTH, "relu", "relu6", "soft_sign")
 # A rule may call its own function on new operands, and that rule another, this many times.
 _MOST_CALLS = 24
 # The slope of a body that approximates may differ from the rule's by this share of their sum.
@@ -98,9 +97,9 @@ def _(algebra: Algebra, step: Step, *xs: Value) -> Sequence[Value]:
     if recognition.is_from(eqn, "jaxseries") or any(
         recognition.is_named(eqn, f) for f in _AS_WRITTEN
     ):
-        return algebra.changed(in_equation=False, in_library=True).run(
-            jaxprs.callee(eqn), *xs, live=step.live
-        )
+        smooth = algebra.in_smooth_function or any(recognition.is_named(eqn, f) for f in _SMOOTH)
+        inside = algebra.changed(in_equation=False, in_library=True, in_smooth_function=smooth)
+        return inside.run(jaxprs.callee(eqn), *xs, live=step.live)
     if _passes_through(step) and _derivative(step, xs)[1]:
         return algebra.run(jaxprs.callee(eqn), *xs)  # Its rule only scales or clips gradients.
     ys = _integrate(algebra, step, *xs)

@@ -212,6 +212,8 @@ def _(algebra: Algebra, step: Step, x: Value) -> Value:
 def _(algebra: Algebra, step: Step, x: Value) -> Value:
     """Needs no root, so it is smooth where x is 0."""
     p = outline.even_power(step) // 2
+    if not jnp.iscomplexobj(first(x)):
+        return _whole_power(algebra, x, 2 * p)
     return algebra.expand(lambda x: (jnp.square(x.real) + jnp.square(x.imag)) ** p, x)
 
 

@@ -42,6 +42,12 @@ def _(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
     return each_term(step.bind, xs[0]) if len(xs) == 1 else affine(algebra, step, *xs)
 
 
+@rule("unchanged", any_form=True)
+def _(algebra: Algebra, step: Step, x: Value) -> Value:
+    """The step is a choice whose outcome is certain, such as the modulus of a square."""
+    return x
+
+
 @rule("stop_gradient", any_form=True)
 def _(algebra: Algebra, step: Step, x: Value) -> Value:
     """Only a solver's equation gets here. Anywhere else, this gives the constant term."""

@@ -15,6 +15,7 @@ from jaxseries._numbers.arrays import select
 from jaxseries._taylor import comparison
 from jaxseries._taylor.algebra import Algebra, rule
 from jaxseries._taylor.reading.outline import Step
+from jaxseries._taylor.rules.branches import off_the_edge
 from jaxseries._taylor.rules.linear import affine
 from jaxseries._taylor.values import Value, coefficients, each_term, first, varies
 
@@ -111,18 +112,29 @@ def _(algebra: Algebra, step: Step, x: Value) -> Value:
 
 
 def _keys(algebra: Algebra, *xs: Value) -> list[Array]:
-    """Returns floats that order all the entries of these arrays together."""
+    """Returns floats that order all the entries of these arrays together, in their own dtypes."""
     heads = list(map(first, xs))
-    joined = algebra.expand(lambda *xs: jnp.concatenate([x.ravel() for x in xs]), *xs)
-    dtype = heads[0].dtype
-    if joined is first(joined) or jnp.iscomplexobj(heads[0]):
+    if any(map(jnp.iscomplexobj, heads)) or not all(x.size for x in heads):
+        return heads
+    dtypes = sorted((x.dtype for x in heads), key=lambda dtype: dtype.itemsize)
+    narrow, wide = dtypes[0], dtypes[-1]
+    joined = algebra.expand(lambda *xs: jnp.concatenate([x.ravel().astype(wide) for x in xs]), *xs)
+    if not varies(joined):
         return heads
     # Positive floats are in the order of their bits, so each rank gets its own float.
-    bits = np.dtype(f"int{jnp.finfo(dtype).bits}")
-    start = np.array(jnp.finfo(dtype).tiny, dtype).view(bits)
-    keys = lax.bitcast_convert_type(start + _ranks(algebra, joined, 0).astype(bits), dtype)
+    bits = np.dtype(f"int{jnp.finfo(narrow).bits}")
+    start = np.array(jnp.finfo(narrow).tiny, narrow).view(bits)
+    keys = lax.bitcast_convert_type(start + _ranks(algebra, joined, 0).astype(bits), narrow)
     parts = jnp.split(keys, np.cumsum([x.size for x in heads])[:-1])
-    return [part.reshape(x.shape) for part, x in zip(parts, heads, strict=True)]
+    return [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, heads, strict=True)]
+
+
+@rule("searchsorted", any_form=True)
+def _(algebra: Algebra, step: Step, edges: Value, x: Value, *sorter: Array) -> list[Array]:
+    """JAX's function compares bits, or is a primitive. It gets numbers in place of the series."""
+    if all(jaxprs.is_inexact(first(v)) for v in (edges, x)):
+        return step.bind(*_keys(algebra, edges, x), *sorter)
+    return step.bind(*(off_the_edge(algebra, v) if varies(v) else v for v in (edges, x)), *sorter)
 
 
 @rule("scatter-max", "scatter-min", any_form=True)

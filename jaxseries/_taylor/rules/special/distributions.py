@@ -123,6 +123,20 @@ def _(algebra: Algebra, f: Public, q: Value, loc: Value, scale: Value) -> Value:
     return valued(algebra, f, algebra.expand(quantile, q, loc, scale), q, loc, scale)
 
 
+def _log_of_a_tail(sign: int) -> Callable[..., Value]:
+    def meaning(algebra: Algebra, f: Public, *xs: Value) -> Value:
+        """JAX's body has two formulas, which meet at the median."""
+
+        def log_angle(x: Array, loc: Array, scale: Array) -> Array:
+            return jnp.log(jnp.arctan2(scale, sign * (x - loc)))
+
+        return valued(algebra, f, algebra.expand(log_angle, *xs), *xs)
+
+    return meaning
+
+
+means(stats.cauchy, "logcdf", arity=3, exact=True)(_log_of_a_tail(-1))
+means(stats.cauchy, "logsf", arity=3, exact=True)(_log_of_a_tail(1))
 means(
     stats.poisson,
     "entropy",

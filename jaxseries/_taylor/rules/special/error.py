@@ -30,7 +30,7 @@ means(special, "ndtri_exp")(_inverse_of(_ROOT_PI / 2**0.5, lambda y: special.erf
 
 @means(special, "erfcx")
 def _erfcx(algebra: Algebra, f: Public, x: Value) -> Value:
-    left = first(x).real < 0
+    left = lax.stop_gradient(first(x).real) < 0
     right = algebra.choose(left, each_term(lax.neg, x), x)
     table, unit = tables.erfcx(f(first(right)), first(right), known(x))
 

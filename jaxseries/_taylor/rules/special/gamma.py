@@ -89,7 +89,7 @@ def _log_ratio(x: Array, step: Array, n: int) -> Array:
 @means(special, "betaln", arity=2)
 def _(algebra: Algebra, f: Public, a: Value, b: Value) -> Value:
     def log_beta(a: Array, b: Array) -> Array:
-        swap = lax.stop_gradient(a > b)
+        swap = lax.stop_gradient(a) > lax.stop_gradient(b)
         a, b = select(swap, b, a), select(swap, a, b)
         return lax.lgamma(a) - _log_ratio(b, a, n)
 

@@ -156,7 +156,8 @@ def deflated(table: Array, x: Array, forward: Array, n: int) -> Array:
 def over_x(table: Callable[[int], Array], x: Array, rate: float, n: int) -> Array:
     """Returns the table of f(x) / x, for an f with f(0) = 0 whose terms fall like rate^k / k!."""
     total = 2 * n + 40
-    return deflated(table(total), x, ramp(x, total, 1) <= rate * abs(x)[..., None], n)
+    forward = ramp(x, total, 1) <= rate * abs(lax.stop_gradient(x))[..., None]
+    return deflated(table(total), x, forward, n)
 
 
 def bessel(
@@ -309,7 +310,7 @@ def hypergeometric(tops: list[Array], bottom: Array, x: Array, n: int) -> Array:
     """
     k, x = ramp(x, n), x[..., None]
     *others, last = (top[..., None] + k for top in tops)
-    c, left = bottom[..., None] + k, x.real < 0
+    c, left = bottom[..., None] + k, lax.stop_gradient(x.real) < 0
     rates, far = math.prod(others, start=last) / (c * (k + 1)), select(left, x, 0)
     if others:
         point, rates = select(left, far / (far - 1), x), rates / (1 - far)
@@ -317,7 +318,7 @@ def hypergeometric(tops: list[Array], bottom: Array, x: Array, n: int) -> Array:
     else:
         point, root = select(left, -x, x), jnp.exp(far / 2)
     total, mass = _series(*jnp.broadcast_arrays(point, c, *others, select(left, c - last, last)))
-    size = magnitude(total)
+    size = magnitude(lax.stop_gradient(total))
     nearby = jnp.maximum(size, jnp.maximum(window(size, -1, n), window(size, 1, n)))
     total = select(mass * jnp.finfo(x.dtype).eps ** 0.5 > nearby, np.nan, total)
     factors = running_product(root[..., 0], rates)

@@ -5,6 +5,7 @@ grow geometrically faster than the result. So they are quotients, or integrals o
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -85,7 +86,10 @@ def _integral_of_logistic(x: Array, *, monomials: Monomials) -> Array:
 @Op
 def _softplus(x: Array, *, monomials: Monomials) -> Array:
     radius = jnp.cosh(x[..., :1] / 2)
-    return in_larger_units(_integral_of_logistic, x, radius=radius, monomials=monomials)
+    y = in_larger_units(_integral_of_logistic, x, radius=radius, monomials=monomials)
+    # Far left it is exp(x), whose later terms are right even if the first ones underflow.
+    far = x[..., :1].real < math.log(jnp.finfo(x.dtype).tiny / jnp.finfo(x.dtype).eps)
+    return select(far, exp(select(far, x, 0), monomials=monomials), y)
 
 
 @_softplus.pullback

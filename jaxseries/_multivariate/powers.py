@@ -117,9 +117,8 @@ def _to_number(x: Array, p: Array, *, monomials: Monomials) -> Array:
     # The rows that do not use the recurrence give it a base that is never solved again.
     base = select(is_whole, fit(one(x), x.shape[-1]), x)
     fractional = _by_recurrence(base, base[..., :1] ** p, p, monomials=monomials)
-    return select(
-        is_whole, in_larger_units(whole, x, radius=one(x), monomials=monomials), fractional
-    )
+    finite_sum = in_larger_units(whole, x, radius=one(x), monomials=monomials)
+    return select(is_whole, finite_sum, fractional)
 
 
 @_to_number.pullback

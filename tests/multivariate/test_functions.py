@@ -171,6 +171,7 @@ class RangeTest(parameterized.TestCase):
         {
             "exp of distant units": (js.exp, exponential, 0, 1e-120, 1e70),
             "exp that underflows": (js.exp, exponential, -900, 1e60, 1),
+            "softplus that underflows": (js.log1p_exp, exponential, -900, 1e60, 1),
             "inverse of distant units": (js.inv, binomial(-1), 1, 1e-120, 1e70),
             "inverse that overflows": (js.inv, binomial(-1), 1e-100, 1e-100, 1e-160),
             "power that underflows": (lambda x: x**-2, binomial(-2), 1e200, 1e260, 1e230),
@@ -206,6 +207,14 @@ class RangeTest(parameterized.TestCase):
         x = np.asarray(x * np.array(scales), dtype)
         x = js.MultiSeries(np.where(abs(x) < np.finfo(dtype).tiny, 0, x), 2)
         assert_right(f(x), *applied(exact, x), roundings=2000)
+
+    @slow
+    def test_a_coefficient_that_no_units_can_save_is_nan(self):
+        x, y = js.variables([0.0, 0.0], order=4)
+        error, found = checkify.checkify(js.arcsin)(1e-200 * x + 1e100 * y + x**4)
+        self.assertIn("range of floats", error.get())
+        terms = found.coefficient([[2, 1], [1, 2], [4, 0], [0, 2]])
+        np.testing.assert_allclose(terms, [np.nan, 0.5, 1, 0])
 
     @slow
     def test_a_tiny_slope_leaves_the_gradient_as_it_is(self):

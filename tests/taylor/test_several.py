@@ -221,6 +221,16 @@ class TaylorTest(testing.TestCase):
         np.testing.assert_array_equal(found, [[0, 0, 0, 0], [np.nan] * 4, [1, 0, 0, 1]])
 
     @slow
+    def test_a_kink_in_a_sharded_batch(self):
+        def f(v):
+            return jnp.where(v[0] > 0, jnp.maximum(v[0], v[1]), abs(v[1]))
+
+        at = np.array([[0.0, 1], [1, 2], [-1, -3], [2, 2]])
+        with jax.set_mesh(jax.make_mesh((4,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+            found = jax.jit(lambda at: expansion(f, at, 1))(jax.device_put(at, jax.P("rows")))
+        np.testing.assert_array_equal(found, [[np.nan] * 3, [2, 0, 1], [3, 0, -1], [np.nan] * 3])
+
+    @slow
     def test_the_cause_of_a_kink_is_named(self):
         error, _ = checkify.checkify(functools.partial(expansion, wedge))(np.zeros(2))
         self.assertIn("equal at this point", error.get())

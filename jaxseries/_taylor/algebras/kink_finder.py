@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxseries._jax import jaxprs
-from jaxseries._numbers.arrays import indices, select
+from jaxseries._numbers.arrays import indices, select, times_real
 from jaxseries._taylor.algebras.whole import WholeSeries
 from jaxseries._taylor.precautions import sides
 from jaxseries._taylor.reading.outline import JUMPS, KINKS, Step, literal
@@ -72,28 +72,24 @@ class KinkFinder(WholeSeries):
             return [self.runs.of_first_run(coefficients(_with_sign(y, sign))) for y in results]
 
         differences = [_differs(*y) for y in jax.vmap(on_a_side)(jnp.array([1, -1], np.int8))]
-        if step.name in ("eq", "ne") or step.name == "convert_element_type":
+        if step.name in ("convert_element_type", "eq", "ne"):
             # A value with a kink may be equal to another on one side only.
             (again,) = self.by_rule(step, xs)
             differences[0] |= self.runs.of_first_run(again != ys[0])[..., None]
         kinks, jumps = [d.any(-1) for d in differences], [d[..., 0] for d in differences]
-        if step.name in _SORTS:
+        if step.name in _SORTS:  # The first result has the keys, whose constant terms stay.
             tied = _between_ties(step, jnp.stack(kinks).any(0))
             kinks, jumps = [tied] * len(ys), [jumps[0], *[tied] * (len(ys) - 1)]
-        return [
-            sides.with_jump(
-                self.runs, sides.with_kink(self.runs, y, kink) if varies(y) else y, jump
-            )
-            for y, kink, jump in zip(ys, kinks, jumps, strict=True)
-        ]
+        ys = [sides.with_kink(self.runs, *pair) for pair in zip(ys, kinks, strict=True)]
+        return [sides.with_jump(self.runs, *pair) for pair in zip(ys, jumps, strict=True)]
 
     def _with_any_series(self, x: Value, place: int) -> Value:
-        """Gives an operand's entries that have no series later terms that nothing else has."""
+        """Replaces NaN in later terms by numbers that differ for each entry of each operand."""
         data = coefficients(x)
         unknown = jnp.isnan(self.runs.of_both_runs(data)).any(0) & (indices(data) > 0)
         entries = lax.iota(data.real.dtype, first(x).size).reshape(*first(x).shape, 1)
         terms = (math.e * entries + math.pi * (place + 1)).astype(data.dtype)
-        return with_coefficients(x, select(unknown, terms, data))
+        return with_coefficients(x, jnp.where(unknown, terms, data))
 
 
 def _with_sign(x: Value, sign: Array) -> Value:
@@ -101,7 +97,8 @@ def _with_sign(x: Value, sign: Array) -> Value:
     if not varies(x):
         return x
     data = coefficients(x)
-    return with_coefficients(x, select((indices(data) > 0) & (sign < 0), -data, data))
+    signs = select(indices(data) > 0, sign, 1).astype(data.real.dtype)
+    return with_coefficients(x, times_real(data, signs))
 
 
 def _differs(a: Array, b: Array) -> Array:
@@ -114,7 +111,5 @@ def _between_ties(step: Step, changed: Array) -> Array:
     The middle one of three stays where it is. The last one may lie beyond the top k.
     """
     axis, counts = sides.axis_of(step), changed.astype(np.int8)
-    from_the_first = lax.cummax(counts, axis) > 0
-    return from_the_first & (
-        lax.cummax(counts, axis, reverse=True) > 0 if step.name == "sort" else True
-    )
+    from_the_first, to_the_last = (lax.cummax(counts, axis, back) > 0 for back in (False, True))
+    return from_the_first & to_the_last if step.name == "sort" else from_the_first

@@ -20,7 +20,7 @@ from jaxseries._jax import jaxprs
 from jaxseries._numbers.arrays import select
 from jaxseries._taylor.precautions.runs import Runs
 from jaxseries._taylor.reading.outline import ELEMENTWISE, JUMPS, KINKS, MOVES, Step
-from jaxseries._taylor.values import Value, coefficients, first, with_head
+from jaxseries._taylor.values import Value, coefficients, first, varies, with_head
 
 # These steps only move entries, and these operands say which.
 _SELECTORS = {
@@ -53,16 +53,16 @@ def is_marked(both: Array) -> Array:
 
 
 def with_kink(runs: Runs, y: Value, where: Array) -> Value:
-    """Returns y, with a kink marked in some entries."""
-    return with_head(runs.in_second_run(where, np.nan, y), first(y))
+    """Returns y, with a kink marked in some entries. A constant has none."""
+    return with_head(runs.in_second_run(where, np.nan, y), first(y)) if varies(y) else y
 
 
 def with_jump(runs: Runs, y: Value, where: Array) -> Value:
     """Returns y, with a jump marked in some entries."""
     head = first(y)
-    where = jnp.broadcast_to(where, head.shape)
     if jaxprs.is_key(head):  # The keys of two seeds differ by themselves.
         return y
+    where |= jnp.zeros_like(head, bool)  # It gets the shape and the sharding.
     if not jaxprs.is_inexact(head):
         return select(where & runs.is_second, ~runs.of_first_run(head), head)
     # A NaN is only a mark beside a number in the first run. Which number does not matter.

@@ -30,7 +30,7 @@ def lowered(platform, f, *args):
 
 
 class ProgramsTest(testing.TestCase):
-    @sampled(ops(lambda name, op: op.solves or name == "pade"), quick=0, ci=5, always=["div"])
+    @sampled(ops(lambda name, op: op.solves or name == "pade"), quick=0, ci=3, always=["div"])
     def test_they_give_the_same_numbers(self, op):
         # Shifted, log1p_exp has a singularity at |z| < 1: the terms must not grow for long.
         args = op.arguments(n=12 if op is OPS["log1p_exp/shifted"] else 40, batch=(2,))

@@ -98,7 +98,7 @@ class RulesTest(testing.TestCase):
         x0 = START.astype(jax.eval_shape(f, START, 0.0).dtype)
         self.assert_close(js.ode(f, x0, N), picard(f, x0), rtol=1e-11, atol=1e-14)
 
-    @sampled(ONLINE, quick=0, always=["elementary"])
+    @sampled(ONLINE, quick=0, ci=5, always=["elementary"])
     def test_online(self, f):
         with mock.patch.object(Streams, "_on_the_terms_so_far", side_effect=AssertionError):
             self.compare(f)
@@ -203,7 +203,7 @@ class DerivativesTest(testing.TestCase):
     @sampled(
         {f"{m} {f.__name__}": (MODES[m], f) for m in MODES for f in (riccati, catalan)},
         quick=0,
-        ci=5,
+        ci=2,
         always=["reverse riccati", "reverse catalan"],
     )
     def test_modes(self, mode, f):

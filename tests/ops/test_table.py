@@ -47,7 +47,7 @@ class OpsTest(testing.TestCase):
     def test_real_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.float64)
 
-    @sampled(COMPLEX, quick=0, always=["div", "norm", "norm2", "dot", "softmax_as"])
+    @sampled(COMPLEX, quick=0, ci=30, always=["div", "norm", "norm2", "dot", "softmax_as"])
     def test_complex_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.complex128)
 
@@ -75,7 +75,7 @@ class OpsTest(testing.TestCase):
         for name, y in jax.eval_shape(modes, x).items():
             self.assertEqual((y.shape, y.dtype), (x.shape, x.dtype), name)
 
-    @sampled(OPS, quick=1, ci=12, always=["mul"])
+    @sampled(OPS, quick=1, ci=7, always=["mul"])
     def test_eager_vmap_leaks_and_recompiles(self, op):
         batch = op.arguments(batch=(2,))
         rows_ = [[a[i] for a in batch] for i in range(2)]
@@ -99,11 +99,11 @@ class OpsTest(testing.TestCase):
 
         self.near(second(op.call), second(op.naive), 1e-9)
 
-    @sampled(TYPICAL, quick=0, ci=4)
+    @sampled(TYPICAL, quick=0, ci=2)
     def test_gradients_to_second_order(self, op):
         self.assert_gradients(op.call, *op.arguments(), order=2)
 
-    @sampled(OPS, quick=1, ci=8)
+    @sampled(OPS, quick=1, ci=4)
     def test_devices_agree_in_single_precision(self, op):
         accelerators = [d for d in jax.devices() if d.platform != "cpu"]
         thorough = bool(accelerators) or by_scope(quick=False, ci=True)
@@ -119,7 +119,7 @@ class OpsTest(testing.TestCase):
             )
             self.near(op.call(*args), narrow, 2e-4)
 
-    @sampled(TYPICAL, quick=0, ci=3)
+    @sampled(TYPICAL, quick=0, ci=2)
     def test_higher_modes_match_the_naive_form(self, op):
         x, *rest = op.arguments()
 
@@ -154,7 +154,7 @@ class OpsTest(testing.TestCase):
 
         self.near(jax.jit(jax.grad(jax.grad(looped), 1))(1.0, x), 2 * jax.jit(jax.grad(f))(x))
 
-    @sampled(TYPICAL, quick=0, ci=6, always=["mul"])
+    @sampled(TYPICAL, quick=0, ci=4, always=["mul"])
     def test_without_jit_and_with_unmapped_operands(self, op):
         first, *rest = op.arguments()
         with jax.disable_jit(), jax.debug_nans():

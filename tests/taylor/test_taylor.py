@@ -123,7 +123,9 @@ class ValueTest(testing.TestCase):
         actual = jax.jit(lambda x: js.taylor_coefficients(f, x, n))(x0)
         self.assert_close(actual, jax.jit(lambda x: nested(f, x, n))(x0), rtol=1e-9, atol=1e-12)
 
-    @sampled(FUNCTIONS, quick=4, always=["powers", "exponentials", "inverses", "products", "scan"])
+    @sampled(
+        FUNCTIONS, quick=4, ci=10, always=["powers", "exponentials", "inverses", "products", "scan"]
+    )
     def test_against_nested_jvp(self, f):
         self.check(f, by_scope(quick=3, ci=4))
 
@@ -279,7 +281,7 @@ class InterfaceTest(testing.TestCase):
         found = jax.jit(jax.grad(lambda a: slopes(a, xs)[:, 1].sum()))(2.0)
         self.assert_close(found, ((1 + 2 * xs) * np.exp(2 * xs)).sum())
 
-    @sampled(["scan", "products", "solve", "branches", "reductions", "cond"], quick=1)
+    @sampled(["scan", "products", "solve", "branches", "reductions", "cond"], quick=1, ci=3)
     def test_gradient_shifts_the_coefficients(self, name):
         def total(x, n):
             return sum(

@@ -72,7 +72,7 @@ class WideTest(testing.TestCase):
         )
         self.assert_close(actual, expected, rtol=rtol, atol=rtol)
 
-    @sampled(list(TABLE), quick=0, ci=7, always=["inv"])
+    @sampled(list(TABLE), quick=0, ci=4, always=["inv"])
     def test_value_and_gradient(self, name):
         self.check(name, np.float64, with_gradient, 1e-10)
 

@@ -76,7 +76,6 @@ def in_larger_units(
     lifts = _lifts(rates, lax.stop_gradient(radius), monomials)
     octaves = over_factors(jnp.add, 0, lifts, monomials)
     y = f(*(times_power_of_two(x, octaves) for x in xs), monomials=monomials)
-    lost = _may_lack_a_term(
-        lax.stop_gradient(y), sizes + octaves.astype(sizes.dtype), rates, monomials
-    )
+    lifted_sizes = sizes + octaves.astype(sizes.dtype)
+    lost = _may_lack_a_term(lax.stop_gradient(y), lifted_sizes, rates, monomials)
     return select(lost, np.nan, times_power_of_two(y, -octaves))

@@ -96,6 +96,10 @@ SMOOTH_AT_A_TIE = {
         lambda v: stats.cauchy.logcdf(v[0] - v[1]),
         lambda v: jnp.log(0.5 + jnp.arctan(v[0] - v[1]) / np.pi),
     ),
+    "no variance": (
+        lambda v: jax.nn.standardize(v, epsilon=1),
+        lambda v: (v - v.mean()) / jnp.sqrt(v.var() + 1),
+    ),
     "a frozen maximum": (
         lambda v: jnp.log(jnp.exp(v - lax.stop_gradient(v.max())).sum()),
         lambda v: jnp.log(jnp.exp(v).sum()),
@@ -138,6 +142,8 @@ KINKS = {
     "a wedge beside NaN": lambda v: jnp.nan_to_num(jnp.log(jnp.where(in_wedge(v), 2.0, -1))),
     "a tie that breaks beyond the order": lambda v: jnp.sign(v.prod() * v[0] ** 2),
     "median": jnp.median,
+    "the upper end of a law": lambda v: stats.truncnorm.cdf(2 + v[0] - v[1], -1, 2),
+    "the end of a density": lambda v: stats.truncnorm.logpdf(2 + v[0] - v[1], -1, 2) > -9,
     "the second largest": lambda v: lax.top_k(v, 2)[0][1],
     "abs": lambda v: abs(v[0]),
     "maximum": lambda v: jnp.maximum(v[0], v[1]),

@@ -44,6 +44,16 @@ class _Verdicts(NamedTuple):
     tied: Array | None
 
 
+def _is_smooth(call: Step) -> bool:
+    """Says whether all the branches in the body of a call are known to agree."""
+    name = call.params.get("name", "")
+    if name.startswith(jaxprs.OP_PREFIX):
+        return name.removeprefix(jaxprs.OP_PREFIX) not in _CHOOSING
+    # JAX's `standardize` clips a variance at 0. About the true mean, only rounding is below that.
+    arguments = jaxprs.callee(call.eqn).debug_info.arg_names or ()
+    return recognition.is_named(call.eqn, "standardize") and "mean" not in arguments
+
+
 @rule(*jaxprs.CALLS.keys() - {"custom_jvp_call", "custom_vjp_call"}, any_form=True)
 def body_of(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
     """Expands the body of a call."""
@@ -51,8 +61,7 @@ def body_of(algebra: Algebra, step: Step, *xs: Value) -> list[Value]:
     if recognition.is_trusted(step.eqn):
         # In JAX's functions and ours, `stop_gradient` marks what is meant to be a constant.
         algebra = algebra.changed(in_equation=False)
-    name = step.params.get("name", "")
-    if name.startswith(jaxprs.OP_PREFIX) and name.removeprefix(jaxprs.OP_PREFIX) not in _CHOOSING:
+    if _is_smooth(step):
         algebra = algebra.changed(in_smooth_function=True)
     call: Callable[..., list[Value]] = functools.partial(
         algebra.run, jaxprs.callee(step.eqn), live=step.live

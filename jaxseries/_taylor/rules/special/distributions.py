@@ -43,6 +43,11 @@ def _is_between(low: Array, u: Array, high: Array) -> Array:
     return (low <= u) & (u <= high)
 
 
+def _where(algebra: Algebra, condition: Array, y: Value, otherwise: float) -> Value:
+    """Chooses in a step of its own, so that a tie in the condition marks the result."""
+    return algebra.expand(lambda condition, y: select(condition, y, otherwise), condition, y)
+
+
 def _standard(x: Array, loc: Array, scale: Array) -> Array:
     return (x - loc) / scale
 
@@ -56,13 +61,11 @@ def _density(logarithmic: bool) -> Callable[..., Value]:
             lambda u, size: law.log_density(u) - jnp.log(size), u, algebra.mul(law.total, scale)
         )
         inside = algebra.expand(_is_between, low, u, high)
-        y = algebra.choose(
-            inside, y if logarithmic else algebra.expand(jnp.exp, y), jnp.zeros_like(first(u))
-        )
+        y = _where(algebra, inside, y if logarithmic else algebra.expand(jnp.exp, y), 0)
         y = valued(algebra, f, y, x, low, high, loc, scale)
         # At a bound, JAX's value is the one inside, although z may lead out.
         leaves = ~inside & _is_between(first(low), first(u), first(high))
-        return algebra.choose(leaves, -math.inf if logarithmic else 0, y)
+        return _where(algebra, ~leaves, y, -math.inf if logarithmic else 0)
 
     return meaning
 
@@ -73,9 +76,7 @@ def _cumulative(upper: bool, logarithmic: bool) -> Callable[..., Value]:
         law, u = _Truncated(algebra, low, high), algebra.expand(_standard, x, loc, scale)
         part = algebra.sub(law.above, law.mass(u)) if upper else algebra.sub(law.mass(u), law.below)
         inside = algebra.expand(_is_between, low, u, high)
-        y = algebra.choose(
-            inside, algebra.div(part, law.total, cancels=False), jnp.zeros_like(first(u))
-        )
+        y = _where(algebra, inside, algebra.div(part, law.total, cancels=False), 0)
         y = valued(algebra, stats.truncnorm.sf if upper else stats.truncnorm.cdf, y, *xs)
         return valued(algebra, f, algebra.expand(jnp.log, y), *xs) if logarithmic else y
 

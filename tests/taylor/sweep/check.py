@@ -84,6 +84,7 @@ class Scalar:
     part: Callable = lambda y: y
     keywords: dict = dataclasses.field(default_factory=dict)
     logarithmic: bool = False  # JAX goes through a log, whose rounding stays when its terms cancel.
+    poles: tuple = ()  # The function is infinite here, though JAX's value may round to a number.
 
     def _at(self, f, x, number=lambda v: v):
         return f(
@@ -111,7 +112,7 @@ class Scalar:
             zip(points.tolist(), *map(np.asarray, both(points)), strict=True)
         ):
             finite, ordinary = np.isfinite(actual), i == 0
-            if not finite.all() and (ordinary or np.isfinite(value)):
+            if not finite.all() and (ordinary or np.isfinite(value)) and x not in self.poles:
                 yield Gap(x)
             if not finite[1:].any():
                 continue

@@ -15,7 +15,8 @@ LOGARITHMIC = "gumbel_l.logcdf gumbel_r.logsf gamma.logsf chi2.logsf bernoulli.p
 
 def add(name, exact, arguments, ordinary=0.4, extremes=REAL):
     options = {"ordinary": ordinary, "extremes": extremes, "logarithmic": name in LOGARITHMIC}
-    CASES.append(Scalar(f"scipy.stats.{name}", exact, arguments, **options))
+    poles = (0,) if name == "cauchy.ppf" else ()  # JAX 0.10 takes the tangent of a rounded pi / 2.
+    CASES.append(Scalar(f"scipy.stats.{name}", exact, arguments, poles=poles, **options))
 
 
 def log_of(own, other):

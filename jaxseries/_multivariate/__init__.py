@@ -5,7 +5,7 @@
 - `arithmetic`, `exponentials`, `powers`, `elementary`, `calculus`, `composition` and `reversion`
   have the rest.
 - `tables` puts a series in the Taylor coefficients of a function, and `horner` puts anything in a
-  series. `units` keeps a function of several steps in range.
+  series. `units` keeps a function of several steps in range, and `noise` finds an unstable one.
 
 Importing a file registers its functions as the `overloads` of the public ones.
 """

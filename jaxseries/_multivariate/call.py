@@ -28,8 +28,9 @@ def _has_failed(out: Array, *xs: Array) -> Array:
 ANY_CAUSE = Domain(
     _has_failed,
     "the constant term is outside the domain, or at a pole or a branch point, where in several "
-    "variables no zeros cancel. Or the coefficients leave the range of floats. A real series stays "
-    "real, so a root of a negative number needs a complex dtype.",
+    "variables no zeros cancel. Or the coefficients leave the range of floats, or are lost in "
+    "rounding errors at a high order. A real series stays real, so a root of a negative number "
+    "needs a complex dtype.",
 )
 
 

@@ -9,6 +9,7 @@ from jaxseries._core import checks
 from jaxseries._core.domains import Domain, at_or_below
 from jaxseries._core.op import Op
 from jaxseries._core.overloads import overload
+from jaxseries._kernels.functions import stability
 from jaxseries._kernels.multivariate.primitives import (
     cotangent_of_dividend,
     exponential_p,
@@ -17,8 +18,9 @@ from jaxseries._kernels.multivariate.primitives import (
 from jaxseries._multivariate.arithmetic import one_plus, over
 from jaxseries._multivariate.calculus import over_degrees, times_degrees
 from jaxseries._multivariate.call import define, operands
+from jaxseries._multivariate.noise import without_noise
 from jaxseries._multivariate.series import MultiSeries
-from jaxseries._numbers.arrays import constant_term, nan_like, with_constant
+from jaxseries._numbers.arrays import constant_term, nan_like, one, with_constant
 from jaxseries._numbers.monomials import Monomials
 from jaxseries._ops import exponentials
 from jaxseries._ops.linear import restarted
@@ -28,10 +30,22 @@ _LOG = Domain(lambda out, x: at_or_below(x, 0), f"the constant term is {_NEGATIV
 _LOG_1P = Domain(lambda out, x: at_or_below(x, -1), f"the constant term of 1 + x is {_NEGATIVE}")
 
 
-exp = Op.of(exponential_p)
+exp_by_recurrence = Op.of(exponential_p)
 
 
-@exp.pullback
+def exp(x: Array, *, monomials: Monomials) -> Array:
+    """Returns exp(x), with NaN for noise at the orders where its recurrence can be unstable."""
+    may_be_noise = stability.can_matter(x, monomials.order + 1)
+    return (_checked_exp if may_be_noise else exp_by_recurrence)(x, monomials=monomials)
+
+
+@Op
+def _checked_exp(x: Array, *, monomials: Monomials) -> Array:
+    return without_noise(exp_by_recurrence, x, scale=one(x), monomials=monomials)
+
+
+@_checked_exp.pullback
+@exp_by_recurrence.pullback
 def _(ct: Array, out: Array, x: Array, *, monomials: Monomials) -> list[Array]:
     return [product_transposed(ct, out, monomials)]
 

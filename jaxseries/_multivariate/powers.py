@@ -1,6 +1,7 @@
 """Roots and powers in several variables."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array, lax
 from jaxseries._core import read
 from jaxseries._core.op import Op
 from jaxseries._core.overloads import overload
+from jaxseries._kernels.functions import reruns
 from jaxseries._kernels.multivariate.primitives import (
     cotangent_of_dividend,
     power_p,
@@ -19,7 +21,8 @@ from jaxseries._kernels.product.binary_powers import fixed_power
 from jaxseries._multivariate import tables
 from jaxseries._multivariate.arithmetic import inverse, square, times
 from jaxseries._multivariate.call import ANY_CAUSE, define, operands
-from jaxseries._multivariate.exponentials import exp, log
+from jaxseries._multivariate.exponentials import exp, exp_by_recurrence, log
+from jaxseries._multivariate.noise import without_noise
 from jaxseries._multivariate.series import MultiSeries
 from jaxseries._multivariate.units import in_larger_units
 from jaxseries._numbers.arrays import constant_term, fit, one, select
@@ -45,7 +48,49 @@ def _(
 
 def power(x: Array, first: Array, *, monomials: Monomials, p: float) -> Array:
     """Returns x^p by its recurrence, on the branch that starts with `first`, which is x[0]^p."""
-    return _by_recurrence(x, lax.stop_gradient(first), p * one(x), monomials=monomials)
+    first = lax.stop_gradient(first)
+    if _may_be_noise(x, monomials, p):
+        return _checked_power(x, first, monomials=monomials, p=p)
+    return _by_recurrence(x, first, p * one(x), monomials=monomials)
+
+
+def _may_be_noise(x: Array, monomials: Monomials, p: reruns.Exponent) -> Array | bool:
+    """Marks the exponents that may give noise at this order, as they may in one variable."""
+    n = monomials.order + 1
+    has_room = reruns.has_room_for_a_hump(x, n)
+    return reruns.passes_its_peak(p, n, x.dtype) | (reruns.needs_checks(p) & has_room)
+
+
+def _for_any_exponent(
+    f: Callable[..., Array], x: Array, *rest: Array, monomials: Monomials
+) -> Array:
+    """Returns the power that f computes, with NaN for noise. The last operand is the exponent."""
+    if not reruns.may_be_noise(x, monomials.order + 1, {"kind": "any"}):
+        return f(x, *rest, monomials=monomials)
+    p = rest[-1][..., :1]
+    is_polynomial = _is_whole(p) & (rest[-1][..., 1:] == 0).all(-1, keepdims=True)
+    rows = _may_be_noise(x, monomials, p) & ~is_polynomial
+    return without_noise(f, x, *rest, scale=x[..., :1], rows=rows, monomials=monomials)
+
+
+def _is_whole(p: Array) -> Array:
+    return (p == jnp.round(p.real)) & (p.real >= 0)
+
+
+@Op
+def _checked_power(x: Array, first: Array, *, monomials: Monomials, p: float) -> Array:
+    return without_noise(
+        _by_recurrence, x, first, p * one(x), scale=x[..., :1], monomials=monomials
+    )
+
+
+@_checked_power.pullback
+def _(
+    ct: Array, out: Array, x: Array, first: Array, *, monomials: Monomials, p: float
+) -> list[Array | None]:
+    # The slope is a power too, since x^p / x may be noise where x^p is not.
+    lower = power(x, first / x[..., :1], monomials=monomials, p=p - 1)
+    return [product_transposed(ct, p * lower, monomials), None]
 
 
 def _root(x: Array, *, monomials: Monomials, p: float) -> Array:
@@ -113,10 +158,10 @@ def _to_number(x: Array, p: Array, *, monomials: Monomials) -> Array:
     def whole(x: Array, *, monomials: Monomials) -> Array:
         return tables.applied(binomials, x, x[..., :1], monomials)
 
-    is_whole = (p == jnp.round(p.real)) & (p.real >= 0)
+    is_whole = _is_whole(p)
     # The rows that do not use the recurrence give it a base that is never solved again.
     base = select(is_whole, fit(one(x), x.shape[-1]), x)
-    fractional = _by_recurrence(base, base[..., :1] ** p, p, monomials=monomials)
+    fractional = _for_any_exponent(_by_recurrence, base, base[..., :1] ** p, p, monomials=monomials)
     finite_sum = in_larger_units(whole, x, radius=one(x), monomials=monomials)
     return select(is_whole, finite_sum, fractional)
 
@@ -142,12 +187,14 @@ def _to_series(x: Array, p: Array, *, monomials: Monomials) -> Array:
 
 
 def _by_the_log(x: Array, p: Array, *, monomials: Monomials) -> Array:
-    return exp(times(p, log(x, monomials=monomials), monomials=monomials), monomials=monomials)
+    exponent = times(p, log(x, monomials=monomials), monomials=monomials)
+    return exp_by_recurrence(exponent, monomials=monomials)
 
 
 @Op
 def _series_to_series(x: Array, p: Array, *, monomials: Monomials) -> Array:
-    return in_larger_units(_by_the_log, x, p, radius=x[..., :1], monomials=monomials)
+    checked = functools.partial(_for_any_exponent, _by_the_log)
+    return in_larger_units(checked, x, p, radius=x[..., :1], monomials=monomials)
 
 
 @_series_to_series.pullback

@@ -24,7 +24,7 @@ def _per_degree(sizes: Array, monomials: Monomials) -> Array:
     return sizes * for_terms(1 / np.maximum(monomials.degrees(), 1), sizes)
 
 
-def _rates(sizes: Array, monomials: Monomials) -> Array:
+def growth_rates(sizes: Array, monomials: Monomials) -> Array:
     """Returns for each variable how many octaves each of its powers adds to a term, at most.
 
     Its own powers give a first guess. That is raised until it bounds the mixed terms too.
@@ -72,7 +72,7 @@ def in_larger_units(
     if monomials.order < 3:  # No term that has underflowed is multiplied by a variable again.
         return f(*xs, monomials=monomials)
     sizes = jnp.log2(jnp.stack([magnitude(finite_part(x)) for x in lax.stop_gradient(xs)]).max(0))
-    rates = _rates(sizes, monomials)
+    rates = growth_rates(sizes, monomials)
     lifts = _lifts(rates, lax.stop_gradient(radius), monomials)
     octaves = over_factors(jnp.add, 0, lifts, monomials)
     y = f(*(times_power_of_two(x, octaves) for x in xs), monomials=monomials)

@@ -17,6 +17,11 @@ def _map(x, y):
     )
 
 
+def _longer(x):
+    """Raises the order by two, at which a power starts to look for rounding noise."""
+    return js.integral(js.integral(x, wrt=0), 0.5, wrt=1)
+
+
 # Each gets two series in two variables, with one batch shape, whose constant terms are near 1/2.
 CALLS = {name: lambda x, y, name=name: getattr(js, name)(x) for name in _ELEMENTARY}
 CALLS |= {name: getattr(js, name) for name in ("add", "sub", "mul", "mul1p", "div", "div1p", "pow")}
@@ -35,6 +40,8 @@ CALLS |= {
     "ode": lambda x, y: js.ode(lambda v, t: (v[1], -v[0] * v[1]), (x, y), 4)[1],
     "pow/array": lambda x, y: x ** y.coefficient([0, 0]),
     "pow/negative": lambda x, y: x**-1.5,
+    "pow/noise": lambda x, y: _longer(x) ** 3.5,
+    "pow/noise of any exponent": lambda x, y: _longer(x) ** (3 + _longer(y)),
     "pow/of a number": lambda x, y: 2**x,
     "pow/whole": lambda x, y: x**3,
     "prod": lambda x, y: js.prod(js.stack([x, y, x])),

@@ -164,6 +164,83 @@ class StabilityTest(parameterized.TestCase):
         assert_right(f(x), wanted, sizes, roundings=10_000)
 
 
+def power_by_mpmath(coeffs, p):
+    """Returns the coefficients of a power in one variable."""
+    with mpmath.workdps(150):
+        x = [mpmath.mpf(float(c)) for c in coeffs]
+        y = [x[0] ** p]
+        for k in range(1, len(x)):
+            y.append(sum((p * i - k + i) * x[i] * y[k - i] for i in range(1, k + 1)) / (k * x[0]))
+        return np.array(y, float)
+
+
+class NoiseTest(parameterized.TestCase):
+    """A recurrence may be unstable at a high order, although its problem is well conditioned."""
+
+    def assert_right_or_nan(self, found, exact, right_up_to):
+        kept = ~np.isnan(found)
+        self.assertTrue(kept[:right_up_to].all())
+        np.testing.assert_allclose(found[kept], exact[kept], rtol=1e-7)
+
+    @sampled(
+        {
+            "fixed": lambda x: x**7.5,
+            "traced": lambda x: jax.jit(js.pow)(x, 7.5),
+            "series": lambda x: x ** (7.5 + 0 * x),
+        },
+        quick=0,
+        ci=1,
+    )
+    def test_a_power_past_its_peak_is_right_or_nan(self, power):
+        quartic, (i, j) = np.pad([1, 2, 1.5, 0.5, 0.1], (0, 41)), np.array(exponents(2, 45)).T
+        # The base is that quartic of x + y / 1024.
+        of_sum = np.array(list(map(math.comb, (i + j).tolist(), j.tolist()))) * 1024.0**-j
+        error, found = checkify.checkify(power)(js.MultiSeries(quartic[i + j] * of_sum, 2))
+        self.assertIn("rounding errors", error.get())
+        exact = power_by_mpmath(quartic, 7.5)[i + j] * of_sum
+        self.assert_right_or_nan(found.coeffs, exact, np.sum(i + j < 20))
+
+    @slow
+    def test_a_slope_is_right_or_nan(self):
+        hump = np.array([3**k / math.factorial(k) for k in range(61)])
+        slope = jax.jacfwd(lambda a: ((js.MultiSeries(hump, 1) + a) ** 3.5).coeffs)(0.0)
+        self.assert_right_or_nan(slope, 3.5 * power_by_mpmath(hump, 2.5), 30)
+
+    @slow
+    def test_an_unstable_exponential_is_right_or_nan(self):
+        x = np.pad([0, -7.6, 1.2, 0.2], (0, 327))
+        with mpmath.workdps(150):
+            exact = [mpmath.mpf(1)]
+            for k in range(1, len(x)):
+                terms = (i * mpmath.mpf(x[i]) * exact[k - i] for i in range(1, min(k, 3) + 1))
+                exact.append(sum(terms) / k)
+        found = js.exp(js.MultiSeries(x, 1)).coeffs
+        self.assert_right_or_nan(found, np.array(exact, float), 100)
+
+    @slow
+    def test_a_coefficient_that_cancels_is_no_noise(self):
+        # Along the first axis the base is a perfect square, and so the power is a cubic.
+        x, y = js.variables(np.array([[0.7, 0], [1.3, 0], [0.31, 0]], np.float32), order=12)
+        for unit in 1, 1e-3:
+            self.assertTrue(np.isfinite(((x * x + (unit * y) ** 2) ** 1.5).coeffs).all())
+        dense = drawn(np.random.default_rng(0), 4, 8, 2.0, (200,), np.float32)
+        self.assertTrue(np.isfinite((dense**2.5).coeffs).all())
+
+    @sampled(
+        {
+            "traced root": lambda x: jax.jit(js.pow)(x * x, 0.5),
+            "series exponent": lambda x: x ** (5 + 0 * x) / x**4,
+            "exp of a log": lambda x: js.exp(js.log(x)),
+        },
+        quick=0,
+        ci=1,
+    )
+    def test_a_polynomial_result_is_no_noise(self, identity):
+        x, y = js.variables([0.0, 0.0], order=50)
+        line = 0.7 + 0.1 * x + 0.03 * y
+        np.testing.assert_allclose(identity(line).coeffs, line.coeffs, atol=1e-14)
+
+
 class RangeTest(parameterized.TestCase):
     """A coefficient in range is right, although others on the way to it are not."""
 

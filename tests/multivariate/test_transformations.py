@@ -18,7 +18,9 @@ from tests.sampling import generator, sampled, slow
 
 FUNCTIONS = {name: on_arrays(call) for name, call in CALLS.items()}
 # Each of these has a kernel, or a pullback, of its own.
-OWN_RULES = "mul div exp log sqrt sin arcsin pow/array compose compose/polynomial evaluate revert"
+OWN_RULES = """
+    mul div exp log sqrt sin arcsin pow/array pow/noise compose compose/polynomial evaluate revert
+"""
 TYPICAL = {name: FUNCTIONS[name] for name in OWN_RULES.split()}
 
 

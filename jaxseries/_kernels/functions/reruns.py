@@ -96,6 +96,11 @@ def needs_checks(p: Exponent) -> Array | bool:
     return (p.real > 0.5) | (p.real < -4) | (abs(p) > _LIKE_EXP)
 
 
+def passes_its_peak(p: Exponent, n: int, dtype: np.dtype) -> Array | bool:
+    """Marks the exponents for which n terms may pass the peak, and lose too many digits there."""
+    return (p.real > _LEAST_UNSTABLE[jnp.finfo(dtype).bits]) & (p.real < n - 2)
+
+
 def may_be_noise(x: Array | Wide, n: int, options: Mapping[str, Any]) -> bool:
     """Says whether a power may be rounding noise, by its options and the type of its base alone.
 
@@ -105,10 +110,10 @@ def may_be_noise(x: Array | Wide, n: int, options: Mapping[str, Any]) -> bool:
     fractional = options.get("kind") in ("other", "any") and x.shape[-1] > 2
     past_peak = min(most, n - 2) > _LEAST_UNSTABLE[jnp.finfo(x.dtype).bits]
     like_exp = most > _LIKE_EXP and stability.can_matter(x, n)
-    return fractional and (past_peak or like_exp or (most > 0 and _has_room_for_a_hump(x, n)))
+    return fractional and (past_peak or like_exp or (most > 0 and has_room_for_a_hump(x, n)))
 
 
-def _has_room_for_a_hump(x: Array | Wide, n: int) -> bool:
+def has_room_for_a_hump(x: Array | Wide, n: int) -> bool:
     """Says whether x has enough terms. The hump of (1 + z)^d is under d octaves."""
     return min(x.shape[-1], n) > 2 * _HUMP[jnp.finfo(x.dtype).bits]
 
@@ -132,8 +137,8 @@ def noise_check(x: Array, p: Array, n: int, method: str) -> Rerun:
     """
     info = jnp.finfo(x.dtype)
     whole = (p == jnp.round(p.real).astype(p.dtype)) & (p.real >= 0) & (p.real < power.WHOLE_LIMIT)
-    rows = (p.real > _LEAST_UNSTABLE[info.bits]) & (p.real < n - 2)
-    if _has_room_for_a_hump(x, n):
+    rows = jnp.asarray(passes_its_peak(p, n, x.dtype))
+    if has_room_for_a_hump(x, n):
         rows |= needs_checks(p) & (p.real < n - 2) & _has_a_hump(x)
     if stability.can_matter(x, n):
         rows |= (abs(p) > _LIKE_EXP) & stability.can_cancel(x * (p / fit(x, 1)))

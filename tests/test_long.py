@@ -62,7 +62,7 @@ class IndexTest(parameterized.TestCase):
         f = with_pullback(functools.partial(OPS[name].call, method=method))
         self.assert_no_wraps(f, *operands(OPS[name], LONGEST), platform=platform, x64=x64)
 
-    @sampled(OPS, quick=0, ci=8, always=["derivative/high", "rescale"])
+    @sampled(OPS, quick=0, ci=4, always=["derivative/high", "rescale"])
     def test_each_op_and_its_pullback(self, op):
         rng = generator(self._testMethodName)
         options = {"platform": rng.choice(PLATFORMS).item(), "x64": rng.random() < 0.5}

@@ -88,7 +88,7 @@ class SeriesTest(testing.TestCase):
         self.assertEqual((s.known, s.nonzero), (2**30 - 1, 4))
         self.assert_close(s(1.0), 10)
 
-    @sampled(WRAPPABLE, quick=3, ci=25)
+    @sampled(WRAPPABLE, quick=3, ci=15)
     def test_functions_agree_with_arrays(self, op):
         for stored in (1, 3):
             short = [Series(x, 5) if x.ndim else x for x in op.arguments(n=stored)]

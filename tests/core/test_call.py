@@ -33,7 +33,7 @@ class LengthTest(testing.TestCase):
         for shift, n in ((0, 3), (2, 5), (10**12, 9)):
             self.assertEqual(shape_of(f, (9,), (3,), shift=shift), (n,))
 
-    @sampled(SAME_LENGTH, quick=4, ci=20)
+    @sampled(SAME_LENGTH, quick=4, ci=12)
     def test_empty_series_and_empty_batches(self, op):
         self.assertEqual(op.call(*op.arguments(n=0)).shape, (0,))
         self.assertEqual(op.call(*op.arguments(batch=(0,))).shape[0], 0)

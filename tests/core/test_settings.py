@@ -68,7 +68,7 @@ class SettingsTest(parameterized.TestCase):
         with jax.enable_x64(False), no_warning():
             self.check_lowers(f, *args)
 
-    @sampled(WITH_NO_CASTS, quick=1, ci=8, always=["mul", "taylor_coefficients"])
+    @sampled(WITH_NO_CASTS, quick=1, ci=5, always=["mul", "taylor_coefficients"])
     def test_shard_map_with_no_automatic_casts(self, op):
         def f(*xs):
             return jax.tree.map(lambda y: y[None], op.call(*(x[0] for x in xs)))

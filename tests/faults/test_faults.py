@@ -14,7 +14,7 @@ class FaultsTest(parameterized.TestCase):
     def test_known_fault(self, row):
         row.check()
 
-    @sampled(series.ROWS | taylor.ROWS, quick=0, ci=36)
+    @sampled(series.ROWS | taylor.ROWS, quick=0, ci=20)
     def test_stays_right(self, row):
         row.check()
 

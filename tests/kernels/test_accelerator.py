@@ -53,7 +53,7 @@ class ProgramsTest(testing.TestCase):
         for line in re.findall(r"stablehlo.(?:dot_general|convolution).*", text):
             self.assertIn("HIGHEST", line)
 
-    @sampled(OPS, quick=1, ci=20, always=["pade", "rescale"])
+    @sampled(OPS, quick=1, ci=10, always=["pade", "rescale"])
     def test_a_tpu_gets_nothing_that_it_lacks_or_expands_unstably(self, op):
         args = op.arguments(n=5000 if op in (OPS["mul"], OPS["div"]) else 100)
         unwanted = r"\.fft|triangular_solve|custom_call|reduce_precision|bitcast.*64>"

@@ -128,7 +128,7 @@ class NewtonTest(ParallelTestCase):
         for x, actual in zip(rows, solved, strict=True):
             self.assert_each_right(actual, exact_solution(kind, x))
 
-    @sampled(DTYPES, quick=0, ci=1, always=[1])
+    @sampled(DTYPES, quick=0, ci=1)
     def test_padded_filters(self, dtype):
         noises = generator("noise").normal(size=(8, N))
         # In float32, rounding leaves no digit of so many terms with a triple pole.

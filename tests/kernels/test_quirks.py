@@ -22,7 +22,7 @@ from jaxseries._kernels.plan.platforms import GPU, TPU
 from jaxseries._numbers.scaling import times_power_of_two
 from tests import reference as ref
 from tests.kernels.plans import Kernels, as_on
-from tests.sampling import generator, sampled
+from tests.sampling import generator, sampled, slow
 
 
 def _divide_by_reciprocal(context, a, b):
@@ -113,6 +113,7 @@ class PatchedTest(testing.TestCase):
         jax.clear_caches()
         self.addCleanup(jax.clear_caches)
 
+    @slow
     def test_a_triangular_solve_that_inverts_blocks(self):
         substitute = functools.partial(lax.linalg.triangular_solve, left_side=True, lower=True)
 

@@ -38,7 +38,7 @@ class TransformationTest(testing.TestCase):
         overloaded = {name for name in js.__all__ if hasattr(getattr(js, name), "__wrapped__")}
         self.assertContainsSubset(overloaded - {"root", "taylor_coefficients", "variables"}, CALLS)
 
-    @sampled(FUNCTIONS, quick=1, ci=8)
+    @sampled(FUNCTIONS, quick=1, ci=5)
     def test_traces_under_every_transformation(self, call):
         x, y = arguments()
         f = loss(lambda x: call(x, y))

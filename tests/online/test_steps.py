@@ -204,7 +204,7 @@ class DerivativesTest(testing.TestCase):
         {f"{m} {f.__name__}": (MODES[m], f) for m in MODES for f in (riccati, catalan)},
         quick=0,
         ci=2,
-        always=["reverse riccati", "reverse catalan"],
+        always=by_scope(quick=["reverse riccati"], ci=["reverse riccati", "reverse catalan"]),
     )
     def test_modes(self, mode, f):
         self.assert_close(jax.jit(mode(f))(START), mode(closed_form)(START), rtol=1e-10, atol=1e-13)

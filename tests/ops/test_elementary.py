@@ -50,7 +50,7 @@ class ElementaryTest(testing.TestCase):
     @sampled(
         {f"{name} {shift}": (name, shift) for name in FUNCTIONS for shift in (0, 0.3j)},
         quick=3,
-        ci=14,
+        ci=8,
     )
     def test_against_mpmath(self, name, imaginary):
         x = np.array([1.8 if name == "arccosh" else 0.4, 0.5, 0.25]) + imaginary

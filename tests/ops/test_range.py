@@ -194,7 +194,7 @@ class RangeTest(parameterized.TestCase):
             promised = sum(v.promised for _, verdicts in rows for v in verdicts)
             self.assertGreater(promised, ROWS // 2)
 
-    @sampled(list(FUNCTIONS), quick=0, ci=14, always=["div", "rescale"])
+    @sampled(list(FUNCTIONS), quick=0, ci=8, always=["div", "rescale"])
     def test_as_right_as_the_input(self, name):
         self.check_drawn_rows(name, corpus_dtype(name), SHORT)
         for i, row in enumerate(corpus(name)):

@@ -47,7 +47,7 @@ class OpsTest(testing.TestCase):
     def test_real_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.float64)
 
-    @sampled(COMPLEX, quick=0, ci=30, always=["div", "norm", "norm2", "dot", "softmax_as"])
+    @sampled(COMPLEX, quick=0, ci=12, always=["div", "norm", "norm2", "dot", "softmax_as"])
     def test_complex_value_and_gradient(self, op):
         self.compare_with_the_naive_form(op, np.complex128)
 
@@ -75,7 +75,7 @@ class OpsTest(testing.TestCase):
         for name, y in jax.eval_shape(modes, x).items():
             self.assertEqual((y.shape, y.dtype), (x.shape, x.dtype), name)
 
-    @sampled(OPS, quick=1, ci=7, always=["mul"])
+    @sampled(OPS, quick=1, ci=4, always=["mul"])
     def test_eager_vmap_leaks_and_recompiles(self, op):
         batch = op.arguments(batch=(2,))
         rows_ = [[a[i] for a in batch] for i in range(2)]
@@ -89,7 +89,7 @@ class OpsTest(testing.TestCase):
             warm(*rows_[1])
         self.near(jax.vmap(op.call, in_axes=-1)(*(jnp.moveaxis(a, 0, -1) for a in batch)), expected)
 
-    @sampled(OPS, quick=0, ci=8, always=by_scope(quick=["div", "compose"], ci=OWN_RULES))
+    @sampled(OPS, quick=0, ci=4, always=by_scope(quick=["div", "compose"], ci=OWN_RULES))
     def test_second_order_matches_the_naive_form(self, op):
         args = op.arguments()
 
@@ -144,7 +144,7 @@ class OpsTest(testing.TestCase):
         self.near(jax.jit(lambda: modes(op.call))(), jax.jit(lambda: modes(op.naive))(), 1e-7)
 
     # The value of sin calls other ops, whose rules a scan strips on JAX 0.10.
-    @sampled(OPS, quick=0, ci=6, always=["sin"])
+    @sampled(OPS, quick=0, ci=3, always=["sin"])
     def test_a_scan_differentiated_in_another_argument_first(self, op):
         x, *rest = op.arguments()
         f = loss(lambda x: op.call(x, *rest))

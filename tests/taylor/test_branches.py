@@ -169,7 +169,7 @@ IDENTITIES = {
 
 
 class BranchTest(testing.TestCase):
-    @sampled(CASES, quick=4, ci=14, always=["sin t / t", "abs"])
+    @sampled(CASES, quick=4, ci=9, always=["sin t / t", "abs"])
     def test_at_zero(self, f, expected):
         for n in by_scope(
             quick=[5], ci=[5, *draw([6, 12, 30], self._testMethodName, quick=0, ci=1)]

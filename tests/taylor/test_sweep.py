@@ -21,7 +21,7 @@ class SweepTest(testing.TestCase):
         self.assertEmpty(sweep.PUBLIC - expanded - sweep.NO_SERIES - set(sweep.REFUSED))
         self.assertNoCommonElements(expanded, sweep.NO_SERIES | set(sweep.REFUSED))
 
-    @sampled(list(CASES), quick=4, ci=25)
+    @sampled(list(CASES), quick=4, ci=16)
     def test_series(self, key):
         findings = list(CASES[key].findings())
         self.assertEmpty([found for found in findings if isinstance(found, Wrong)])

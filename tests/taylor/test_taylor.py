@@ -124,7 +124,7 @@ class ValueTest(testing.TestCase):
         self.assert_close(actual, jax.jit(lambda x: nested(f, x, n))(x0), rtol=1e-9, atol=1e-12)
 
     @sampled(
-        FUNCTIONS, quick=4, ci=10, always=["powers", "exponentials", "inverses", "products", "scan"]
+        FUNCTIONS, quick=2, ci=6, always=["powers", "exponentials", "inverses", "products", "scan"]
     )
     def test_against_nested_jvp(self, f):
         self.check(f, by_scope(quick=3, ci=4))

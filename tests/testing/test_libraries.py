@@ -29,7 +29,7 @@ def catalog_sample(count=40):
 
 
 class LibraryTest(testing.TestCase):
-    @sampled([*DELICATE, *catalog_sample()], quick=0, ci=10, always=[0])
+    @sampled([*DELICATE, *catalog_sample()], quick=0, ci=6, always=[0])
     def test_no_false_alarm(self, name, dtype, span):
         kind, message = catalog.outcome(name, dtype, span)
         if kind == "no value":

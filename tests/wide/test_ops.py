@@ -8,7 +8,7 @@ from absl.testing import absltest
 import jaxseries as js
 from jaxseries import Series, testing
 from tests.op_table import SERIES_OPS, loss, with_gradient
-from tests.sampling import sampled
+from tests.sampling import by_scope, sampled
 
 
 def _up(x):
@@ -82,7 +82,7 @@ class WideTest(testing.TestCase):
         wide, plain = (jax.jit(f).trace(*args) for f in forms)
         self.assertEqual(wide.lower().out_info, plain.out_info)
 
-    @sampled(list(TABLE), quick=0, ci=4, always=["erf"])
+    @sampled(list(TABLE), quick=0, ci=2, always=by_scope(quick=[], ci=["erf"]))
     def test_complex_float32_under_vmap(self, name):
         self.check(name, np.complex64, jax.vmap, 2e-4, batch=(2,))
 

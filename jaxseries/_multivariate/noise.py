@@ -61,7 +61,8 @@ def without_noise(
       monomials: those of the series.
     """
     eps, degrees = float(jnp.finfo(x.dtype).eps), monomials.degrees()
-    # These sizes and signs keep no pattern that x may have, such as that of a perfect square.
+    # Each term changes by its own share, from 1/2 to 1, with a sign that alternates by degree. An
+    # even change could keep a pattern of x, such as a perfect square, and hide its sensitivity.
     uneven = (-1) ** degrees * (1 - np.arange(monomials.count) ** 2 * math.sqrt(2) % 1 / 2)
     changed = x * (1 + eps * _LAST_BITS), x * for_terms(1 + eps * _MUCH_MORE * uneven, x)
     operands = jnp.stack([x, *(with_constant(v, constant_term(x)) for v in changed)])
@@ -77,7 +78,10 @@ def _size(x: Array) -> Array:
 
 
 def _first_lost_degree(runs: Array, x: Array, scale: Array, monomials: Monomials) -> Array:
-    """Returns it on a last axis. It is beyond the order if none is lost."""
+    """Returns the first degree that is noise, on a last axis, or one past the order if none is.
+
+    The `runs` are the results for x, for an operand near to x, and for one far from it.
+    """
     n, info, (y, near, far) = monomials.order + 1, jnp.finfo(x.dtype), runs
     # A coefficient that is near to underflow is no noise.
     errors = select(_size(y) > info.minexp + info.nmant, _size(near - y), -np.inf)

@@ -10,6 +10,7 @@ from absl.testing import absltest, parameterized
 from jax.experimental import checkify
 
 import jaxseries as js
+from tests import reference
 from tests.multivariate.reference import Polynomial, applied, assert_right, drawn, exponents
 from tests.sampling import sampled, slow, trials
 
@@ -168,10 +169,7 @@ def power_by_mpmath(coeffs, p):
     """Returns the coefficients of a power in one variable."""
     with mpmath.workdps(150):
         x = [mpmath.mpf(float(c)) for c in coeffs]
-        y = [x[0] ** p]
-        for k in range(1, len(x)):
-            y.append(sum((p * i - k + i) * x[i] * y[k - i] for i in range(1, k + 1)) / (k * x[0]))
-        return np.array(y, float)
+        return np.array(reference.power(x, p, len(x), x[0] ** p), float)
 
 
 class NoiseTest(parameterized.TestCase):
@@ -210,10 +208,7 @@ class NoiseTest(parameterized.TestCase):
     def test_an_unstable_exponential_is_right_or_nan(self):
         x = np.pad([0, -7.6, 1.2, 0.2], (0, 327))
         with mpmath.workdps(150):
-            exact = [mpmath.mpf(1)]
-            for k in range(1, len(x)):
-                terms = (i * mpmath.mpf(x[i]) * exact[k - i] for i in range(1, min(k, 3) + 1))
-                exact.append(sum(terms) / k)
+            exact = reference.exp(list(map(mpmath.mpf, x[:4])), len(x), mpmath.mpf(1))
         found = js.exp(js.MultiSeries(x, 1)).coeffs
         self.assert_right_or_nan(found, np.array(exact, float), 100)
 
